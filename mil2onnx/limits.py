@@ -1,0 +1,30 @@
+"""What a model file may ask of us. Each is well above real models; docs/errors.md lists them."""
+
+MIB = 1 << 20
+GIB = 1 << 30
+
+NESTING = 32
+RANK = 16
+DIMENSION = (1 << 31) - 1
+TEXT_BYTES = 256 * MIB
+JSON_BYTES = 64 * MIB
+PROTOBUF_BYTES = GIB
+ZIP_ENTRIES = 10_000
+ZIP_BYTES = 128 * GIB
+ZIP_RATIO = 200
+ZIP_BYTES_AT_ANY_RATIO = 64 * MIB
+TENSOR_BYTES = 64 * GIB
+GENERATED_TENSOR_BYTES = 4 * GIB
+SYNTHETIC_TENSOR_BYTES = 4 * GIB
+SYNTHETIC_TOTAL_BYTES = 16 * GIB
+RANDOM_INPUT_BYTES = GIB
+STATE_BYTES = 16 * GIB
+
+
+def size_text(count: float) -> str:
+    """A byte count as people read it."""
+    for unit in ("bytes", "KiB", "MiB", "GiB"):
+        if count < 1024:
+            return f"{count:.0f} {unit}" if unit == "bytes" else f"{count:.4g} {unit}"
+        count /= 1024
+    return f"{count:.4g} TiB"

@@ -1,0 +1,1 @@
+"""A Core ML model as data: types, operations, functions and the description around them."""

@@ -1,0 +1,89 @@
+"""An ML Program: functions of blocks of operations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from mil2onnx.mil.shapes import FlexibleShape
+from mil2onnx.mil.types import Array, TensorType, Type
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Literal:
+    """A value written in the program. Sub-byte elements are unpacked; a list is one array."""
+
+    type: TensorType
+    data: Array
+
+
+@dataclass(frozen=True, slots=True)
+class Blob:
+    """A value in a weight file. `offset` is that of its record, not of its data."""
+
+    type: TensorType
+    path: str
+    offset: int
+
+
+Operand: TypeAlias = str | Literal | Blob  # A string names a variable.
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    name: str
+    type: Type
+
+
+@dataclass(slots=True, eq=False)
+class Operation:
+    """One statement. Attributes other than `name` count as arguments, as ios16 constexpr ops use them."""
+
+    kind: str
+    arguments: dict[str, tuple[Operand, ...]]
+    outputs: list[Variable]
+    blocks: list[Block] = field(default_factory=list)
+    name: str = ""
+    place: str = ""  # "model.mil:12" in text, "model.mlmodel, op 12" in a package.
+    opset: int | None = None  # Set where the op overrides its function's.
+
+    @property
+    def label(self) -> str:
+        return self.name or (self.outputs[0].name if self.outputs else self.kind)
+
+
+@dataclass(slots=True, eq=False)
+class Block:
+    inputs: list[Variable]
+    operations: list[Operation]
+    outputs: list[str]
+
+    def walk(self) -> Iterator[Operation]:
+        """Every operation, those of nested blocks included, in program order."""
+        for operation in self.operations:
+            yield operation
+            for block in operation.blocks:
+                yield from block.walk()
+
+    def blobs(self) -> Iterator[Blob]:
+        for operation in self.walk():
+            for operands in operation.arguments.values():
+                yield from (operand for operand in operands if isinstance(operand, Blob))
+
+
+@dataclass(slots=True, eq=False)
+class Function:
+    name: str
+    opset: int  # The iOS version: 15, 16, 17, 18 or 26.
+    body: Block
+    flexible_shapes: dict[str, FlexibleShape] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class Program:
+    functions: dict[str, Function]
+
+
+# ios19 is the name that the ios26 opset had before its release.
+OPSETS = {"ios15": 15, "ios16": 16, "ios17": 17, "ios18": 18, "ios19": 26, "ios26": 26}

@@ -1,0 +1,1 @@
+"""From files to `mil` objects. Every form of a model gives the same program."""

@@ -1,0 +1,73 @@
+"""Access to a model's files that cannot lead outside its folder."""
+
+import json
+import os
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from mil2onnx import limits
+from mil2onnx.encoding import decode
+from mil2onnx.errors import Mil2OnnxError, printable
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+class Folder:
+    """A folder within a model. `root` is the model's own, which bounds every path."""
+
+    def __init__(self, path: Path, root: Path | None = None) -> None:
+        self.path, self.root = path, root or path
+
+    def locate(self, relative: str) -> Path:
+        """Where a file named by the model is, whether or not it exists."""
+        name = PureWindowsPath(relative)  # Knows both separators, and drives.
+        if name.anchor or ".." in name.parts or "\0" in relative:
+            raise Mil2OnnxError(f"the path '{printable(relative)}' leads outside the model's folder")
+        path = self.path.joinpath(*name.parts)
+        target, root = Path(os.path.realpath(path)), Path(os.path.realpath(self.root))
+        if not target.is_relative_to(root) and not _is_hub_blob(target, root):
+            raise Mil2OnnxError(f"{printable(str(path))} is a link that leads outside the model's folder")
+        return path
+
+    def child(self, relative: str) -> "Folder":
+        return Folder(self.locate(relative), self.root)
+
+    def has(self, relative: str) -> bool:
+        return os.path.isfile(self.locate(relative))  # noqa: PTH113 (Path.is_file raises on long names)
+
+    def read(self, relative: str, limit: int) -> bytes:
+        return read_file(self.locate(relative), limit)
+
+    def read_json(self, relative: str) -> Any:
+        try:
+            return json.loads(decode(self.read(relative, limits.JSON_BYTES))[0])
+        except (ValueError, RecursionError) as error:
+            raise Mil2OnnxError(f"{self.path / relative} is not valid JSON: {error}") from None
+
+
+def _is_hub_blob(target: Path, root: Path) -> bool:
+    """Hugging Face's cache links REPO/snapshots/REVISION/... to files in REPO/blobs."""
+    repositories = [folder.parent for folder in root.parents if folder.name == "snapshots"]
+    return any(target.parent == repository / "blobs" for repository in repositories)
+
+
+def check_file(path: Path) -> int:
+    """The size of `path`, which must be an ordinary file and not a stand-in for one."""
+    shown = printable(str(path))
+    if not os.path.isfile(path):  # noqa: PTH113
+        raise Mil2OnnxError(f"{shown} is not a file" if os.path.exists(path) else f"{shown} is missing")  # noqa: PTH110
+    with path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise Mil2OnnxError(
+                f"{shown} is a Git LFS pointer, not the file itself: "
+                "run 'git lfs pull' in that repository, or download the model again"
+            )
+    return path.stat().st_size
+
+
+def read_file(path: Path, limit: int) -> bytes:
+    if (size := check_file(path)) > limit:
+        raise Mil2OnnxError(
+            f"{path} is {limits.size_text(size)}, over the limit of {limits.size_text(limit)}"
+        )
+    return path.read_bytes()

@@ -1,8 +1,43 @@
 """Convert Apple Core ML programs to ONNX, and run them."""
 
+import importlib
 import pkgutil
+from typing import TYPE_CHECKING
 
 # In a checkout, `opsets` and `cli` lie beside this folder, where only the installed package finds them.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
-from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning
+from mil2onnx.version import __version__
+
+if TYPE_CHECKING:
+    from mil2onnx.conversion import convert
+    from mil2onnx.graph.nodes import Tensor
+    from mil2onnx.opsets import Builder, lowers
+    from mil2onnx.session import Session
+
+# Loaded on first use, so that `mil2onnx --help` does not wait for NumPy and ONNX.
+_HOMES = {
+    "Builder": "opsets",
+    "Session": "session",
+    "Tensor": "graph.nodes",
+    "convert": "conversion",
+    "lowers": "opsets",
+}
+
+__all__ = [
+    "Builder",
+    "Mil2OnnxError",
+    "Mil2OnnxWarning",
+    "Session",
+    "Tensor",
+    "__version__",
+    "convert",
+    "lowers",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'mil2onnx' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"mil2onnx.{_HOMES[name]}"), name)

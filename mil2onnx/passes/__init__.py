@@ -1,0 +1,1 @@
+"""Graph rewrites. Each is a small rule; `targets` says which run, and in what order."""

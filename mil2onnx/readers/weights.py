@@ -89,8 +89,8 @@ class WeightFile:
 class StoredWeights:
     """The weight files that one program names. `elsewhere` is a file or folder to use instead."""
 
-    def __init__(self, folder: Folder, elsewhere: Path | None = None) -> None:
-        self._folder, self._elsewhere = folder, elsewhere
+    def __init__(self, folder: Folder, elsewhere: Path | None, opened: list[Path]) -> None:
+        self._folder, self._elsewhere, self._opened = folder, elsewhere, opened
         self._files: dict[str, WeightFile] = {}
 
     def open(self, blob: Blob) -> Callable[[], Array]:
@@ -110,6 +110,7 @@ class StoredWeights:
                     "or use --synthetic-weights for random stand-ins that serve to inspect and benchmark"
                 )
             self._files[name] = WeightFile.at(path)
+            self._opened.append(path)
         return self._files[name]
 
     def locate(self, name: str) -> Path:

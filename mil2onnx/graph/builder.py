@@ -1,0 +1,154 @@
+"""What lowerings and rewrites write with: any ONNX op as a method, and sizes as plain values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.graph import dims, inference
+from mil2onnx.graph.dims import Atom, Dim, Symbolic
+from mil2onnx.graph.emitter import Emitter
+from mil2onnx.graph.inference import TensorInfo, axis_indices
+from mil2onnx.graph.nodes import F32, I64, ElementType, Node, Tensor
+from mil2onnx.graph.schemas import input_type_parameters
+from mil2onnx.graph.simplify import simplify
+
+END = 2**63 - 1  # Past either end of any axis, with a sign.
+_SHALLOW = 2  # A size this few steps from the inputs' is computed, so that it waits for no tensor.
+
+
+class UnreachableSizeError(Mil2OnnxError):
+    """No tensor at hand has the size that was asked for."""
+
+
+class GraphBuilder(Emitter):
+    """`b.Add(x, 1)` adds an ONNX node and returns its result.
+
+    An operand may be a tensor, None, a NumPy array, a number, a symbolic size or a list of numbers
+    and sizes. One that is not a tensor takes the type that the op gives it from the others.
+    """
+
+    def __getattr__(self, op: str) -> Callable[..., Tensor]:
+        if not op[:1].isupper():
+            raise AttributeError(op)
+        return lambda *inputs, **attributes: self.emit(op, inputs, attributes)[0]
+
+    def emit(
+        self,
+        op: str,
+        inputs: Sequence[Any],
+        attributes: Mapping[str, Any] | None = None,
+        results: int | Sequence[TensorInfo] = 1,
+    ) -> list[Tensor]:
+        """The long form, for several results or for results whose types the caller states."""
+        parameters = input_type_parameters(op, len(inputs))
+        types = {name: x.dtype for name, x in zip(parameters, inputs) if isinstance(x, Tensor)}
+        if op == "Pow":
+            types.setdefault("T1", types.get("T", F32))
+        tensors = [
+            None if x is None else self.tensor(x, types.get(name)) for name, x in zip(parameters, inputs)
+        ]
+        return self.add_node(op, tensors, attributes or {}, results)
+
+    def simplified(self, node: Node) -> Tensor | None:
+        return simplify(self, node)
+
+    def tensor(self, value: Any, dtype: ElementType | None = None) -> Tensor:
+        """Any operand as a tensor. Without a type, integers are int64 and floats fp32."""
+        if isinstance(value, Tensor):
+            return value
+        if isinstance(value, Symbolic):
+            return self.cast(self.Squeeze(self._size_tensor(value), [0]), dtype or I64)
+        if isinstance(value, list | tuple) and any(isinstance(item, Symbolic) for item in value):
+            return self.cast(self.ints(value), dtype or I64)
+        if dtype is None and not isinstance(value, np.ndarray | np.generic):
+            array = np.asarray(value)
+            dtype = (
+                I64 if array.dtype.kind == "i" or not array.size else F32 if array.dtype.kind == "f" else None
+            )
+        return self.constant(value, dtype)
+
+    def ints(self, sizes: Sequence[Dim]) -> Tensor:
+        """An int64 vector of sizes."""
+        if (known := dims.static(sizes)) is not None:
+            return self.constant(known, I64)
+        return self.Concat(*map(self._size_tensor, sizes), axis=0)
+
+    def items(self, tensor: Tensor) -> list[Dim]:
+        """The elements of a short integer tensor, such as a shape, as sizes to compute with."""
+        return list(inference.items(tensor))
+
+    def _size_tensor(self, size: Dim) -> Tensor:
+        if not isinstance(size, Symbolic):
+            return self.constant([size], I64)
+        is_input = size.atom is not None and size.atom.kind == "input"
+        is_shallow = all(atom.depth <= _SHALLOW for atom in dims.atoms(size))
+        if size in self._sources and (is_input or not is_shallow):
+            tensor, index, in_shape = self._sources[size]
+            if in_shape:
+                result = self.Shape(tensor, start=index, end=index + 1)
+            else:
+                result = self.cast(self.Gather(self.reshape(tensor, [-1]), [index]), I64)
+        elif size.atom is not None:
+            result = self._atom_tensor(size.atom)
+        else:
+            terms = []
+            for monomial, factor in size.terms:
+                factors = [self._size_tensor(dims.of_atom(atom)) for atom in monomial]
+                factors += [self._size_tensor(factor)] * (factor != 1 or not factors)
+                terms.append(reduce(self.Mul, factors))
+            result = reduce(self.Add, terms)
+        if not result.load:
+            result.items = (size,)
+        return result
+
+    def _atom_tensor(self, atom: Atom) -> Tensor:
+        if atom.kind == "broadcast" and atom.low >= 1:
+            return self.Max(*map(self._size_tensor, atom.operands))
+        if atom.kind not in ("floordiv", "max", "min"):
+            raise UnreachableSizeError("a size is needed where no tensor has it")
+        a, b = map(self._size_tensor, atom.operands)
+        if atom.kind != "floordiv":
+            return self.Max(a, b) if atom.kind == "max" else self.Min(a, b)
+        truncates_down = all(dims.low(operand) >= 0 for operand in atom.operands)
+        return self.Div(a if truncates_down else self.Sub(a, self.Mod(a, b)), b)
+
+    def cast(self, x: Tensor, dtype: ElementType) -> Tensor:
+        return x if x.dtype == dtype else self.Cast(x, to=np.dtype(dtype))
+
+    def reshape(self, x: Tensor, shape: Sequence[Dim]) -> Tensor:
+        """One size may be -1. A 0 is a size, and copies nothing."""
+        target = inference.resolve_reshape(x.shape, shape)
+        if target == x.shape:
+            return x
+        try:
+            sizes = self.ints(target)
+        except UnreachableSizeError:
+            sizes = self.ints(shape)
+        may_be_empty = any(dims.low(size) < 1 for size in target)
+        return self.emit("Reshape", [x, sizes], {"allowzero": may_be_empty or None}, [(x.dtype, target)])[0]
+
+    def transpose(self, x: Tensor, perm: Sequence[int]) -> Tensor:
+        return self.Transpose(x, perm=axis_indices(perm, x.rank))
+
+    def move_axis(self, x: Tensor, source: int, destination: int) -> Tensor:
+        perm = list(range(x.rank))
+        moved = perm.pop(inference.axis_index(source, x.rank))
+        perm.insert(inference.axis_index(destination, x.rank), moved)
+        return self.transpose(x, perm)
+
+    def slice(self, x: Tensor, axis: int, start: Dim, end: Dim = END, step: int = 1) -> Tensor:
+        return self.Slice(x, [start], [end], [axis], [step])
+
+    def split(self, x: Tensor, sizes: Sequence[Dim], axis: int) -> list[Tensor]:
+        return self.emit("Split", [x, list(sizes)], {"axis": axis}, len(sizes))
+
+    def full(self, shape: Sequence[Dim], value: Any, dtype: ElementType) -> Tensor:
+        return self.Expand(self.tensor(value, dtype), list(shape))
+
+    def arange(self, count: Dim) -> Tensor:
+        return self.Range(0, self.tensor(count, I64), 1)

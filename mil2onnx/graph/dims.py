@@ -1,0 +1,294 @@
+"""Symbolic sizes: polynomials over atoms with known bounds. Whatever is decidable becomes an `int`."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NoReturn, TypeAlias
+
+from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.mil.shapes import shape_text
+
+_serials = itertools.count()
+_OPERATORS = ("floordiv", "max", "min")
+_MOST_TERMS, _MOST_FACTORS = 16, 8
+
+
+class Atom:
+    """An integer known only at run time.
+
+    Kinds: "input" is a dim of a model input, "size" any other dim, "item" an element of a tensor,
+    "floordiv", "max" and "min" are computed from `operands`, and the rest name a size that follows
+    from its operands, so that equal sizes are recognised.
+    """
+
+    __slots__ = ("depth", "derived", "high", "kind", "low", "name", "operands", "required", "serial")
+
+    def __init__(self, kind: str, low: float, high: float, operands: tuple[Dim, ...] = (), name: str = ""):
+        self.kind, self.low, self.high, self.operands, self.name = kind, low, high, operands, name
+        self.serial = next(_serials)
+        self.required: int | None = None  # The one value that the weights accept.
+        self.derived: dict[object, Dim] = {}
+        # How many operators lead here from the inputs' dims; infinite if none do.
+        self.depth: float = 0 if kind == "input" else math.inf
+        if kind in _OPERATORS:
+            self.depth = 1 + max(atom.depth for operand in operands for atom in atoms(operand))
+
+
+Monomial: TypeAlias = tuple[Atom, ...]
+
+
+class Symbolic:
+    """Equality is that of the formulas: `a != b` means "not known to be equal"."""
+
+    __slots__ = ("_hash", "high", "low", "terms")
+
+    def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
+        self.terms, self._hash = terms, hash(terms)
+        self.low: float = 0
+        self.high: float = 0
+        for monomial, factor in terms:
+            low: float = factor
+            high: float = factor
+            for atom in monomial:
+                corners = [a * b if a and b else 0 for a in (low, high) for b in (atom.low, atom.high)]
+                low, high = min(corners), max(corners)
+            self.low, self.high = self.low + low, self.high + high
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom that this is, if it is nothing more."""
+        (monomial, factor), *rest = self.terms
+        return monomial[0] if factor == 1 and len(monomial) == 1 and not rest else None
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Symbolic) and self.terms == other.terms
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a symbolic size has no truth value")
+
+    def __repr__(self) -> str:
+        return self.atom.name if self.atom and self.atom.name else "?"
+
+    def __add__(self, other: Dim) -> Dim:
+        return _polynomial([*self.terms, *_terms(other)])
+
+    def __mul__(self, other: Dim) -> Dim:
+        return _polynomial(
+            (tuple(sorted(a + b, key=_serial)), m * n) for a, m in self.terms for b, n in _terms(other)
+        )
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _floordiv(self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return _floordiv(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return self - self // other * other
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - other // self * self
+
+
+Dim: TypeAlias = int | Symbolic
+Shape: TypeAlias = tuple[Dim, ...]
+
+
+def _serial(atom: Atom) -> int:
+    return atom.serial
+
+
+def _terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
+    return dim.terms if isinstance(dim, Symbolic) else (((), int(dim)),)
+
+
+def _order(term: tuple[Monomial, int]) -> tuple[int, list[int], int]:
+    return -len(term[0]), [atom.serial for atom in term[0]], term[1]
+
+
+def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Dim:
+    sums: dict[Monomial, int] = {}
+    for monomial, factor in terms:
+        sums[monomial] = sums.get(monomial, 0) + factor
+    kept = [term for term in sums.items() if term[1]]
+    if not any(monomial for monomial, _ in kept):
+        return sums.get((), 0)
+    return Symbolic(tuple(sorted(kept, key=_order)))
+
+
+def of_atom(atom: Atom) -> Dim:
+    return int(atom.low) if atom.low == atom.high else Symbolic((((atom,), 1),))
+
+
+def unknown(low: float = 0, high: float = math.inf, kind: str = "size", name: str = "") -> Dim:
+    """A new atom, equal to no other."""
+    return of_atom(Atom(kind, low, high, name=name))
+
+
+def derived(kind: str, operands: tuple[Dim, ...], low: float = 0, high: float = math.inf) -> Dim:
+    """The same atom for the same kind and operands, of which one must be symbolic."""
+    newest = max((atom for operand in operands for atom in atoms(operand)), key=_serial)
+    if (kind, operands) not in newest.derived:
+        low, high = (low if low > -(2**63) else -math.inf), (high if high < 2**63 else math.inf)
+        newest.derived[kind, operands] = of_atom(Atom(kind, low, high, operands))
+    return newest.derived[kind, operands]
+
+
+def atoms(dim: Dim) -> Iterator[Atom]:
+    return (atom for monomial, _ in _terms(dim) for atom in monomial)
+
+
+def low(dim: Dim) -> float:
+    return dim.low if isinstance(dim, Symbolic) else dim
+
+
+def high(dim: Dim) -> float:
+    return dim.high if isinstance(dim, Symbolic) else dim
+
+
+def is_size(dim: Dim) -> bool:
+    """Whether this is a plain size, and cannot be a -1 or a 0 that came in with a tensor's values."""
+    return low(dim) >= 1 or (low(dim) == 0 and all(atom.kind != "item" for atom in atoms(dim)))
+
+
+def is_unwieldy(dim: Dim) -> bool:
+    terms = _terms(dim)
+    return len(terms) > _MOST_TERMS or any(len(m) > _MOST_FACTORS or abs(n) >= 2**63 for m, n in terms)
+
+
+def static(dims: Sequence[Dim]) -> tuple[int, ...] | None:
+    known = tuple(dim for dim in dims if not isinstance(dim, Symbolic))
+    return known if len(known) == len(dims) else None
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for dim in dims:
+        result = result * dim
+    return result
+
+
+def exact_quotient(a: Dim, b: Dim) -> Dim | None:
+    if a == b:
+        return 1
+    (divisor, factor), *rest = _terms(b)
+    if rest or not factor:
+        return None
+    terms = []
+    for monomial, count in _terms(a):
+        left = list(monomial)
+        for atom in divisor:
+            if atom not in left:
+                return None
+            left.remove(atom)
+        if count % factor:
+            return None
+        terms.append((tuple(left), count // factor))
+    return _polynomial(terms)
+
+
+def _floordiv(a: Dim, b: Dim) -> Dim:
+    if (quotient := exact_quotient(a, b)) is not None:
+        return quotient
+    if isinstance(b, Symbolic):
+        plain = low(a) >= 0 and b.low >= 0
+        return derived("floordiv", (a, b), 0 if plain else -math.inf, high(a) if plain else math.inf)
+    if b == 0:
+        raise Mil2OnnxError("a size is divided by zero")
+    if b < 0:
+        return _floordiv(-a, -b)
+    whole = _polynomial((m, n // b) for m, n in _terms(a) if n % b == 0 or not m)
+    rest = a - whole * b
+    if not isinstance(rest, Symbolic):
+        return whole + rest // b
+    least, most = (bound if math.isinf(bound) else bound // b for bound in (rest.low, rest.high))
+    return whole + derived("floordiv", (rest, b), least, most)
+
+
+def ceil_div(a: Dim, b: int) -> Dim:
+    return (a + (b - 1)) // b
+
+
+def _sorted(dims: Iterable[Dim]) -> tuple[Dim, ...]:
+    return tuple(sorted(dims, key=lambda dim: [_order(term) for term in _terms(dim)]))
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    if low(a - b) >= 0 or high(a - b) <= 0:
+        return a if low(a - b) >= 0 else b
+    return derived("max", _sorted((a, b)), max(low(a), low(b)), max(high(a), high(b)))
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    if low(a - b) >= 0 or high(a - b) <= 0:
+        return b if low(a - b) >= 0 else a
+    return derived("min", _sorted((a, b)), min(low(a), low(b)), min(high(a), high(b)))
+
+
+def same(a: Dim, b: Dim, what: str) -> Dim:
+    """The size that both must have."""
+    difference = a - b
+    if not isinstance(difference, Symbolic):
+        if difference:
+            raise Mil2OnnxError(f"{what} differ: {a} and {b}")
+        return a
+    (monomial, factor), *rest = difference.terms
+    if len(monomial) == 1 and len(rest) == 1 and not rest[0][0] and rest[0][1] % factor == 0:
+        monomial[0].required = -rest[0][1] // factor
+    return a if isinstance(b, Symbolic) else b
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    if all(shape == shapes[0] or not shape for shape in shapes):
+        return shapes[0]
+    result: list[Dim] = []
+    for column in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
+        sizes = set(column) - {1}
+        fixed = [size for size in sizes if not isinstance(size, Symbolic)]
+        if len(fixed) > 1:
+            raise Mil2OnnxError(f"shapes {' and '.join(map(shape_text, shapes))} do not broadcast")
+        if fixed or len(sizes) < 2:
+            result.append(fixed[0] if fixed else next(iter(sizes), 1))
+        else:
+            parts = _sorted({part for size in sizes for part in _broadcast_parts(size)})
+            least = max(map(low, parts)) if min(map(low, parts)) >= 1 else 0
+            result.append(derived("broadcast", parts, least, max(map(high, parts))))
+    return tuple(reversed(result))
+
+
+def _broadcast_parts(size: Dim) -> tuple[Dim, ...]:
+    atom = size.atom if isinstance(size, Symbolic) else None
+    return atom.operands if atom and atom.kind == "broadcast" and len(atom.operands) < 8 else (size,)
+
+
+def slice_length(size: Dim, start: Dim, end: Dim, step: int) -> Dim:
+    """How many elements ONNX's Slice takes."""
+    if step == 0:
+        raise Mil2OnnxError("a stride is 0")
+
+    def position(index: Dim, first: int, last: Dim) -> Dim:
+        if abs(low(index)) >= 2**31 - 1 and not isinstance(index, Symbolic):
+            return last if index > 0 else first
+        if low(index) < 0 <= high(index):
+            return derived("position", (index, size, first, last), first, high(last))
+        return minimum(index if low(index) >= 0 else maximum(index + size, first), last)
+
+    if step > 0:
+        return ceil_div(maximum(position(end, 0, size) - position(start, 0, size), 0), step)
+    return ceil_div(maximum(position(start, 0, size - 1) - position(end, -1, size - 1), 0), -step)

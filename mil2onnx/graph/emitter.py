@@ -1,0 +1,180 @@
+"""Adds nodes to a graph: infers each, folds it if it can, and reuses an equal one."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from mil2onnx import limits
+from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.graph import dims, folding
+from mil2onnx.graph.dims import Dim, Shape
+from mil2onnx.graph.inference import TensorInfo, infer
+from mil2onnx.graph.nodes import ElementType, Graph, Node, Origin, Tensor
+from mil2onnx.graph.schemas import input_type_parameters
+from mil2onnx.mil.types import Array
+
+# Larger constants keep their stored form, and the runtime expands them as it loads the model.
+FOLDED_ELEMENTS = 128
+_FOLDED_OPERAND_ELEMENTS = 1 << 16
+_RANDOM = ("Random", "Multinomial", "Bernoulli")
+_GENERATORS = ("ConstantOfShape", "Expand", "OneHot", "Pad", "Range", "Tile", "Random")
+
+
+class Emitter:
+    def __init__(self) -> None:
+        self.origin = Origin()
+        self._nodes: list[Node] = []
+        self._constant_nodes: list[Node] = []  # These go first in the main graph, so loops skip them.
+        self._stored: dict[Hashable, Tensor] = {}
+        self._computed: ChainMap[Hashable, Node] = ChainMap()
+        # Where a run has each symbolic size: a tensor, an index, and whether into its shape or its items.
+        self._sources: ChainMap[Dim, tuple[Tensor, int, bool]] = ChainMap()
+
+    def input(self, dtype: ElementType, shape: Shape, name: str = "") -> Tensor:
+        """An input of the graph or subgraph being built."""
+        tensor = Tensor(dtype, shape, name)
+        if folding.tracks_items(tensor):
+            tensor.items = tuple(folding.unknown_item(tensor) for _ in range(int(dims.high(tensor.size))))
+        self.note_sizes(tensor)
+        return tensor
+
+    def constant(self, value: Any, dtype: ElementType | None = None) -> Tensor:
+        with np.errstate(over="ignore"):
+            array = np.asarray(value, dtype)
+        if array.dtype.kind == "U":
+            array = array.astype(object)
+        if array.size > FOLDED_ELEMENTS or array.dtype == object:
+            return self.stored(array.dtype, array.shape, lambda: array)
+        key = (array.dtype, array.shape, array.tobytes())
+        if key not in self._stored:
+            self._stored[key] = self.stored(array.dtype, array.shape, lambda: array)
+        return self._stored[key]
+
+    def stored(self, dtype: ElementType, shape: Shape, load: Callable[[], Array]) -> Tensor:
+        """A constant that stays unread until it is needed."""
+        tensor = Tensor(dtype, shape, load=load)
+        if folding.tracks_items(tensor):
+            tensor.items = tuple(map(int, load().ravel().tolist()))
+        return tensor
+
+    def add_node(
+        self,
+        op: str,
+        inputs: Sequence[Tensor | None],
+        attributes: Mapping[str, Any],
+        results: int | Sequence[TensorInfo] = 1,
+    ) -> list[Tensor]:
+        """`results` is their number, or their types where inference cannot know them."""
+        given = {name: _plain(value) for name, value in attributes.items() if value is not None}
+        node = Node(op, list(inputs), given, self.origin)
+        while node.inputs and node.inputs[-1] is None:
+            node.inputs.pop()
+        key = _key(node, results if isinstance(results, int) else len(results))
+        if twin := self._computed.get(key):
+            return twin.outputs
+        _check_operand_types(node)
+        infos = infer(node, results) if isinstance(results, int) else results
+        node.outputs = [Tensor(dtype, tuple(map(_plain, shape))) for dtype, shape in infos]
+        is_constant = key is not None and all(tensor.is_constant for tensor in node.operands)
+        for tensor in node.outputs:
+            _check_size(node, tensor)
+            tensor.node, tensor.is_constant = node, is_constant
+            if folding.tracks_items(tensor):
+                tensor.items = folding.result_items(node, tensor)
+        if len(node.outputs) == 1 and (simpler := self._folded(node) or self.simplified(node)):
+            return [simpler]
+        return self.keep(node)
+
+    def keep(self, node: Node) -> list[Tensor]:
+        """Append a finished node, unless an equal one is there."""
+        key, is_constant = _key(node, len(node.outputs)), node.output.is_constant
+        if twin := self._computed.get(key):
+            return twin.outputs
+        if key is not None:
+            self._computed.maps[-1 if is_constant else 0][key] = node
+        (self._constant_nodes if is_constant else self._nodes).append(node)
+        for tensor in node.outputs:
+            self.note_sizes(tensor)
+        return node.outputs
+
+    def simplified(self, node: Node) -> Tensor | None:
+        return None
+
+    def _folded(self, node: Node) -> Tensor | None:
+        result = node.output
+        if result.items is not None and (known := dims.static(result.items)) is not None:
+            return self.constant(np.reshape(known, dims.static(result.shape) or ()), result.dtype)
+        if not result.is_constant or not result.has_at_most(FOLDED_ELEMENTS):
+            return None
+        loads = [t.load for t in node.operands if t.load and t.has_at_most(_FOLDED_OPERAND_ELEMENTS)]
+        value = folding.compute(node, [load() for load in loads]) if len(loads) == len(node.inputs) else None
+        return None if value is None else self.constant(value)
+
+    def note_sizes(self, tensor: Tensor, like: Tensor | None = None) -> None:
+        """Remember that a run finds these sizes in `tensor`: its own, or those of its equal `like`."""
+        like = like or tensor
+        for in_shape, sizes in ((True, like.shape), (False, like.items or ())):
+            for index, size in enumerate(sizes):
+                if not isinstance(size, int) and size not in self._sources:
+                    self._sources[size] = tensor, index, in_shape
+
+    @contextmanager
+    def subgraph(self) -> Iterator[Graph]:
+        """Collects the nodes added inside. The caller sets the graph's inputs and outputs."""
+        outer = self._nodes, self._computed, self._sources
+        graph = Graph([], [], [])
+        self._nodes, self._computed = graph.nodes, self._computed.new_child()
+        self._sources = self._sources.new_child()
+        try:
+            yield graph
+        finally:
+            self._nodes, self._computed, self._sources = outer
+
+    def finish(self, inputs: list[Tensor], outputs: list[Tensor]) -> Graph:
+        graph = Graph(inputs, self._constant_nodes + self._nodes, outputs)
+        graph.prune()
+        return graph
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(map(_plain, value))
+    if isinstance(value, np.generic):
+        value = value.item()
+    return int(value) if isinstance(value, bool) else value
+
+
+def _key(node: Node, count: int) -> Hashable | None:
+    """Equal for nodes that give equal results; None for one that must stand alone."""
+    if node.op.startswith(_RANDOM) or node.op in ("If", "Loop"):
+        return None
+    attributes = sorted(
+        (name, (value.dtype, value.tobytes()) if isinstance(value, np.ndarray) else value)
+        for name, value in node.attributes.items()
+    )
+    return node.op, count, *node.inputs, *attributes
+
+
+def _check_operand_types(node: Node) -> None:
+    seen: dict[str, ElementType] = {}
+    for parameter, tensor in zip(input_type_parameters(node.op, len(node.inputs)), node.inputs):
+        if tensor is not None and seen.setdefault(parameter, tensor.dtype) != tensor.dtype:
+            raise Mil2OnnxError(f"operands must have one type, and not {seen[parameter]} and {tensor.dtype}")
+
+
+def _check_size(node: Node, tensor: Tensor) -> None:
+    if tensor.rank > 2 * limits.RANK:
+        raise Mil2OnnxError(f"rank {tensor.rank} is over the limit of {limits.RANK}")
+    limit = limits.GENERATED_TENSOR_BYTES if node.op.startswith(_GENERATORS) else limits.TENSOR_BYTES
+    size: float = tensor.dtype.itemsize
+    for dim in tensor.shape:
+        size *= dim if isinstance(dim, int) else max(dim.low, 1)
+    if size > limit:
+        raise Mil2OnnxError(
+            f"the result, {tensor}, would take {limits.size_text(size)}, over the limit of {limits.size_text(limit)}"
+        )

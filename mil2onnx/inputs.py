@@ -1,0 +1,163 @@
+"""A model's inputs, from what its programs declare and what its description adds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from mil2onnx import limits
+from mil2onnx.errors import Mil2OnnxError, listing, printable
+from mil2onnx.graph import dims
+from mil2onnx.graph.dims import Dim, Shape
+from mil2onnx.interface import Port
+from mil2onnx.mil.model import Feature, Model, ProgramStage, SuppressionStage
+from mil2onnx.mil.program import Function, Variable
+from mil2onnx.mil.shapes import FlexibleShape, shape_text
+from mil2onnx.mil.types import DType, StateType, TensorType
+
+
+@dataclass(frozen=True)
+class Input:
+    port: Port
+    dtype: DType
+    shape: Shape
+    is_state: bool = False
+
+
+def stage_function(model: Model, stage: ProgramStage, name: str) -> Function:
+    functions = stage.program.functions
+    if model.is_pipeline:
+        name = Model([stage], stage.description).default_function or ""
+    if name not in functions:
+        raise Mil2OnnxError(f"a stage has the functions {listing(functions)}, and nothing says which to run")
+    return functions[name]
+
+
+def model_inputs(model: Model, function: str, pinned: Mapping[str, Sequence[int]]) -> list[Input]:
+    """In the description's order, then the program's; states last."""
+    described = {feature.name: feature for feature in model.description.signature(function).inputs}
+    found: dict[str, tuple[Variable, Feature]] = {}
+    produced: set[str] = set()
+    for stage in model.stages:
+        if isinstance(stage, SuppressionStage):
+            wanted, results = (
+                _suppression_inputs(stage, described),
+                [stage.confidence_output, stage.coordinates_output],
+            )
+        else:
+            chosen = stage_function(model, stage, function)
+            own = {feature.name: feature for feature in stage.description.signature(chosen.name).inputs}
+            wanted = [(v, _feature(v, chosen, {**own, **described})) for v in chosen.body.inputs]
+            results = chosen.body.outputs
+        found |= {
+            v.name: (v, feature) for v, feature in wanted if v.name not in produced and v.name not in found
+        }
+        produced.update(results)
+    if unknown := pinned.keys() - found.keys():
+        raise Mil2OnnxError(f"--shape names {listing(sorted(unknown))}, but the inputs are {listing(found)}")
+    order = sorted(
+        found, key=lambda name: list(described).index(name) if name in described else len(described)
+    )
+    pinned = _with_partners(pinned, {name: feature.shape for name, (_, feature) in found.items()})
+    shared: dict[tuple[int, ...], tuple[str, Dim]] = {}
+    inputs = [_input(*found[name], pinned.get(name), shared) for name in order]
+    return sorted(inputs, key=lambda each: each.is_state)
+
+
+def _feature(variable: Variable, function: Function, described: Mapping[str, Feature]) -> Feature:
+    feature = described.get(variable.name) or Feature(variable.name)
+    return replace(feature, shape=function.flexible_shapes.get(variable.name, feature.shape))
+
+
+def _suppression_inputs(
+    stage: SuppressionStage, described: Mapping[str, Feature]
+) -> list[tuple[Variable, Feature]]:
+    features = {feature.name: feature for feature in stage.description.signature("").inputs}
+    wanted = []
+    for name, columns in ((stage.confidence_input, len(stage.labels) or None), (stage.coordinates_input, 4)):
+        feature = features.get(name) or Feature(name)
+        is_fixed = feature.shape.default and not (feature.shape.ranges or feature.shape.enumerated)
+        shape = feature.shape.default if is_fixed and feature.shape.default else (None, columns)
+        wanted.append((Variable(name, TensorType(feature.dtype or DType.fp64, shape)), feature))
+    for name, default in (
+        (stage.iou_threshold_input, stage.iou_threshold),
+        (stage.confidence_threshold_input, stage.confidence_threshold),
+    ):
+        if name in described or (name in features and not described):
+            feature = replace(described.get(name) or features[name], optional=True, default=default)
+            wanted.append((Variable(name, TensorType(DType.fp64, (1,))), feature))
+    return wanted
+
+
+def _with_partners(
+    pinned: Mapping[str, Sequence[int]], flexible: Mapping[str, FlexibleShape]
+) -> dict[str, tuple[int, ...]]:
+    """Enumerated shapes are chosen for all inputs at once, so pinning one may settle the others."""
+    try:
+        shapes = {name: tuple(map(int, shape)) for name, shape in pinned.items()}
+    except (TypeError, ValueError):
+        raise Mil2OnnxError("a pinned shape is a list of integers, such as (1, 128)") from None
+    lists = {name: shape.enumerated for name, shape in flexible.items() if len(shape.enumerated) > 1}
+    given = [name for name in lists if name in shapes and shapes[name] in lists[name]]
+    if not given or len(set(map(len, lists.values()))) > 1:
+        return shapes
+    rows = [i for i in range(len(lists[given[0]])) if all(lists[name][i] == shapes[name] for name in given)]
+    if not rows:
+        raise Mil2OnnxError(f"the shapes pinned for {listing(given)} are not one of the model's combinations")
+    for name, choices in lists.items():
+        if len({choices[row] for row in rows}) == 1:
+            shapes.setdefault(name, choices[rows[0]])
+    return shapes
+
+
+def _input(
+    variable: Variable,
+    feature: Feature,
+    pinned: tuple[int, ...] | None,
+    shared: dict[tuple[int, ...], tuple[str, Dim]],
+) -> Input:
+    name, is_state = variable.name, isinstance(variable.type, StateType)
+    declared = variable.type.wrapped if isinstance(variable.type, StateType) else variable.type
+    if not isinstance(declared, TensorType) or declared.variadic or declared.dtype.bits < 8:
+        raise Mil2OnnxError(f"input '{printable(name)}' has the type {declared}, which ONNX cannot take")
+    is_flexible = None in declared.shape and feature.shape.has_rank(len(declared.shape))
+    flexible = feature.shape if is_flexible else FlexibleShape()
+    if pinned is not None:
+        _check_pinned(name, declared, flexible, pinned)
+        declared, flexible = TensorType(declared.dtype, pinned), FlexibleShape()
+    if is_state and (None in declared.shape or declared.nbytes > limits.STATE_BYTES):
+        raise Mil2OnnxError(
+            f"state '{printable(name)}' is {declared}: it needs a fixed shape, "
+            f"within the limit of {limits.size_text(limits.STATE_BYTES)}"
+        )
+    sizes = [
+        (size, size) if size is not None else _flexible_size(f"{name}_dim{axis}", flexible, axis, shared)
+        for axis, size in enumerate(declared.shape)
+    ]
+    port = Port(
+        name,
+        declared.dtype.numpy.name,
+        tuple(size if isinstance(size, int) else label for label, size in sizes),
+        flexible,
+        feature.color,
+        feature.default if feature.optional else None,
+        description=feature.description,
+    )
+    return Input(port, declared.dtype, tuple(size for _, size in sizes), is_state)
+
+
+def _flexible_size(
+    name: str, flexible: FlexibleShape, axis: int, shared: dict[tuple[int, ...], tuple[str, Dim]]
+) -> tuple[int | str, Dim]:
+    low, high = flexible.bounds(axis)
+    if low < 0 or (high is not None and high < low):
+        raise Mil2OnnxError(f"{printable(name)} has the empty range {low} to {high}")
+    size = name, dims.unknown(low, limits.DIMENSION if high is None else high, "input", name)
+    # Axes that agree in every enumerated shape are one size.
+    column = tuple(shape[axis] for shape in flexible.enumerated)
+    return shared.setdefault(column, size) if column else size
+
+
+def _check_pinned(name: str, declared: TensorType, flexible: FlexibleShape, pinned: tuple[int, ...]) -> None:
+    fits = len(pinned) == len(declared.shape) and all(d in (None, p) for d, p in zip(declared.shape, pinned))
+    objection = flexible.objection(pinned) if fits else f"the input is {shape_text(declared.shape)}"
+    if objection:
+        raise Mil2OnnxError(f"'{printable(name)}' cannot have the shape {shape_text(pinned)}: {objection}")

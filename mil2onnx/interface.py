@@ -1,0 +1,110 @@
+"""What a converted model says about itself in `metadata_props`, so that running it needs no source."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.mil.shapes import FlexibleShape
+
+FORMAT_VERSION = 1
+STATE_SUFFIX = "_out"
+ABOUT_KEYS = ("author", "license", "version", "description")
+SYNTHETIC_WARNING = (
+    "the weights are synthetic: the outputs mean nothing, and serve only to inspect and benchmark"
+)
+_USER_PREFIX = "coreml."
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input, output or state."""
+
+    name: str
+    dtype: str  # NumPy's name for it; "object" for strings.
+    shape: tuple[int | str, ...]  # A string names a flexible dim.
+    flexible: FlexibleShape = field(default_factory=FlexibleShape)
+    color: str | None = None  # "RGB", "BGR" or "GRAY" for an image.
+    default: float | None = None  # What fills an optional input.
+    role: str | None = None  # "label", "probabilities", "confidence" or "coordinates".
+    description: str = ""
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Port":
+        flexible = data["flexible"]
+        shapes = FlexibleShape(
+            None if flexible["default"] is None else tuple(map(int, flexible["default"])),
+            tuple((int(low), None if high is None else int(high)) for low, high in flexible["ranges"]),
+            tuple(tuple(map(int, shape)) for shape in flexible["enumerated"]),
+        )
+        shape = tuple(size if isinstance(size, str) else int(size) for size in data["shape"])
+        if not shapes.has_rank(len(shape)):
+            raise ValueError("ranks differ")
+        default = None if data["default"] is None else float(data["default"])
+        dtype = np.dtype(data["dtype"]).name
+        return cls(
+            str(data["name"]), dtype, shape, shapes, data["color"], default, data["role"], data["description"]
+        )
+
+
+@dataclass(frozen=True)
+class Interface:
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    states: tuple[Port, ...] = ()
+    required_sizes: Mapping[str, int] = field(default_factory=dict)  # Flexible dims that the weights fix.
+    labels: tuple[str | int, ...] = ()
+    function: str = "main"
+    target: str | None = None  # None for a model that we did not make.
+    precision: str | None = None
+    synthetic_weights: bool = False
+    about: Mapping[str, str] = field(default_factory=dict)
+    user_metadata: Mapping[str, str] = field(default_factory=dict)
+
+    def to_metadata(self) -> dict[str, str]:
+        ports = {kind: list(map(asdict, getattr(self, kind))) for kind in ("inputs", "outputs", "states")}
+        metadata = {
+            "mil2onnx.format": str(FORMAT_VERSION),
+            "mil2onnx.interface": json.dumps({**ports, "required_sizes": self.required_sizes}),
+            "mil2onnx.function": self.function,
+            "mil2onnx.target": self.target,
+            "mil2onnx.precision": self.precision,
+            "mil2onnx.labels": json.dumps(self.labels, ensure_ascii=False) if self.labels else None,
+            "mil2onnx.synthetic_weights": "true" if self.synthetic_weights else None,
+            **self.about,
+            **{_USER_PREFIX + key: value for key, value in sorted(self.user_metadata.items())},
+        }
+        return {key: value for key, value in metadata.items() if value is not None}
+
+    @classmethod
+    def from_metadata(cls, metadata: Mapping[str, str]) -> "Interface | None":
+        """None for a model that we did not make."""
+        if "mil2onnx.format" not in metadata:
+            return None
+        try:
+            if int(metadata["mil2onnx.format"]) > FORMAT_VERSION:
+                raise Mil2OnnxError("this model was made by a newer mil2onnx: upgrade, or convert it again")
+            data = json.loads(metadata["mil2onnx.interface"])
+            inputs, outputs, states = (
+                tuple(map(Port.from_json, data[k])) for k in ("inputs", "outputs", "states")
+            )
+            return cls(
+                inputs,
+                outputs,
+                states,
+                {name: int(size) for name, size in data["required_sizes"].items()},
+                tuple(json.loads(metadata.get("mil2onnx.labels", "[]"))),
+                metadata["mil2onnx.function"],
+                metadata["mil2onnx.target"],
+                metadata["mil2onnx.precision"],
+                "mil2onnx.synthetic_weights" in metadata,
+                {key: metadata[key] for key in ABOUT_KEYS if key in metadata},
+                {k.removeprefix(_USER_PREFIX): v for k, v in metadata.items() if k.startswith(_USER_PREFIX)},
+            )
+        except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
+            raise Mil2OnnxError(
+                f"the model's mil2onnx metadata is damaged ({error!r}): convert it again"
+            ) from None

@@ -1,0 +1,1 @@
+"""From a finished graph to checked files on disk."""

@@ -1,0 +1,74 @@
+"""Puts finished files in place, so that a failure leaves what was there before."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from mil2onnx.errors import Mil2OnnxError
+
+
+class Staging:
+    """Files are written under their final names in `folder`, which is inside the destination."""
+
+    def __init__(self, destination: Path, scratch: Path) -> None:
+        self.destination, self.folder, self._old = destination, scratch / "new", scratch / "old"
+        self.folder.mkdir()
+        self._old.mkdir()
+
+    def publish(self, files: Sequence[str], data: str | None = None, outdated: Sequence[str] = ()) -> None:
+        """`files` may refer to `data`; `outdated` is data that only the files they replace referred to."""
+        data_files = [data] if data else []
+        if len(files) == 1 and not data and not outdated:
+            (self.folder / files[0]).replace(self.destination / files[0])
+            return
+        # Old models leave first and new ones come last: at no moment is a model beside the wrong data.
+        moves = [
+            (self.destination / name, self._old / name)
+            for name in (*files, *data_files, *outdated)
+            if os.path.lexists(self.destination / name)
+        ]
+        moves += [(self.folder / name, self.destination / name) for name in (*data_files, *files)]
+        started = []
+        try:
+            for source, target in moves:
+                started.append((source, target))
+                source.replace(target)
+        except BaseException:
+            for source, target in reversed(started):
+                if not os.path.lexists(source):
+                    target.replace(source)
+            raise
+        shutil.rmtree(self._old, ignore_errors=True)
+
+
+@contextmanager
+def staged(*paths: Path) -> Iterator[Staging]:
+    """For files that go to one folder, which is made if need be."""
+    for path in paths:
+        if path.is_dir() or (path.exists() and not path.is_file()):
+            raise Mil2OnnxError(f"cannot write {path}: it is a folder or a device; name a file")
+    destination = paths[0].parent
+    try:
+        destination.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix=".mil2onnx-", dir=destination))
+    except OSError as error:
+        raise Mil2OnnxError(f"cannot write in {destination}: {error.strerror}") from error
+    try:
+        yield Staging(destination, scratch)
+    except OSError as error:
+        raise Mil2OnnxError(f"cannot write {paths[0]}: {error.strerror or error}") from error
+    finally:
+        # If even putting the old files back failed, they stay in the scratch folder.
+        if not any((scratch / "old").glob("*")):
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write to, whose file takes the place of `path` once the block has ended well."""
+    with staged(path) as staging:
+        yield staging.folder / path.name
+        staging.publish([path.name])

@@ -1,0 +1,140 @@
+"""Writes models and their weights into a folder, streaming the weights, and checks them."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+import numpy as np
+import onnx
+
+from mil2onnx import limits
+from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.graph import dims
+from mil2onnx.graph.nodes import Graph, Tensor
+from mil2onnx.interface import Interface
+from mil2onnx.options import Options
+from mil2onnx.output.export import stored_tensors, to_proto
+
+Progress: TypeAlias = Callable[[str, int, int], None]  # What is being done, how much is, and of how much.
+
+INLINE_TOTAL = 64 * limits.MIB
+PROTOBUF_TOTAL = 2 * limits.GIB - 64 * limits.MIB  # Leaves room for the nodes.
+INLINE_TENSOR = 1024  # The checker and the runtime need shapes and the like in the model itself.
+_PAGE, _WINDOWS_PAGE = 4096, 65536
+_CHUNK = 16 * limits.MIB
+
+
+def byte_size(tensor: Tensor) -> int:
+    return int(dims.high(tensor.size)) * tensor.dtype.itemsize
+
+
+def _chunks(tensor: Tensor) -> Iterator[memoryview]:
+    """The tensor's bytes, without a whole copy even if it is a transposed view."""
+    assert tensor.load is not None
+    array = np.atleast_1d(tensor.load())
+    if array.flags.c_contiguous:
+        array = array.reshape(-1)
+    rows = max(1, _CHUNK * len(array) // max(array.nbytes, 1))
+    for start in range(0, len(array), rows):
+        yield np.ascontiguousarray(array[start : start + rows]).reshape(-1).view(np.uint8).data
+
+
+class _DataFile:
+    def __init__(self, file: BinaryIO, total: int, progress: Progress, is_shared: bool) -> None:
+        self._file, self._total, self._progress, self._done = file, total, progress, 0
+        self._offsets: dict[bytes, int] | None = {} if is_shared else None
+        self.digest = hashlib.sha256()
+
+    def append(self, tensor: Tensor) -> int:
+        """The offset of the tensor's data. In a shared file, equal data is there once."""
+        size = byte_size(tensor)
+        page = _WINDOWS_PAGE if size >= 2 * limits.MIB else _PAGE
+        offset = -(-self._file.tell() // page) * page
+        if self._offsets is not None:
+            content = hashlib.sha256()
+            for chunk in _chunks(tensor):
+                content.update(chunk)
+            if content.digest() in self._offsets:
+                self._done += size
+                return self._offsets[content.digest()]
+            self._offsets[content.digest()] = offset
+            self.digest.update(content.digest())
+        self._file.write(bytes(offset - self._file.tell()))
+        for chunk in _chunks(tensor):
+            self._done += self._file.write(chunk)
+            self._progress("Writing weights", self._done, self._total)
+        return offset
+
+
+def write_models(
+    models: Mapping[str, tuple[Graph, Interface]],
+    folder: Path,
+    options: Options,
+    progress: Progress,
+    shared_stem: str | None = None,
+) -> str | None:
+    """Write each model under its file name. Returns the name of the data file, if there is one."""
+    tensors = [tensor for graph, _ in models.values() for tensor in stored_tensors(graph)]
+    offsets: dict[Tensor, int] = {}
+    data_name = None
+    large = [t for t in tensors if t.dtype != object and byte_size(t) > INLINE_TENSOR]
+    if _is_external(sum(map(byte_size, tensors)), options, shared_stem is not None) and large:
+        with (folder / "data").open("wb") as file:
+            data = _DataFile(file, sum(map(byte_size, large)), progress, shared_stem is not None)
+            offsets = {tensor: data.append(tensor) for tensor in large}
+        # Named by its content, so that a function left from an earlier conversion never reads it.
+        shared_name = f"{shared_stem}.{data.digest.hexdigest()[:12]}.onnx.data"
+        data_name = f"{next(iter(models))}.data" if shared_stem is None else shared_name
+        (folder / "data").rename(folder / data_name)
+
+    def store(tensor: Tensor, proto: onnx.TensorProto) -> None:
+        if tensor in offsets:
+            proto.data_location = onnx.TensorProto.EXTERNAL
+            for key, value in (
+                ("location", data_name),
+                ("offset", offsets[tensor]),
+                ("length", byte_size(tensor)),
+            ):
+                proto.external_data.add(key=key, value=str(value))
+        elif tensor.dtype == object and tensor.load:
+            proto.string_data.extend(text.encode() for text in tensor.load().ravel())
+        else:
+            proto.raw_data = b"".join(_chunks(tensor))
+
+    for index, (name, (graph, interface)) in enumerate(models.items()):
+        progress("Checking", index, len(models))
+        _save(to_proto(graph, interface, store), folder / name, options.target == "coreml" and not offsets)
+        check(folder / name)
+    return data_name
+
+
+def _is_external(total: int, options: Options, is_shared: bool) -> bool:
+    if options.external_data is False and total > PROTOBUF_TOTAL:
+        raise Mil2OnnxError(
+            f"{limits.size_text(total)} of weights exceed ONNX's 2 GB for one file: drop --single-file"
+        )
+    if options.external_data is not None:
+        return options.external_data
+    return is_shared or total > (PROTOBUF_TOTAL if options.target == "coreml" else INLINE_TOTAL)
+
+
+def _save(model: onnx.ModelProto, path: Path, with_cache_key: bool) -> None:
+    data = model.SerializeToString(deterministic=True)
+    with path.open("wb") as file:
+        file.write(data)
+        if with_cache_key:
+            # Left to itself, the CoreML provider keys its cache by path and never sees a change.
+            entry = onnx.StringStringEntryProto(
+                key="COREML_CACHE_KEY", value=hashlib.sha256(data).hexdigest()[:48]
+            )
+            file.write(onnx.ModelProto(metadata_props=[entry]).SerializeToString())
+
+
+def check(path: Path) -> None:
+    try:
+        onnx.checker.check_model(path, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise Mil2OnnxError(
+            f"the result fails onnx.checker, so nothing was written: {str(error).strip()}"
+        ) from error

@@ -1,0 +1,54 @@
+"""Computes in a wider type where ONNX, or ONNX Runtime back to 1.15, has no kernel for the narrow one."""
+
+from collections.abc import Sequence
+
+from mil2onnx.graph.nodes import BOOL, F16, F32, F64, I8, I32, I64, U8, ElementType, Node, Tensor
+from mil2onnx.graph.rewrite import Rewriter, Rule, rule
+from mil2onnx.graph.schemas import input_type_parameters
+
+_WIDE = (I32, I64)
+# The integer types that each op can compute in. Any other op takes all types, or is never given integers.
+_INTEGER_KERNELS: dict[str, tuple[ElementType, ...]] = {
+    **dict.fromkeys(
+        "Add Sub Mul Div Neg Pow Max Min Equal Less LessOrEqual Greater GreaterOrEqual Where CumSum MatMul "
+        "Range TopK ReduceMax ReduceMin NonZero Einsum".split(),
+        _WIDE,
+    ),
+    **dict.fromkeys(("ArgMax", "ArgMin", "Relu"), (I32,)),
+    **dict.fromkeys(("ReduceSum", "ReduceProd", "ReduceL1", "ReduceSumSquare"), _WIDE),
+    "Clip": (I8, U8, I32, I64),
+    "Pad": (I8, U8, I32, I64),
+    "Trilu": (I64,),
+    "DepthToSpace": (),
+    "SpaceToDepth": (),
+    "Gemm": (),
+}
+
+
+def operand_type(node: Node) -> ElementType:
+    """The type that the op's `T` stands for."""
+    parameters = input_type_parameters(node.op, len(node.inputs))
+    return node[parameters.index("T")].dtype
+
+
+def holding(dtype: ElementType, available: Sequence[ElementType]) -> ElementType:
+    """The first of the types that has every value of `dtype`; failing that, a float that has."""
+    wider = (each for each in available if each.kind == "i" and each.itemsize > dtype.itemsize)
+    return next(wider, F32 if dtype.itemsize < 4 else F64)
+
+
+@rule(*_INTEGER_KERNELS)
+def widen_integers(b: Rewriter, node: Node) -> Sequence[Tensor] | None:
+    dtype, available = operand_type(node), _INTEGER_KERNELS[node.op]
+    if dtype.kind == "f" or dtype in available or (dtype == BOOL and node.op == "Equal"):
+        return None
+    return b.computed_in(node, holding(dtype, available))
+
+
+@rule("Range", "IsInf", "NonZero", "CumSum", "Trilu")
+def widen_fp16(b: Rewriter, node: Node) -> Sequence[Tensor] | None:
+    parameter = "T1" if node.op == "IsInf" else "T"
+    return b.computed_in(node, F32, parameter) if node[0].dtype == F16 else None
+
+
+RULES: tuple[Rule, ...] = (widen_integers, widen_fp16)

@@ -1,0 +1,24 @@
+"""Takes shape arithmetic out of the run."""
+
+from collections.abc import Sequence
+
+from mil2onnx.graph import dims
+from mil2onnx.graph.dims import Dim
+from mil2onnx.graph.nodes import Node, Tensor
+from mil2onnx.graph.rewrite import Rewriter, rule
+
+
+@rule("Reshape")
+def constant_reshape(b: Rewriter, node: Node) -> Tensor | None:
+    """Spell flexible sizes with 0, which copies one from the input, and a single -1. Runs last."""
+    x, shape = node[0], node.output.shape
+    if node[1].load or any(dims.low(size) < 1 for size in shape):
+        return None
+    copied = [
+        0 if x.shape[i : i + 1] == (size,) and not isinstance(size, int) else size
+        for i, size in enumerate(shape)
+    ]
+    target: Sequence[Dim] = [size if isinstance(size, int) else -1 for size in copied]
+    if target.count(-1) > 1:
+        return None
+    return b.emit("Reshape", [x, target], {}, [(x.dtype, shape)])[0]

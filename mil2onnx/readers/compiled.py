@@ -1,0 +1,116 @@
+"""`.mlmodelc` folders and loose MIL text."""
+
+import itertools
+import zlib
+from pathlib import Path
+
+from mil2onnx import limits
+from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.mil.model import Description, Model, ProgramStage, SuppressionStage
+from mil2onnx.readers import description, pasted
+from mil2onnx.readers.coremldata import CompiledData, model_type, read_coremldata
+from mil2onnx.readers.folder import Folder, read_file
+from mil2onnx.readers.package import suppression_stage
+from mil2onnx.readers.refusals import not_a_program
+from mil2onnx.readers.text import parse_program
+from mil2onnx.readers.weight_choice import WeightChoice
+
+_SAMPLE = 1 << 16
+
+
+def read_text(path: Path, folder: Folder, weights: WeightChoice, about: Description | None = None) -> Model:
+    data = read_file(path, limits.TEXT_BYTES)
+    if about is not None and _looks_encrypted(data):
+        raise not_a_program(str(folder.root), ["encrypted"])
+    text, notes = pasted.clean(data, str(path)), []
+    if text.repairs:
+        notes.append(f"looked past {', '.join(text.repairs)}")
+    if text.stripped:
+        from mil2onnx.readers.stripped import recover_program
+
+        stored = weights.stored(folder)
+        record = None if weights.synthetic else lambda name, offset: stored.file(name).record(offset)
+        program, assumed = recover_program(text.text, path.name, record)
+        notes.append(
+            "recovered the types that were stripped as HTML tags"
+            + f", assuming {'; '.join(assumed)}" * bool(assumed)
+        )
+    else:
+        program = parse_program(text.text, path.name)
+    about = about or Description()
+    notices = [f"{path.name} is not as the compiler wrote it: {'; '.join(notes)}"] if notes else []
+    return Model([ProgramStage(program, weights.for_program(program, folder), about)], about, notices=notices)
+
+
+def _looks_encrypted(data: bytes) -> bool:
+    """Ciphertext does not compress, and text does."""
+    sample = data[-_SAMPLE:]
+    return len(sample) >= 64 and b"program(" not in data and len(zlib.compress(sample)) > 0.7 * len(sample)
+
+
+def read_compiled(folder: Folder, weights: WeightChoice) -> Model:
+    others: list[str] = []
+    model = _read(folder, weights, others, 0)
+    if others:
+        raise not_a_program(str(folder.path), others)
+    return model
+
+
+def _read(folder: Folder, weights: WeightChoice, others: list[str], depth: int) -> Model:
+    """Stages that we cannot convert are named in `others`."""
+    if folder.has("model.mil"):
+        return read_text(folder.locate("model.mil"), folder, weights, _description(folder))
+    names = (f"model{index}" for index in itertools.count())
+    if stages := list(itertools.takewhile(lambda name: folder.locate(name).is_dir(), names)):
+        if depth >= limits.NESTING or any(folder.locate(name).is_symlink() for name in stages):
+            raise Mil2OnnxError(
+                f"{folder.root}: pipelines are linked, or nested past the limit of {limits.NESTING}"
+            )
+        parts = [_read(folder.child(name), weights.for_stage(name), others, depth + 1) for name in stages]
+        return Model(
+            [stage for part in parts for stage in part.stages],
+            Description() if others else _description(folder),
+            is_pipeline=True,
+            notices=[notice for part in parts for notice in part.notices],
+        )
+    kind = (
+        model_type(folder.read("coremldata.bin", limits.PROTOBUF_BYTES))
+        if folder.has("coremldata.bin")
+        else None
+    )
+    if kind == "nonMaximumSuppression":
+        stage = _suppression(folder)
+        return Model([stage], stage.description)
+    if folder.has("model.espresso.net"):
+        others.append("espresso")
+    elif folder.locate("SC_Info").exists():  # Where Apple's key files go.
+        others.append("encrypted")
+    elif kind in (None, "mlProgram", "pipeline"):
+        missing = "model0" if kind == "pipeline" else "model.mil"
+        raise Mil2OnnxError(f"{folder.path / missing} is missing: the model is incomplete")
+    else:
+        others.append(str(kind))
+    return Model([], Description())
+
+
+def _suppression(folder: Folder) -> SuppressionStage:
+    specification = _coremldata(folder).specification
+    if specification is None or specification.WhichOneof("kind") != "nonMaximumSuppression":
+        raise Mil2OnnxError(f"{folder.path / 'coremldata.bin'} is damaged: it lacks the suppression settings")
+    return suppression_stage(specification)
+
+
+def _coremldata(folder: Folder) -> CompiledData:
+    return read_coremldata(
+        folder.read("coremldata.bin", limits.PROTOBUF_BYTES), str(folder.path / "coremldata.bin")
+    )
+
+
+def _description(folder: Folder) -> Description:
+    if not folder.has("metadata.json"):
+        return _coremldata(folder).description if folder.has("coremldata.bin") else Description()
+    about = description.from_json(folder.read_json("metadata.json"), str(folder.path / "metadata.json"))
+    has_optional = any(f.optional for signature in about.signatures.values() for f in signature.inputs)
+    if has_optional and folder.has("coremldata.bin"):
+        return description.with_defaults(about, _coremldata(folder).description)
+    return about

@@ -1,0 +1,29 @@
+"""Which weights a program gets: its own, some from elsewhere, or stand-ins."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from mil2onnx.mil.model import Weights
+from mil2onnx.mil.program import Program
+from mil2onnx.readers.folder import Folder
+from mil2onnx.readers.synthetic import SyntheticWeights
+from mil2onnx.readers.weights import StoredWeights
+
+
+@dataclass(frozen=True)
+class WeightChoice:
+    elsewhere: Path | None = None
+    synthetic: bool = False
+    opened: list[Path] = field(default_factory=list)  # Grows as weight files are mapped.
+
+    def stored(self, folder: Folder) -> StoredWeights:
+        return StoredWeights(folder, self.elsewhere, self.opened)
+
+    def for_program(self, program: Program, folder: Folder) -> Weights:
+        return SyntheticWeights(program) if self.synthetic else self.stored(folder)
+
+    def for_stage(self, name: str) -> "WeightChoice":
+        """In a compiled pipeline, each stage has its weights in a folder of its own."""
+        if self.elsewhere and (self.elsewhere / name).is_dir():
+            return replace(self, elsewhere=self.elsewhere / name)
+        return self

@@ -1,0 +1,178 @@
+"""Arithmetic, comparisons and logic, element by element."""
+
+import numpy as np
+
+from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.graph import dims
+from mil2onnx.graph.nodes import BOOL, F16, F32, Tensor
+from mil2onnx.mil.types import DType
+
+from .builder import Builder
+from .registry import lowers
+
+
+def same_as_unary(op: str, onnx_op: str) -> None:
+    """Register a MIL op that is an ONNX op under another name."""
+
+    @lowers(op)
+    def unary(b: Builder, x: Tensor) -> Tensor:
+        return b.emit(onnx_op, [x])[0]
+
+
+def _same_as_binary(op: str, onnx_op: str) -> None:
+    @lowers(op)
+    def binary(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+        return b.emit(onnx_op, [x, y])[0]
+
+
+def _float_function(op: str) -> None:
+    @lowers(op)
+    def function(b: Builder, x: Tensor) -> Tensor:
+        return b.cast(b.emit(op.capitalize(), [as_float(b, x)])[0], x.dtype)
+
+
+for _op in (
+    "acos",
+    "asin",
+    "atan",
+    "atanh",
+    "cos",
+    "cosh",
+    "erf",
+    "exp",
+    "sin",
+    "sinh",
+    "sqrt",
+    "tan",
+    "tanh",
+):
+    _float_function(_op)
+for _op, _onnx_op in {"abs": "Abs", "sign": "Sign", "logical_not": "Not"}.items():
+    same_as_unary(_op, _onnx_op)
+for _op, _onnx_op in {
+    "add": "Add",
+    "sub": "Sub",
+    "mul": "Mul",
+    "real_div": "Div",  # On integers, both round towards zero.
+    "pow": "Pow",
+    "maximum": "Max",
+    "minimum": "Min",
+    "equal": "Equal",
+    "less": "Less",
+    "less_equal": "LessOrEqual",
+    "greater": "Greater",
+    "greater_equal": "GreaterOrEqual",
+    "logical_and": "And",
+    "logical_or": "Or",
+    "logical_xor": "Xor",
+}.items():
+    _same_as_binary(_op, _onnx_op)
+
+
+def as_float(b: Builder, x: Tensor) -> Tensor:
+    return x if x.is_float else b.cast(x, F32)
+
+
+def plus_epsilon(b: Builder, x: Tensor, epsilon: float) -> Tensor:
+    """x + epsilon, in fp32 where fp16 would lose the epsilon, or hold it as a subnormal that hardware drops."""
+    if x.dtype == F16 and 0 < epsilon < np.finfo(np.float16).tiny:
+        x = b.cast(x, F32)
+    return b.Add(x, epsilon) if epsilon else x
+
+
+@lowers("ceil")
+def ceil(b: Builder, x: Tensor) -> Tensor:
+    return b.Ceil(x) if x.is_float else x
+
+
+@lowers("floor")
+def floor(b: Builder, x: Tensor) -> Tensor:
+    return b.Floor(x) if x.is_float else x
+
+
+@lowers("round", limits="Halves go to the even neighbour, as in coremltools' own evaluation.")
+def round_(b: Builder, x: Tensor) -> Tensor:
+    return b.Round(x) if x.is_float else x
+
+
+@lowers("exp2")
+def exp2(b: Builder, x: Tensor) -> Tensor:
+    power = as_float(b, x)
+    return b.cast(b.Pow(b.tensor(2, power.dtype), power), x.dtype)
+
+
+@lowers("square")
+def square(b: Builder, x: Tensor) -> Tensor:
+    return b.Mul(x, x)
+
+
+@lowers("inverse")
+def inverse(b: Builder, x: Tensor, epsilon: float = 1e-4) -> Tensor:
+    return b.Reciprocal(plus_epsilon(b, x, epsilon))
+
+
+@lowers("log")
+def log(b: Builder, x: Tensor, epsilon: float = 1e-45) -> Tensor:
+    return b.Log(plus_epsilon(b, x, epsilon))
+
+
+@lowers("rsqrt")
+def rsqrt(b: Builder, x: Tensor, epsilon: float = 1e-12) -> Tensor:
+    return b.Reciprocal(b.Sqrt(plus_epsilon(b, x, epsilon)))
+
+
+@lowers("clip")
+def clip(b: Builder, x: Tensor, alpha: Tensor, beta: Tensor) -> Tensor:
+    return b.Clip(x, b.reshape(alpha, []), b.reshape(beta, []))
+
+
+@lowers("threshold")
+def threshold(b: Builder, x: Tensor, alpha: Tensor) -> Tensor:
+    return b.Max(x, alpha)
+
+
+@lowers("cast", limits="At fp32 precision, a cast to fp16 does not round.")
+def cast(b: Builder, x: Tensor, dtype: str) -> Tensor:
+    # coremltools saves a cast to a 64-bit type with a 32-bit result.
+    target = DType.named({"int64": "int32", "fp64": "fp32"}.get(dtype, dtype))
+    declared = b.result_type().dtype
+    if declared not in (target, DType.named(dtype)) or target.bits < 8 or target is DType.string:
+        raise Mil2OnnxError(f"a cast to {dtype} cannot give the declared {declared.name}")
+    return b.cast(x, b.result_dtype())
+
+
+@lowers("not_equal")
+def not_equal(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+    return b.Not(b.Equal(x, y))
+
+
+def _is_known_natural(x: Tensor) -> bool:
+    return x.items is not None and all(dims.low(item) >= 0 for item in x.items)
+
+
+@lowers("floor_div")
+def floor_div(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+    if x.is_float:
+        return b.Floor(b.Div(x, y))
+    if _is_known_natural(x) and _is_known_natural(y):
+        return b.Div(x, y)
+    quotient, remainder = b.Div(x, y), b.Mod(x, y)
+    rounded_up = b.And(b.cast(remainder, BOOL), b.Xor(b.Less(x, 0), b.Less(y, 0)))
+    return b.Sub(quotient, b.cast(rounded_up, x.dtype))
+
+
+@lowers("mod")
+def mod(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+    """The result has the sign of y, which ONNX offers for integers only."""
+    if not x.is_float:
+        return b.Mod(x, y)
+    remainder = b.Mod(x, y, fmod=1)
+    signs_differ = b.Less(b.Mul(b.Sign(remainder), b.Sign(y)), 0)
+    return b.Where(signs_differ, b.Add(remainder, y), remainder)
+
+
+@lowers("select")
+def select(builder: Builder, cond: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype != b.dtype:
+        a, b = (builder.cast(x, builder.result_dtype()) for x in (a, b))
+    return builder.Where(builder.cast(cond, BOOL), a, b)

@@ -1,0 +1,89 @@
+"""Normalisations."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.graph import dims
+from mil2onnx.graph.dims import Dim
+from mil2onnx.graph.inference import axis_indices
+from mil2onnx.graph.nodes import F32, Tensor
+
+from .builder import Builder
+from .registry import lowers
+
+
+def _affine(b: Builder, x: Tensor, shape: Sequence[Dim], given: Tensor | None, neutral: int) -> Tensor:
+    """Gamma or beta, which ONNX wants even where MIL has none."""
+    return b.reshape(given, shape) if given else b.full(shape, neutral, x.dtype)
+
+
+def _channels(x: Tensor) -> Sequence[Dim]:
+    if x.rank < 3:
+        raise Mil2OnnxError(f"x must have a rank of at least 3, and is {x}")
+    return x.shape[1:2]
+
+
+@lowers("layer_norm")
+def layer_norm(
+    b: Builder,
+    x: Tensor,
+    axes: Sequence[int] | None = None,
+    gamma: Tensor | None = None,
+    beta: Tensor | None = None,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    """ONNX normalises trailing axes only, so others are moved there and back."""
+    normalized = sorted(axis_indices(range(x.rank) if axes is None else axes, x.rank))
+    perm = [axis for axis in range(x.rank) if axis not in normalized] + normalized
+    shape = [x.shape[axis] for axis in normalized]
+    scale, bias = _affine(b, x, shape, gamma, 1), b.reshape(beta, shape) if beta else None
+    result = b.LayerNormalization(b.transpose(x, perm), scale, bias, axis=-len(shape), epsilon=epsilon)
+    return b.transpose(result, np.argsort(perm).tolist())
+
+
+@lowers("instance_norm")
+def instance_norm(
+    b: Builder, x: Tensor, gamma: Tensor | None = None, beta: Tensor | None = None, epsilon: float = 1e-5
+) -> Tensor:
+    shape = _channels(x)
+    return b.InstanceNormalization(
+        x, _affine(b, x, shape, gamma, 1), _affine(b, x, shape, beta, 0), epsilon=epsilon
+    )
+
+
+@lowers("batch_norm")
+def batch_norm(
+    b: Builder,
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    gamma: Tensor | None = None,
+    beta: Tensor | None = None,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    shape = [dims.same(_channels(x)[0], mean.size, "the channels of x and mean")]
+    scale, bias = _affine(b, x, shape, gamma, 1), _affine(b, x, shape, beta, 0)
+    return b.BatchNormalization(x, scale, bias, mean, b.reshape(variance, shape), epsilon=epsilon)
+
+
+@lowers("l2_norm")
+def l2_norm(b: Builder, x: Tensor, epsilon: float = 1e-6) -> Tensor:
+    """Over the last three axes. In fp32, where a sum of squares does not overflow."""
+    _channels(x)
+    x = b.cast(x, F32)
+    return b.Div(x, b.Sqrt(b.Add(b.ReduceSum(b.Mul(x, x), [-3, -2, -1]), epsilon)))
+
+
+@lowers("local_response_norm")
+def local_response_norm(
+    b: Builder, x: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """ONNX Runtime's LRN takes only odd sizes and rank 4, and centres an even window the other way."""
+    (channels,) = _channels(x)
+    x = b.cast(x, F32)
+    squares = b.reshape(b.Mul(x, x), [x.shape[0], 1, channels, dims.product(x.shape[2:])])
+    pads = [size // 2, 0, (size - 1) // 2, 0]
+    mean = b.AveragePool(squares, kernel_shape=[size, 1], pads=pads, count_include_pad=1)
+    return b.Div(x, b.Pow(b.Add(b.Mul(b.reshape(mean, x.shape), alpha), k), beta))

@@ -1,0 +1,56 @@
+"""Gathers the ops that cannot be converted, so that they are reported together."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from mil2onnx.errors import Mil2OnnxError, printable
+from mil2onnx.mil.program import Function, Operation
+
+from .custom import as_named_op
+from .registry import LOWERINGS
+
+_MOST_SHOWN = 40
+
+
+@dataclass
+class _Problem:
+    first: Operation
+    reason: str
+    cause: Exception | None
+    count: int = 1
+
+    def __str__(self) -> str:
+        where = f"'{printable(self.first.label)}' at {self.first.place}"
+        times = f"{self.count} times, first {where}" if self.count > 1 else f"1 time, {where}"
+        return f"{printable(self.first.kind)} ({times}): {self.reason}"
+
+
+class Problems:
+    def __init__(self) -> None:
+        self._found: dict[tuple[str, str], _Problem] = {}
+
+    def add(self, operation: Operation, reason: str, cause: Exception | None = None) -> None:
+        if known := self._found.get((operation.kind, reason)):
+            known.count += 1
+        else:
+            self._found[operation.kind, reason] = _Problem(operation, reason, cause)
+
+    def raise_any(self) -> None:
+        problems = list(self._found.values())
+        if not problems:
+            return
+        total = sum(problem.count for problem in problems)
+        lines = [f"cannot convert {total} op{'s' * (total > 1)}:", *map(str, problems[:_MOST_SHOWN])]
+        if len(problems) > _MOST_SHOWN:
+            lines.append(f"and {len(problems) - _MOST_SHOWN} more")
+        raise Mil2OnnxError("\n  ".join(lines)) from problems[0].cause
+
+
+def require_lowerings(functions: Iterable[Function]) -> None:
+    """Needs no weights, so that users learn of unsupported ops before they go looking for those."""
+    problems = Problems()
+    for function in functions:
+        for operation in map(as_named_op, function.body.walk()):
+            if operation.kind != "const" and operation.kind not in LOWERINGS:
+                problems.add(operation, "unsupported op; mil2onnx.lowers() can register a lowering for it")
+    problems.raise_any()

@@ -1,0 +1,89 @@
+"""Ops that reshape, reorder, join and repeat."""
+
+from collections.abc import Sequence
+
+from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.graph import dims
+from mil2onnx.graph.dims import Dim
+from mil2onnx.graph.inference import axis_index, axis_indices
+from mil2onnx.graph.nodes import Tensor
+
+from .builder import Builder
+from .registry import lowers
+
+
+@lowers("identity")
+def identity(b: Builder, x: Tensor) -> Tensor:
+    return x
+
+
+@lowers("shape")
+def shape(b: Builder, x: Tensor) -> Tensor:
+    return b.ints(x.shape)
+
+
+@lowers("reshape", limits="The length of `shape` must be fixed, as ONNX needs the rank.")
+def reshape(b: Builder, x: Tensor, shape: Tensor) -> Tensor:
+    """A 0 copies the size at its position, counted from the right since ios17."""
+    target = b.items(shape)
+    filler: list[Dim] = [1] * len(target)
+    copied = [*filler, *x.shape][len(x.shape) :] if b.opset >= 17 else [*x.shape, *filler][: len(target)]
+    target = [own if size == 0 else size for size, own in zip(target, copied)]
+    if all(isinstance(size, int) or dims.is_size(size) for size in target):
+        return b.reshape(x, target)
+    sizes = b.ints(target)  # These may turn out to be 0 or -1.
+    if b.opset >= 17 and len(target) != x.rank:
+        sizes = b.Where(b.Equal(sizes, 0), b.ints(copied), sizes)
+    return b.Reshape(x, sizes)
+
+
+@lowers("expand_dims")
+def expand_dims(b: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
+    return b.Unsqueeze(x, sorted(axis_indices(axes, x.rank + len(axes))))
+
+
+@lowers("squeeze")
+def squeeze(b: Builder, x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
+    """Axes that are not declared as 1 stay, unless the declared rank of the result says that they go."""
+    chosen = sorted(axis_indices(range(x.rank) if axes is None else axes, x.rank))
+    if len(b.result_type().shape) != x.rank - len(chosen):
+        declared = b.argument_type("x").shape
+        chosen = [axis for axis in chosen if declared[axis] == 1]
+    return b.Squeeze(x, chosen) if chosen else x
+
+
+@lowers("transpose")
+def transpose(b: Builder, x: Tensor, perm: Sequence[int]) -> Tensor:
+    return b.transpose(x, perm)
+
+
+@lowers("stack")
+def stack(b: Builder, values: list[Tensor], axis: int) -> Tensor:
+    axis = axis_index(axis, values[0].rank + 1)
+    return b.Concat(*(b.Unsqueeze(value, [axis]) for value in values), axis=axis)
+
+
+@lowers("concat")
+def concat(b: Builder, values: list[Tensor], axis: int, interleave: bool = False) -> Tensor:
+    values = [value if value.rank else b.reshape(value, [1]) for value in values]
+    axis = axis_index(axis, values[0].rank)
+    if not interleave:
+        return b.Concat(*values, axis=axis)
+    stacked = stack(b, values, axis + 1)
+    sizes = stacked.shape
+    return b.reshape(stacked, [*sizes[:axis], sizes[axis] * len(values), *sizes[axis + 2 :]])
+
+
+@lowers("split")
+def split(
+    b: Builder, x: Tensor, axis: int, num_splits: int | None = None, split_sizes: Tensor | None = None
+) -> list[Tensor]:
+    axis, count = axis_index(axis, x.rank), len(b.operation.outputs)
+    if num_splits not in (None, count) or (num_splits is None and split_sizes is None):
+        raise Mil2OnnxError(f"num_splits or split_sizes must give the {count} results that are declared")
+    return b.split(x, b.items(split_sizes) if split_sizes else [x.shape[axis] // count] * count, axis)
+
+
+@lowers("tile")
+def tile(b: Builder, x: Tensor, reps: Tensor) -> Tensor:
+    return b.Tile(x, b.items(reps))

@@ -1,1 +1,15 @@
-"""x"""
+"""The `mil2onnx` command. Each subcommand parses, calls the API and prints."""
+
+import click
+
+from mil2onnx.version import __version__
+
+from .cache import cache
+from .convert import convert
+from .run import run
+
+
+@click.group(commands=[convert, run, cache], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="mil2onnx")
+def main() -> None:
+    """Convert Core ML programs to ONNX, and run them."""

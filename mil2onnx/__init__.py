@@ -13,6 +13,7 @@ from mil2onnx.version import __version__
 if TYPE_CHECKING:
     from mil2onnx.conversion import convert
     from mil2onnx.graph.nodes import Tensor
+    from mil2onnx.locations import cache_dir, clear_cache
     from mil2onnx.opsets import Builder, lowers
     from mil2onnx.session import Session
 
@@ -21,6 +22,8 @@ _HOMES = {
     "Builder": "opsets",
     "Session": "session",
     "Tensor": "graph.nodes",
+    "cache_dir": "locations",
+    "clear_cache": "locations",
     "convert": "conversion",
     "lowers": "opsets",
 }
@@ -32,6 +35,8 @@ __all__ = [
     "Session",
     "Tensor",
     "__version__",
+    "cache_dir",
+    "clear_cache",
     "convert",
     "lowers",
 ]

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mil2onnx.errors import Mil2OnnxError
-from mil2onnx.mil.shapes import FlexibleShape
+from mil2onnx.errors import Mil2OnnxError, printable
+from mil2onnx.mil.shapes import FlexibleShape, shape_text
 
 FORMAT_VERSION = 1
 STATE_SUFFIX = "_out"
@@ -31,6 +31,15 @@ class Port:
     default: float | None = None  # What fills an optional input.
     role: str | None = None  # "label", "probabilities", "confidence" or "coordinates".
     description: str = ""
+    safe_integer: int = 1  # Made-up integers go up to this.
+
+    def objection(self, shape: tuple[int, ...]) -> str | None:
+        """Why the port does not take this shape, if it does not."""
+        if len(shape) != len(self.shape) or any(
+            isinstance(s, int) and s != n for s, n in zip(self.shape, shape)
+        ):
+            return f"the model takes {printable(shape_text(self.shape))}"
+        return self.flexible.objection(shape)
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Port":
@@ -46,7 +55,15 @@ class Port:
         default = None if data["default"] is None else float(data["default"])
         dtype = np.dtype(data["dtype"]).name
         return cls(
-            str(data["name"]), dtype, shape, shapes, data["color"], default, data["role"], data["description"]
+            str(data["name"]),
+            dtype,
+            shape,
+            shapes,
+            data["color"],
+            default,
+            data["role"],
+            data["description"],
+            min(max(int(data["safe_integer"]), 0), 100),
         )
 
 
@@ -63,6 +80,10 @@ class Interface:
     synthetic_weights: bool = False
     about: Mapping[str, str] = field(default_factory=dict)
     user_metadata: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def is_flexible(self) -> bool:
+        return any(isinstance(size, str) for port in self.inputs for size in port.shape)
 
     def to_metadata(self) -> dict[str, str]:
         ports = {kind: list(map(asdict, getattr(self, kind))) for kind in ("inputs", "outputs", "states")}

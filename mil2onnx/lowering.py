@@ -6,6 +6,7 @@ from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.graph import dims
 from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.nodes import F32, ElementType, Graph, Origin, Tensor
+from mil2onnx.graph.usage import safe_integer
 from mil2onnx.inputs import Input, model_inputs, stage_function
 from mil2onnx.interface import STATE_SUFFIX, Interface, Port
 from mil2onnx.mil.model import Feature, Model, ProgramStage
@@ -74,7 +75,7 @@ def lower_model(model: Model, function: str, options: Options) -> tuple[Graph, I
     graph = b.finish(parameters, results + list(b.states.values()))
 
     interface = Interface(
-        tuple(each.port for each in inputs if not each.is_state),
+        tuple(_input_port(each, x, graph) for each, x in zip(inputs, parameters) if not each.is_state),
         tuple(ports),
         tuple(replace(each.port, dtype=x.dtype.name) for each, x in zip(inputs, parameters) if each.is_state),
         _required_sizes(inputs, graph),
@@ -118,6 +119,14 @@ def _argument(b: Builder, variable: Variable, features: Features) -> Value:
     b.origin = Origin(f"{variable.name}/input", "cast")
     dtype = b.compute_type(variable.type.dtype)
     return conform(b, b.cast(features[variable.name][0], dtype), variable, dtype)
+
+
+def _input_port(each: Input, tensor: Tensor, graph: Graph) -> Port:
+    return (
+        replace(each.port, safe_integer=safe_integer(graph, tensor))
+        if tensor.dtype.kind in "iu"
+        else each.port
+    )
 
 
 def _output_port(feature: Feature, tensor: Tensor, role: str | None, symbols: dict[Dim, int | str]) -> Port:

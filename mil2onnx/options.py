@@ -2,13 +2,14 @@
 
 import os
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from mil2onnx.errors import Mil2OnnxError, listing
 
 PathLike: TypeAlias = str | os.PathLike[str]
+Progress: TypeAlias = Callable[[str, int, int], None]  # What is being done, how much is, and of how much.
 
 TARGETS = ("portable", "cpu", "cuda", "coreml")
 PRECISIONS = ("fp32", "source")

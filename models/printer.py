@@ -16,7 +16,9 @@ _SHAPES = "dict<string, tensor<int32, [?]>>"
 
 def print_program(program: Program) -> str:
     functions = "".join(map(_function, program.functions.values()))
-    return f'program(1.3)\n[buildInfo = dict<string, string>({{{{"writer", "mil2onnx"}}}})]\n{{\n{functions}}}\n'
+    return (
+        f'program(1.3)\n[buildInfo = dict<string, string>({{{{"writer", "mil2onnx"}}}})]\n{{\n{functions}}}\n'
+    )
 
 
 def _function(function: Function) -> str:
@@ -26,12 +28,20 @@ def _function(function: Function) -> str:
 
 def _flexible_shapes(function: Function) -> str:
     def table(pairs: Iterable[tuple[str, object]]) -> str:
-        rows = (f'{{"{name}", {value if isinstance(value, str) else json.dumps(value)}}}' for name, value in pairs)
+        rows = (
+            f'{{"{name}", {value if isinstance(value, str) else json.dumps(value)}}}' for name, value in pairs
+        )
         return "{" + ", ".join(rows) + "}"
 
     shapes = function.flexible_shapes
-    sections = [(_SHAPES, "DefaultShapes", [(name, shape.default) for name, shape in shapes.items() if shape.default])]
-    ranges = [(n, [(low, -1 if high is None else high) for low, high in s.ranges]) for n, s in shapes.items() if s.ranges]
+    sections = [
+        (_SHAPES, "DefaultShapes", [(name, shape.default) for name, shape in shapes.items() if shape.default])
+    ]
+    ranges = [
+        (n, [(low, -1 if high is None else high) for low, high in s.ranges])
+        for n, s in shapes.items()
+        if s.ranges
+    ]
     lists = {name: shape.enumerated for name, shape in shapes.items() if shape.enumerated}
     choices = [(f"choice{i}", table(zip(lists, row))) for i, row in enumerate(zip(*lists.values()))]
     sections += [
@@ -45,7 +55,9 @@ def _flexible_shapes(function: Function) -> str:
 
 
 def _block(block: Block, depth: int) -> str:
-    lines = "".join(f"{'    ' * (depth + 1)}{_operation(operation, depth + 1)};\n" for operation in block.operations)
+    lines = "".join(
+        f"{'    ' * (depth + 1)}{_operation(operation, depth + 1)};\n" for operation in block.operations
+    )
     return f"{{\n{lines}{'    ' * depth}}} -> ({', '.join(block.outputs)})"
 
 
@@ -91,7 +103,9 @@ def _elements(value: object) -> str:
 
 
 def _quoted(text: str) -> str:
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n").replace("\r", "\\r") + '"'
+    return (
+        '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n").replace("\r", "\\r") + '"'
+    )
 
 
 class WeightWriter:

@@ -46,6 +46,11 @@ class Problems:
         raise Mil2OnnxError("\n  ".join(lines)) from problems[0].cause
 
 
+def uses_custom_lowering(functions: Iterable[Function]) -> bool:
+    kinds = {as_named_op(operation).kind for function in functions for operation in function.body.walk()}
+    return any(not each.is_built_in for kind in kinds for each in LOWERINGS.get(kind, {}).values())
+
+
 def require_lowerings(functions: Iterable[Function]) -> None:
     """Needs no weights, so that users learn of unsupported ops before they go looking for those."""
     problems = Problems()

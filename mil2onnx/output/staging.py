@@ -1,6 +1,7 @@
 """Puts finished files in place, so that a failure leaves what was there before."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -72,3 +73,24 @@ def replacing(path: Path) -> Iterator[Path]:
     with staged(path) as staging:
         yield staging.folder / path.name
         staging.publish([path.name])
+
+
+def file_names(stem: str, names: Sequence[str], suffix: str) -> dict[str, str]:
+    """A file name for each name from a model, which must not steer where its file goes."""
+    files: dict[str, str] = {}
+    for name in names:
+        safe = re.sub(r"[^\w-]", "_", name)[:48]
+        while f"{stem}.{safe}{suffix}".casefold() in map(str.casefold, files):
+            safe += "_"
+        files[f"{stem}.{safe}{suffix}"] = name
+    return files
+
+
+def require_outside(sources: Sequence[Path], *outputs: Path) -> None:
+    for output in outputs:
+        places = {Path(os.path.realpath(output)), Path(os.path.realpath(output.parent), output.name)}
+        for source in sources:
+            if any(place.is_relative_to(os.path.realpath(source)) for place in places):
+                raise Mil2OnnxError(
+                    f"{output} would be written into the source, {source}: choose another place"
+                )

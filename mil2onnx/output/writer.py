@@ -1,9 +1,9 @@
 """Writes models and their weights into a folder, streaming the weights, and checks them."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO
 
 import numpy as np
 import onnx
@@ -13,10 +13,8 @@ from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph import dims
 from mil2onnx.graph.nodes import Graph, Tensor
 from mil2onnx.interface import Interface
-from mil2onnx.options import Options
+from mil2onnx.options import Options, Progress
 from mil2onnx.output.export import stored_tensors, to_proto
-
-Progress: TypeAlias = Callable[[str, int, int], None]  # What is being done, how much is, and of how much.
 
 INLINE_TOTAL = 64 * limits.MIB
 PROTOBUF_TOTAL = 2 * limits.GIB - 64 * limits.MIB  # Leaves room for the nodes.

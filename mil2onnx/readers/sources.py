@@ -4,8 +4,8 @@ import os
 import tempfile
 import zipfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mil2onnx.encoding import detect_encoding
@@ -24,6 +24,7 @@ _SEARCH_DEPTH, _SEARCH_FOLDERS = 6, 5000
 class Source:
     kind: str  # "package", "compiled", "specification" or "text".
     path: Path  # The folder for the first two, the file for the others.
+    archive: Path | None = None  # The zip that it was unpacked from.
 
     def read(self, weights: WeightChoice) -> Model:
         if self.kind == "compiled":
@@ -49,14 +50,13 @@ def local_path(source: PathLike) -> Path:
 @contextmanager
 def find_source(path: Path) -> Iterator[Source]:
     """A zip stays unpacked until the block ends."""
-    with ExitStack() as cleanup:
-        shown = path
-        if not path.is_dir() and _is_zip(path):
-            scratch = tempfile.TemporaryDirectory(prefix="mil2onnx-", ignore_cleanup_errors=True)
-            unpacked = Path(cleanup.enter_context(scratch), path.name)
-            archive.extract(path, unpacked)
-            path = unpacked
-        yield _in_folder(path, shown) if path.is_dir() else _of_file(path)
+    if path.is_dir() or not _is_zip(path):
+        yield _in_folder(path, path) if path.is_dir() else _of_file(path)
+        return
+    with tempfile.TemporaryDirectory(prefix="mil2onnx-", ignore_cleanup_errors=True) as scratch:
+        unpacked = Path(scratch, path.name)
+        archive.extract(path, unpacked)
+        yield replace(_in_folder(unpacked, path), archive=path)
 
 
 def _is_zip(path: Path) -> bool:

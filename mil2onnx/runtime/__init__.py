@@ -1,0 +1,1 @@
+"""Running ONNX models: providers, inputs and outputs, state, placement, comparison."""

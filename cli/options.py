@@ -1,0 +1,179 @@
+"""Options that several commands share."""
+
+import functools
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mil2onnx.options import ARCHITECTURES, COMPUTE_UNITS, PRECISIONS, PROVIDERS, TARGETS
+
+Command = Callable[..., None]
+# Not pathlib paths, which would fold the two slashes of hf://.
+PLACE = click.Path(readable=False)
+FILE = click.Path(path_type=Path, readable=False)
+
+
+def _pairs(_: click.Context, parameter: click.Parameter, items: Sequence[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for item in items:
+        name, separator, value = item.partition("=")
+        if not (name and separator):
+            raise click.BadParameter(f"{item!r} is not of the form {parameter.metavar}")
+        if name in pairs:
+            raise click.BadParameter(f"{name!r} is given twice")
+        pairs[name] = value
+    return pairs
+
+
+def _shapes(
+    context: click.Context, parameter: click.Parameter, items: Sequence[str]
+) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for name, text in _pairs(context, parameter, items).items():
+        sizes = [size.strip() for size in re.split("[xX\u00d7,]", text.strip("[]() "))]
+        if not all(re.fullmatch("[0-9]{1,10}", size) for size in sizes):
+            raise click.BadParameter(f"{text!r} is not a shape such as 1x128")
+        shapes[name] = tuple(map(int, sizes))
+    return shapes
+
+
+def _group(key: str, *options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Adds the options to a command, which gets those that were given as one dict, `key`."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def wrapper(**arguments: Any) -> None:
+            values = {name: arguments.pop(name) for name in names}
+            command(
+                **arguments, **{key: {name: value for name, value in values.items() if value is not None}}
+            )
+
+        decorated: Any = wrapper
+        for option in reversed(options):
+            decorated = option(decorated)
+        names = [parameter.name for parameter in decorated.__click_params__[-len(options) :]]
+        return wrapper
+
+    return decorate
+
+
+conversion_options = _group(
+    "conversion",
+    click.option(
+        "--target",
+        type=click.Choice(TARGETS),
+        help="What to tune for. Default: portable, or the provider that runs it.",
+    ),
+    click.option(
+        "--precision",
+        type=click.Choice(PRECISIONS),
+        help="Default: source for cuda and coreml, otherwise fp32.",
+    ),
+    click.option(
+        "--function", metavar="NAME", help="Which function of the model. Default: the model's own default."
+    ),
+    click.option(
+        "--shape",
+        "shapes",
+        multiple=True,
+        metavar="NAME=1x128",
+        callback=_shapes,
+        help="Pin a flexible input's shape.",
+    ),
+    click.option("--weights", type=PLACE, help="The weight file, or its folder, if it is not in the model."),
+    click.option("--synthetic-weights", is_flag=True, help="Use random weights, to inspect or benchmark."),
+    click.option(
+        "--external-data/--single-file", default=None, help="Where the weights go. Default: by their size."
+    ),
+    click.option(
+        "--expand-weights", is_flag=True, help="Store weights dense: a larger file that loads in less memory."
+    ),
+    click.option(
+        "--arch", type=click.Choice(ARCHITECTURES), help="The processor for --target cpu. Default: this one."
+    ),
+    click.option(
+        "--int8-activations",
+        is_flag=True,
+        help="With the cpu target and 4-bit weights: faster, and much less exact.",
+    ),
+)
+
+provider_options = _group(
+    "provider",
+    click.option(
+        "--ep-option",
+        "ep_options",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=_pairs,
+        help="Passed to the provider.",
+    ),
+    click.option(
+        "--threads",
+        type=click.IntRange(1, 4096),
+        metavar="N",
+        help="CPU threads. Default: one for each core.",
+    ),
+    click.option("--device", type=click.IntRange(0), metavar="N", help="Which GPU, for cuda."),
+    click.option(
+        "--compute-units",
+        type=click.Choice(COMPUTE_UNITS, case_sensitive=False),
+        help="For coreml. Default: ALL.",
+    ),
+)
+
+ep_option = click.option(
+    "--ep",
+    type=click.Choice(("auto", *PROVIDERS)),
+    default="auto",
+    help="The provider. Default: the best one present.",
+)
+
+
+def input_options(command: Command) -> Command:
+    """The command gets `inputs`, the values by name, and `seed`."""
+
+    @click.option(
+        "-i",
+        "--input",
+        "named",
+        multiple=True,
+        metavar="NAME=FILE|VALUE",
+        callback=_pairs,
+        help="An input: a .npy, .npz, JSON or image file, or a JSON value.",
+    )
+    @click.option("--inputs", "file", type=FILE, help="Inputs by name, in an .npz or a JSON object.")
+    @click.option(
+        "--seed", type=click.IntRange(0), default=0, metavar="N", help="For made-up inputs. Default: 0."
+    )
+    @functools.wraps(command)
+    def wrapper(named: dict[str, str], file: Path | None, **arguments: Any) -> None:
+        from mil2onnx.runtime.files import read_arrays
+
+        inputs = read_arrays(file) if file else {}
+        command(inputs=inputs | {name: _file_or_value(text) for name, text in named.items()}, **arguments)
+
+    return wrapper
+
+
+def _file_or_value(text: str) -> Any:
+    from mil2onnx.errors import Mil2OnnxError
+    from mil2onnx.runtime.files import parse_json
+
+    spelled = re.sub(r"\b(?:inf|nan|True|False)\b", lambda word: _SPELLINGS[word[0]], text)
+    for literal in (spelled, f"[{spelled}]") if text.strip() else ():
+        try:
+            return parse_json(literal)
+        except ValueError:
+            continue
+    path = os.path.expanduser(text)  # noqa: PTH111 (the shell leaves a ~ after "=" alone)
+    if not os.path.exists(path):  # noqa: PTH110
+        raise Mil2OnnxError(f"{text[:200]!r} is neither a file that exists nor a value such as 5 or [[1, 2]]")
+    return Path(path)
+
+
+_SPELLINGS = {"inf": "Infinity", "nan": "NaN", "True": "true", "False": "false"}

@@ -1,0 +1,123 @@
+"""How commands speak: results on stdout, everything else on stderr, and never a traceback."""
+
+import dataclasses
+import functools
+import json
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import click
+
+from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, printable, system_errors
+from mil2onnx.options import Progress
+
+_COLORS = {"error": "red", "warning": "yellow"}
+
+
+def say(text: str = "") -> None:
+    click.echo(printable(text))
+
+
+def tell(text: str, level: str | None = None) -> None:
+    prefix = f"{level}: " if level else ""
+    if level and not os.environ.get("NO_COLOR"):
+        prefix = click.style(prefix, fg=_COLORS.get(level), bold=True)
+    click.echo(prefix + "\n".join(map(printable, text.split("\n"))), err=True)
+
+
+def say_table(rows: Sequence[Sequence[object]], indent: str = "  ") -> None:
+    """Columns are aligned but never cut or wrapped, so that the text can be searched and piped."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    for row in cells:
+        say((indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths))).rstrip())
+
+
+def say_json(value: Any) -> None:
+    from mil2onnx.runtime.files import json_ready
+
+    def plain(item: Any) -> Any:
+        return json_ready(dataclasses.asdict(item))
+
+    click.echo(json.dumps(json_ready(value), indent=2, default=plain, allow_nan=False))
+
+
+def reporting(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds `--json`, prints warnings as plain lines, and turns any failure into a message and status 1."""
+
+    @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        def fail(message: str) -> NoReturn:
+            tell(message, "error")
+            if arguments["as_json"]:
+                click.echo(json.dumps({"error": message}))
+            sys.exit(1)
+
+        with _plain_warnings(), _termination_as_interrupt():
+            try:
+                with system_errors():
+                    command(**arguments)
+            except click.ClickException:
+                raise
+            except KeyboardInterrupt:
+                fail("interrupted")
+            except Exception as error:
+                if isinstance(error.__cause__, BrokenPipeError):
+                    raise error.__cause__ from None  # click ends quietly on it.
+                if os.environ.get("MIL2ONNX_DEBUG"):
+                    raise
+                is_ours = isinstance(error, Mil2OnnxError)
+                fail(str(error) if is_ours else f"a bug in mil2onnx, {error!r}; MIL2ONNX_DEBUG=1 shows where")
+
+    return wrapper
+
+
+@contextmanager
+def _plain_warnings() -> Iterator[None]:
+    told: set[str] = set()
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        if str(message) not in told:
+            told.add(str(message))
+            tell(str(message), "warning")
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("always", Mil2OnnxWarning)
+        warnings.showwarning = show
+        yield
+
+
+@contextmanager
+def _termination_as_interrupt() -> Iterator[None]:
+    """So that `kill` and `timeout` clean up as Ctrl-C does."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress | None]:
+    """A bar that leaves no trace, and none where stderr is not a terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    import rich.console
+    import rich.progress
+
+    console = rich.console.Console(stderr=True, color_system=None if os.environ.get("NO_COLOR") else "auto")
+    with rich.progress.Progress(console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("Loading", total=None)
+        yield lambda what, done, total: bar.update(task, description=what, completed=done, total=total)

@@ -1,0 +1,29 @@
+"""Where mil2onnx keeps files between runs."""
+
+import os
+import shutil
+from pathlib import Path
+
+import platformdirs
+
+from mil2onnx.errors import system_errors
+
+_CACHE_PARTS = ("models", "coreml")
+
+
+def cache_dir() -> Path:
+    """The folder of converted models, and of those that Core ML has compiled."""
+    return Path(
+        os.environ.get("MIL2ONNX_CACHE_DIR") or platformdirs.user_cache_dir("mil2onnx", appauthor=False)
+    )
+
+
+def clear_cache() -> int:
+    """Empty the cache, leaving anything else in its folder. Returns the bytes freed."""
+    freed = 0
+    with system_errors():
+        for folder in (cache_dir() / part for part in _CACHE_PARTS):
+            if folder.is_dir():
+                freed += sum(file.lstat().st_size for file in folder.rglob("*") if not file.is_dir())
+                shutil.rmtree(folder)
+    return freed

@@ -1,0 +1,121 @@
+"""Checks inputs by name, type, shape and range, before the model sees them."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mil2onnx.errors import Mil2OnnxError, listing, printable
+from mil2onnx.interface import Interface, Port
+from mil2onnx.mil.shapes import shape_text
+from mil2onnx.mil.types import Array
+from mil2onnx.runtime import files, images
+
+
+def fit_given(interface: Interface, given: Mapping[str, Any]) -> dict[str, Array]:
+    """Each given input as an array that the model accepts."""
+    ports = {port.name: port for port in interface.inputs}
+    if not isinstance(given, Mapping):
+        raise Mil2OnnxError(f"inputs are given as a dict by name; the model's are {listing(ports)}")
+    if unknown := [name for name in given if name not in ports]:
+        raise Mil2OnnxError(f"unknown input {listing(unknown)}; the model's inputs are {listing(ports)}")
+    feeds = {name: _fit(ports[name], value) for name, value in given.items()}
+    _require_sizes(interface, feeds)
+    return feeds
+
+
+def fit_all(interface: Interface, given: Mapping[str, Any]) -> dict[str, Array]:
+    """As `fit_given`, and optional inputs that are left out get their defaults."""
+    feeds = fit_given(interface, given)
+    absent = [port for port in interface.inputs if port.name not in feeds]
+    if missing := [port for port in absent if port.default is None]:
+        described = [f"{port.name} ({port.dtype} {shape_text(port.shape)})" for port in missing]
+        raise Mil2OnnxError(
+            f"missing input {listing(described)}: give it with -i NAME=FILE, or use --random-inputs"
+        )
+    return feeds | {
+        port.name: np.full(default_shape(interface, port, feeds), port.default, port.dtype) for port in absent
+    }
+
+
+def default_shape(interface: Interface, port: Port, feeds: Mapping[str, Array]) -> tuple[int, ...]:
+    """The model's default, except for dims that the weights fix or that the other inputs suggest."""
+    known = dict(interface.required_sizes)
+    default = port.flexible.default
+    for other in interface.inputs:
+        if other.name in feeds:
+            known |= {
+                size: n for size, n in zip(other.shape, feeds[other.name].shape) if isinstance(size, str)
+            }
+            # Inputs that may take the same shapes, such as ids and their mask, nearly always must.
+            if default and other.flexible == port.flexible:
+                default = feeds[other.name].shape
+    default = default or next(iter(port.flexible.enumerated), None)
+    return tuple(
+        size
+        if isinstance(size, int)
+        else known.get(size, default[axis] if default else max(port.flexible.bounds(axis)[0], 1))
+        for axis, size in enumerate(port.shape)
+    )
+
+
+def _fit(port: Port, value: Any) -> Array:
+    if isinstance(value, os.PathLike) or (isinstance(value, str) and port.dtype != "object"):
+        path = Path(value)
+        value = images.open_image(path) if images.is_image_file(path) else files.read_array(path, port.name)
+    if images.is_image(value):
+        value = images.to_tensor(value, port)
+    return require_shape(port, fit_type(port, value))
+
+
+def fit_type(port: Port, value: Any, what: str = "input") -> Array:
+    """Casts where the values survive it."""
+    name, dtype = f"{what} '{printable(port.name)}'", np.dtype(port.dtype)
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError):
+        raise Mil2OnnxError(f"{name} is not a regular array: its rows differ in length or kind") from None
+    if array.dtype == dtype or (dtype.kind == "O" and array.dtype.kind == "U"):
+        return np.asarray(array, dtype, order="C")
+    if array.dtype.kind not in "biuf" or dtype.kind == "O":
+        raise Mil2OnnxError(
+            f"{name} must be {'strings' if dtype.kind == 'O' else f'numbers ({dtype})'}, not {array.dtype}"
+        )
+    with np.errstate(all="ignore"):
+        cast = array.astype(dtype, order="C")
+    lost = np.isinf(cast) & ~np.isinf(array) if dtype.kind == "f" else cast != array
+    if lost.any():
+        raise Mil2OnnxError(
+            f"{name} is {dtype}, and the {array.dtype} value {array[lost].flat[0]} does not fit that type's range"
+        )
+    return cast
+
+
+def require_shape(port: Port, array: Array, what: str = "input") -> Array:
+    """A scalar passes for any shape with one element, and `[1]` for a scalar."""
+    if array.ndim == 0 or (array.shape == (1,) and not port.shape):
+        array = array.reshape([1] * len(port.shape))
+    if objection := port.objection(array.shape):
+        raise Mil2OnnxError(
+            f"{what} '{printable(port.name)}' has the shape {shape_text(array.shape)}, but {objection}"
+        )
+    return array
+
+
+def _require_sizes(interface: Interface, feeds: Mapping[str, Array]) -> None:
+    sizes = {symbol: (size, "the model's weights need") for symbol, size in interface.required_sizes.items()}
+    for port in interface.inputs:
+        for axis, (symbol, size) in enumerate(
+            zip(port.shape, feeds[port.name].shape if port.name in feeds else ())
+        ):
+            if isinstance(symbol, str):
+                wanted, reason = sizes.setdefault(
+                    symbol, (size, f"to match '{printable(port.name)}' it must be")
+                )
+                if size != wanted:
+                    raise Mil2OnnxError(
+                        f"input '{printable(port.name)}' has the shape {shape_text(feeds[port.name].shape)}, "
+                        f"but on axis {axis} {reason} {wanted}"
+                    )

@@ -1,0 +1,52 @@
+"""Reads an ONNX file's graph and interface, leaving external weights where they are."""
+
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from mil2onnx.errors import Mil2OnnxError, printable, system_errors
+from mil2onnx.interface import Interface, Port
+
+
+def is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx" and not path.is_dir()
+
+
+def read_onnx(path: Path) -> onnx.ModelProto:
+    with system_errors():
+        data = path.read_bytes()
+    try:
+        model = onnx.ModelProto.FromString(data)
+    except DecodeError:
+        model = onnx.ModelProto()
+    if not model.HasField("graph") or not model.opset_import:
+        raise Mil2OnnxError(f"{path} is not an ONNX model, or is damaged or truncated")
+    entries = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
+    for name in {entry.value for entry in entries if entry.key == "location"}:
+        if not (path.parent / name).exists():
+            raise Mil2OnnxError(
+                f"{path} keeps its weights in {printable(name)}, which is missing from its folder"
+            )
+    return model
+
+
+def interface_of(model: onnx.ModelProto) -> Interface:
+    """A model from elsewhere gets what its graph declares."""
+    if interface := Interface.from_metadata({entry.key: entry.value for entry in model.metadata_props}):
+        return interface
+    stored = {tensor.name for tensor in model.graph.initializer}
+    inputs = tuple(_port(value) for value in model.graph.input if value.name not in stored)
+    return Interface(inputs, tuple(map(_port, model.graph.output)))
+
+
+def _port(value: onnx.ValueInfoProto) -> Port:
+    tensor = value.type.tensor_type
+    if tensor.elem_type not in onnx.helper.get_all_tensor_dtypes():
+        raise Mil2OnnxError(f"'{printable(value.name)}' is not a tensor, and only tensors are supported")
+    # Exporters reuse a symbol for dims that differ, so each gets its own.
+    shape = tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else f"{value.name}_dim{axis}"
+        for axis, dim in enumerate(tensor.shape.dim)
+    )
+    return Port(value.name, onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name, shape)

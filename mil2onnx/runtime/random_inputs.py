@@ -1,0 +1,59 @@
+"""Made-up inputs, the same for the same seed and name."""
+
+import math
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+
+from mil2onnx import limits
+from mil2onnx.errors import Mil2OnnxError, printable
+from mil2onnx.interface import Interface, Port
+from mil2onnx.mil.shapes import shape_text
+from mil2onnx.mil.types import Array
+from mil2onnx.runtime.feeds import default_shape
+from mil2onnx.runtime.providers import ProviderError
+
+
+@contextmanager
+def advising(some_are_made_up: bool) -> Iterator[None]:
+    """Around a run, to say what to do if it fails."""
+    try:
+        yield
+    except Mil2OnnxError as error:
+        if not some_are_made_up or isinstance(error, ProviderError):
+            raise
+        advice = "made-up inputs do not suit every model: give real ones with -i, or other sizes with --shape"
+        raise Mil2OnnxError(f"{error}\n{advice}") from error
+
+
+def fill(interface: Interface, feeds: Mapping[str, Array], seed: int) -> dict[str, Array]:
+    """`feeds`, with the inputs that they lack. Optional inputs keep their defaults."""
+    if seed < 0:
+        raise Mil2OnnxError("the seed cannot be negative")
+    return dict(feeds) | {
+        port.name: _draw(port, default_shape(interface, port, feeds), seed)
+        for port in interface.inputs
+        if port.name not in feeds and port.default is None
+    }
+
+
+def _draw(port: Port, shape: tuple[int, ...], seed: int) -> Array:
+    dtype = np.dtype(port.dtype)
+    if dtype.kind == "O" or min(shape, default=0) < 0 or math.prod(shape) * 4 > limits.RANDOM_INPUT_BYTES:
+        raise Mil2OnnxError(
+            f"cannot make up '{printable(port.name)}', {dtype} {shape_text(shape)}: give it with -i "
+            f"(the limit is {limits.size_text(limits.RANDOM_INPUT_BYTES)} of numbers)"
+        )
+    rng = np.random.default_rng([seed, zlib.crc32(port.name.encode())])
+    if port.color:
+        values = rng.integers(0, 256, shape, np.uint8)
+    elif dtype.kind == "f":
+        # Rounding to fp16 could reach 1.
+        values = np.minimum(
+            rng.random(shape, np.float32).astype(dtype), np.nextafter(dtype.type(1), dtype.type(0))
+        )
+    else:
+        values = rng.integers(min(1, port.safe_integer), port.safe_integer + 1, shape, np.uint8)
+    return np.asarray(values, dtype)

@@ -1,0 +1,62 @@
+"""A model's state between calls, held where the provider computes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from mil2onnx.errors import Mil2OnnxError, listing
+from mil2onnx.interface import Port
+from mil2onnx.mil.types import Array
+from mil2onnx.runtime.feeds import fit_type, require_shape
+
+Device = tuple[str, int]
+
+
+class State:
+    """Two buffers for each state: a call reads one and fills the other, so a failed call changes nothing."""
+
+    def __init__(self, ports: Sequence[Port]) -> None:
+        self._ports = {port.name: port for port in ports}
+        self._waiting: dict[str, Array] = {}  # Set, but not yet on a device. What is absent is zeros.
+        self._buffers: dict[str, tuple[Any, Any]] = {}
+        self._device: Device | None = None
+
+    def buffers(self, device: Device) -> dict[str, tuple[Any, Any]]:
+        if device != self._device:
+            self._buffers = {
+                name: (
+                    ort.OrtValue.ortvalue_from_numpy(array, *device),
+                    ort.OrtValue.ortvalue_from_numpy(np.empty_like(array), *device),
+                )
+                for name, array in self.arrays().items()
+            }
+            self._waiting, self._device = {}, device
+        return self._buffers
+
+    def advance(self) -> None:
+        self._buffers = {name: (following, current) for name, (current, following) in self._buffers.items()}
+
+    def arrays(self) -> dict[str, Array]:
+        """Copies, which later calls leave alone."""
+        held = {name: current.numpy() for name, (current, _) in self._buffers.items()} | self._waiting
+        return {
+            name: np.array(held[name]) if name in held else np.zeros(list(map(int, port.shape)), port.dtype)
+            for name, port in self._ports.items()
+        }
+
+    def reset(self) -> None:
+        self._waiting, self._buffers, self._device = {}, {}, None
+
+    def restore(self, arrays: Mapping[str, Any]) -> None:
+        if arrays.keys() != self._ports.keys():
+            raise Mil2OnnxError(
+                f"the saved state has {listing(arrays)}, but the model's is {listing(self._ports)}"
+            )
+        fitted = {
+            name: require_shape(port, fit_type(port, arrays[name], "state"), "state").copy()
+            for name, port in self._ports.items()
+        }
+        self.reset()
+        self._waiting = fitted

@@ -15,8 +15,6 @@ from mil2onnx.mil.shapes import FlexibleShape
 from mil2onnx.mil.types import DType, TensorType
 from models.printer import WeightWriter, print_program
 
-EXAMPLES = Path(__file__).parents[1] / "models"
-
 
 @dataclass
 class Input:
@@ -83,7 +81,9 @@ class Converted:
         if self._session is None:
             options = ort.SessionOptions()
             options.intra_op_num_threads, options.log_severity_level = 1, 4
-            self._session = ort.InferenceSession(self.model.SerializeToString(), options, ["CPUExecutionProvider"])
+            self._session = ort.InferenceSession(
+                self.model.SerializeToString(), options, ["CPUExecutionProvider"]
+            )
         return self._session
 
     def run(self, **feeds):
@@ -109,7 +109,9 @@ def single_op(op, results, arguments, opset="ios18", flexible=False):
             feeds[name] = as_array(value.array)
             inputs.append(Variable(name, type_of(feeds[name], flexible and value.flexible)))
             if None in inputs[-1].type.shape and flexible == "ranged":
-                shapes[name] = FlexibleShape(feeds[name].shape, tuple((min(n, 1), 4 * n + 4) for n in feeds[name].shape))
+                shapes[name] = FlexibleShape(
+                    feeds[name].shape, tuple((min(n, 1), 4 * n + 4) for n in feeds[name].shape)
+                )
             return name
         if isinstance(value, Weight):
             return weights.add(value.array, DType[value.dtype] if value.dtype else type_of(value.array).dtype)
@@ -134,7 +136,9 @@ def run_op(op, like, *, opset="ios18", flexible=False, options=None, **arguments
     return converted.run(**feeds), converted
 
 
-def run_and_compare(op, expected, *, opset="ios18", flexible=True, nodes=None, tolerance=1e-5, options=None, **arguments):
+def run_and_compare(
+    op, expected, *, opset="ios18", flexible=True, nodes=None, tolerance=1e-5, options=None, **arguments
+):
     """Check one op against `expected`, an array or a tuple of them, with static and then flexible shapes.
 
     Arguments are constants unless they are `Input` or `Weight`; None leaves one out. `nodes` is the most
@@ -162,4 +166,5 @@ def snr(got, want):
     got, want = np.asarray(got, np.float64), np.asarray(want, np.float64)
     finite = np.isfinite(want)
     np.testing.assert_array_equal(got[~finite], want[~finite])
-    return 10 * np.log10(np.square(want[finite]).sum() / (np.square(got[finite] - want[finite]).sum() + 1e-300))
+    noise = np.square(got[finite] - want[finite]).sum()
+    return 10 * np.log10(np.square(want[finite]).sum() / noise) if noise else np.inf

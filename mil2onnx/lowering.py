@@ -68,9 +68,9 @@ def lower_model(model: Model, function: str, options: Options) -> tuple[Graph, I
     for name in names:
         tensor, dtype = features[name]
         b.origin = Origin(f"{name}/output", "cast")
-        results.append(b.cast(tensor, dtype))
+        results.append(b.cast(b.reshape(tensor, [1]) if b.roles.get(name) == "label" else tensor, dtype))
         ports.append(
-            _output_port(described.get(name) or Feature(name), results[-1], b.roles.get(tensor), symbols)
+            _output_port(described.get(name) or Feature(name), results[-1], b.roles.get(name), symbols)
         )
     graph = b.finish(parameters, results + list(b.states.values()))
 

@@ -31,7 +31,7 @@ class Builder(GraphBuilder):
         self.keeps_fp16 = keeps_fp16
         self.states: dict[str, Tensor] = {}
         self.labels: list[str] | list[int] = []
-        self.roles: dict[Tensor, str] = {}  # What an output means: "label", "probabilities", ...
+        self.roles: dict[str, str] = {}  # What an output means: "label", "probabilities", ...
         self._scope: ChainMap[str, Binding] = ChainMap()
         self._tensors: dict[Literal | Blob, Tensor] = {}
         self._problems = Problems()

@@ -49,7 +49,7 @@ def suppress(
         result = b.Pad(b.Gather(matrix, rows), [0, 0, dims.maximum(least - rows.shape[0], 0), 0])
         if least == most:
             result = b.Reshape(result, [least, matrix.shape[1]], allowzero=1)
-        b.roles[result] = role
+        b.roles[name] = role
         dtype = described.get(name)
         results[name] = result, dtype.numpy if dtype else features[source][1]
     return results

@@ -17,6 +17,8 @@ from mil2onnx.mil import bits
 from mil2onnx.mil.types import Array
 
 MOST_ITEMS = 32  # A longer integer tensor is data, and not a shape.
+_MOST_STEPS = 100
+_MOST_GROWTH = 256  # Elements for each stored one: 1-bit indices into a palette of long vectors.
 
 
 def _shape(node: Node) -> Any:
@@ -39,6 +41,20 @@ def _gather(node: Node, x: Array, indices: Array) -> Any:
         return np.take(x, indices.astype(np.int64), node.attributes.get("axis", 0))
     except IndexError as error:
         raise Mil2OnnxError(str(error)) from None
+
+
+def _gather_elements(node: Node, x: Array, indices: Array) -> Any:
+    axis = node.attributes.get("axis", 0) % x.ndim
+    x = x[tuple(slice(None if i == axis else size) for i, size in enumerate(indices.shape))]
+    return np.take_along_axis(x, indices, axis)
+
+
+def _running_sum(node: Node, x: Array, axis: Array) -> Any:
+    flipped = [axis.item()] if node.attributes.get("reverse") else []
+    sums = np.cumsum(np.flip(x, flipped), axis.item(), x.dtype)
+    if node.attributes.get("exclusive"):
+        sums = np.delete(np.insert(sums, 0, 0, axis.item()), -1, axis.item())
+    return np.flip(sums, flipped)
 
 
 def _divide(_: Node, x: Array, y: Array) -> Any:
@@ -97,6 +113,9 @@ _NUMERIC: dict[str, Callable[..., Any]] = {
         )
     },
     "Cast": lambda _, x: x,
+    "Compress": lambda node, x, flags: np.compress(flags, x, node.attributes.get("axis")),
+    "CumSum": _running_sum,
+    "GatherElements": _gather_elements,
     "ConstantOfShape": lambda node, _: np.broadcast_to(node.attributes["value"].reshape(()), _shape(node)),
     "Dequantize": _dequantize,
     "Div": _divide,
@@ -108,6 +127,7 @@ _NUMERIC: dict[str, Callable[..., Any]] = {
     "ReduceSum": _reduction(np.sum),
     "Unpack": _unpack,
 }
+OPS = tuple(_NUMERIC)
 
 
 def compute(node: Node, arrays: list[Array]) -> Array | None:
@@ -119,25 +139,45 @@ def compute(node: Node, arrays: list[Array]) -> Array | None:
         return None if result is None else np.asarray(result).astype(node.output.dtype, copy=False)
 
 
-def can_evaluate(tensor: Tensor, depth: int = 0) -> bool:
-    node = tensor.node
-    if node is None or not tensor.is_constant:
-        return tensor.is_constant
-    # Real weights are a few steps from storage; the bound keeps a crafted chain from taking long.
-    if node.op not in _NUMERIC or dims.static(tensor.shape) is None or depth > 12:
-        return False
-    return all(can_evaluate(operand, depth + len(node.operands[:3])) for operand in node.operands)
+def steps_to(tensor: Tensor) -> list[Node] | None:
+    """The nodes that compute a constant, in order, if we can run them at a cost in line with what is stored."""
+    steps: dict[Node, None] = {}
+    stored: set[Tensor] = set()
+
+    def visit(tensor: Tensor, depth: int) -> bool:
+        node = tensor.node
+        if node is None or node in steps:
+            stored.update([tensor] if tensor.load else [])
+            return tensor.is_constant
+        if (
+            node.op not in _NUMERIC
+            or dims.static(tensor.shape) is None
+            or max(depth, len(steps)) > _MOST_STEPS
+        ):
+            return False
+        is_ready = all(visit(operand, depth + 1) for operand in node.operands)
+        steps[node] = None
+        return is_ready
+
+    if not tensor.is_constant or not visit(tensor, 0):
+        return None
+    most = max(1 << 20, _MOST_GROWTH * sum(int(dims.high(each.size)) for each in stored))
+    return list(steps) if all(node.output.has_at_most(most) for node in steps) else None
 
 
 def evaluate(tensor: Tensor) -> Array | None:
     """The value of a constant, stored or computed."""
-
-    def value(tensor: Tensor) -> Any:
-        if tensor.node is None:
-            return tensor.load() if tensor.load else None
-        return compute(tensor.node, [value(operand) for operand in tensor.node.operands])
-
-    return value(tensor) if can_evaluate(tensor) else None
+    steps = steps_to(tensor)
+    if not steps:
+        return tensor.load() if tensor.load else None
+    last_use = {operand: node for node in steps for operand in node.operands}
+    values: dict[Tensor, Array] = {}
+    for node in steps:
+        result = compute(node, [x.load() if x.load else values[x] for x in node.operands])
+        if result is None:
+            return None
+        values = {x: value for x, value in values.items() if last_use[x] is not node} | {node.output: result}
+    return values[tensor]
 
 
 def _quotient(a: Dim, b: Dim) -> Dim | None:

@@ -104,4 +104,5 @@ def dequantize(b: Rewriter, node: Node) -> Tensor:
     return b.cast(b.reshape(values, data.shape), node.output.dtype)
 
 
-RULES = (linear, attention, gelu, slice_update, unpack, dequantize)
+ARITHMETIC = (linear, attention, gelu, slice_update)
+WEIGHTS = (unpack, dequantize)

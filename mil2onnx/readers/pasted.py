@@ -9,7 +9,7 @@ from mil2onnx.errors import Mil2OnnxError
 
 _START = re.compile(r"\bprogram\s*+\(\s*+[0-9]++\.[0-9]++\s*+\)")
 _BODY_FOLLOWS = re.compile(r"\s*+(?:[\[{]|//|/\*|\Z)")
-_END = re.compile(r"\}\s*+->\s*+\([^()]*+\)\s*+;\s*+\}")
+_END = re.compile(r"->\s*+\([^()]*+\)\s*+;\s*+\}(?!\s*+->)")
 _PRINTED = re.compile(r"^[ \t]*+\w++\[CoreML[0-9]++\]\(|^[ \t]*+block[0-9]++\(\) \{", re.MULTILINE)
 _ENTITY = re.compile(r"&(?:lt|gt|quot|nbsp|#[0-9]{1,7}|#x[0-9a-fA-F]{1,6});")
 _ESCAPED_ARROW = re.compile(r"-&(?:amp;)*+(?:gt|#0*+62|#x0*+3[eE]);")

@@ -1,11 +1,14 @@
 """Activation functions."""
 
+import numpy as np
+
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph.inference import axis_index
-from mil2onnx.graph.nodes import Tensor
+from mil2onnx.graph.nodes import ElementType, Tensor
+from mil2onnx.mil.types import Array
 
 from .builder import Builder
-from .elementwise import same_as_unary
+from .elementwise import same_as_unary, wide_enough
 from .registry import lowers
 
 for _op in ("relu", "sigmoid", "softplus", "softsign"):
@@ -15,6 +18,13 @@ for _op in ("relu", "sigmoid", "softplus", "softsign"):
 def per_channel(b: Builder, values: Tensor, x: Tensor) -> Tensor:
     """One value for each channel, shaped to broadcast along axis 1 of x."""
     return b.reshape(values, [values.size] + [1] * (x.rank - 2))
+
+
+def _at_least(bound: float, dtype: ElementType) -> Array:
+    """`bound` rounded up, so that an fp32 bound divides fp16 values where it did before."""
+    with np.errstate(over="ignore"):
+        nearest = np.asarray(bound, dtype)
+        return nearest if float(nearest) >= bound else np.nextafter(nearest, np.asarray(np.inf, dtype))
 
 
 @lowers("relu6")
@@ -35,7 +45,7 @@ def clamped_relu(b: Builder, x: Tensor, alpha: float, beta: float) -> Tensor:
 @lowers("thresholded_relu")
 def thresholded_relu(b: Builder, x: Tensor, alpha: float = 1.0) -> Tensor:
     """Keeps x where it equals alpha, which ONNX's ThresholdedRelu does not."""
-    return b.Where(b.GreaterOrEqual(x, alpha), x, 0)
+    return b.Where(b.Less(x, _at_least(alpha, x.dtype)), 0, x)
 
 
 @lowers("prelu")
@@ -64,12 +74,12 @@ def silu(b: Builder, x: Tensor) -> Tensor:
 
 @lowers("linear_activation")
 def linear_activation(b: Builder, x: Tensor, alpha: float, beta: float = 0.0) -> Tensor:
-    return b.Add(b.Mul(x, alpha), beta)
+    return b.Add(b.Mul(wide_enough(b, x, alpha, beta), alpha), beta)
 
 
 @lowers("scaled_tanh")
 def scaled_tanh(b: Builder, x: Tensor, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
-    return b.Mul(b.Tanh(b.Mul(x, beta)), alpha)
+    return b.Mul(b.Tanh(b.Mul(wide_enough(b, x, alpha, beta), beta)), alpha)
 
 
 @lowers("sigmoid_hard")

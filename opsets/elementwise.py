@@ -1,5 +1,7 @@
 """Arithmetic, comparisons and logic, element by element."""
 
+import math
+
 import numpy as np
 
 from mil2onnx.errors import Mil2OnnxError
@@ -31,21 +33,9 @@ def _float_function(op: str) -> None:
         return b.cast(b.emit(op.capitalize(), [as_float(b, x)])[0], x.dtype)
 
 
-for _op in (
-    "acos",
-    "asin",
-    "atan",
-    "atanh",
-    "cos",
-    "cosh",
-    "erf",
-    "exp",
-    "sin",
-    "sinh",
-    "sqrt",
-    "tan",
-    "tanh",
-):
+for _op in ("acos", "asin", "atan", "atanh", "cos", "cosh", "sin", "sinh", "tan", "tanh"):
+    _float_function(_op)
+for _op in ("erf", "exp", "sqrt"):
     _float_function(_op)
 for _op, _onnx_op in {"abs": "Abs", "sign": "Sign", "logical_not": "Not"}.items():
     same_as_unary(_op, _onnx_op)
@@ -73,11 +63,15 @@ def as_float(b: Builder, x: Tensor) -> Tensor:
     return x if x.is_float else b.cast(x, F32)
 
 
+def wide_enough(b: Builder, x: Tensor, *constants: float) -> Tensor:
+    """x, in fp32 where fp16 would overflow a constant, or hold it as a subnormal that hardware drops."""
+    least, most = float(np.finfo(np.float16).tiny), float(np.finfo(np.float16).max)
+    all_fit = all(least <= abs(value) <= most or abs(value) in (0, math.inf) for value in constants)
+    return x if all_fit or x.dtype != F16 else b.cast(x, F32)
+
+
 def plus_epsilon(b: Builder, x: Tensor, epsilon: float) -> Tensor:
-    """x + epsilon, in fp32 where fp16 would lose the epsilon, or hold it as a subnormal that hardware drops."""
-    if x.dtype == F16 and 0 < epsilon < np.finfo(np.float16).tiny:
-        x = b.cast(x, F32)
-    return b.Add(x, epsilon) if epsilon else x
+    return b.Add(wide_enough(b, x, epsilon), epsilon) if epsilon else x
 
 
 @lowers("ceil")
@@ -150,7 +144,7 @@ def _is_known_natural(x: Tensor) -> bool:
     return x.items is not None and all(dims.low(item) >= 0 for item in x.items)
 
 
-@lowers("floor_div")
+@lowers("floor_div", limits="Floats are divided, then floored: 1 / 0.1 gives 10, where Python gives 9.")
 def floor_div(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     if x.is_float:
         return b.Floor(b.Div(x, y))

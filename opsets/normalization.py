@@ -14,14 +14,21 @@ from .builder import Builder
 from .registry import lowers
 
 
+def _fitted(b: Builder, given: Tensor, shape: Sequence[Dim]) -> Tensor:
+    """A constant keeps its own sizes where those of x are flexible, and so stays a constant."""
+    if given.rank == len(shape):
+        shape = [dims.same(*pair, "the sizes of x and its parameters") for pair in zip(shape, given.shape)]
+    return b.reshape(given, shape)
+
+
 def _affine(b: Builder, x: Tensor, shape: Sequence[Dim], given: Tensor | None, neutral: int) -> Tensor:
     """Gamma or beta, which ONNX wants even where MIL has none."""
-    return b.reshape(given, shape) if given else b.full(shape, neutral, x.dtype)
+    return _fitted(b, given, shape) if given else b.full(shape, neutral, x.dtype)
 
 
-def _channels(x: Tensor) -> Sequence[Dim]:
-    if x.rank < 3:
-        raise Mil2OnnxError(f"x must have a rank of at least 3, and is {x}")
+def _channels(x: Tensor, least_rank: int = 3) -> Sequence[Dim]:
+    if x.rank < least_rank:
+        raise Mil2OnnxError(f"x must have a rank of at least {least_rank}, and is {x}")
     return x.shape[1:2]
 
 
@@ -36,9 +43,11 @@ def layer_norm(
 ) -> Tensor:
     """ONNX normalises trailing axes only, so others are moved there and back."""
     normalized = sorted(axis_indices(range(x.rank) if axes is None else axes, x.rank))
+    if not normalized:
+        raise Mil2OnnxError("there is no axis to normalise")
     perm = [axis for axis in range(x.rank) if axis not in normalized] + normalized
     shape = [x.shape[axis] for axis in normalized]
-    scale, bias = _affine(b, x, shape, gamma, 1), b.reshape(beta, shape) if beta else None
+    scale, bias = _affine(b, x, shape, gamma, 1), _fitted(b, beta, shape) if beta else None
     result = b.LayerNormalization(b.transpose(x, perm), scale, bias, axis=-len(shape), epsilon=epsilon)
     return b.transpose(result, np.argsort(perm).tolist())
 
@@ -63,9 +72,10 @@ def batch_norm(
     beta: Tensor | None = None,
     epsilon: float = 1e-5,
 ) -> Tensor:
-    shape = [dims.same(_channels(x)[0], mean.size, "the channels of x and mean")]
+    shape = [dims.same(_channels(x, least_rank=2)[0], mean.size, "the channels of x and mean")]
     scale, bias = _affine(b, x, shape, gamma, 1), _affine(b, x, shape, beta, 0)
-    return b.BatchNormalization(x, scale, bias, mean, b.reshape(variance, shape), epsilon=epsilon)
+    mean, variance = _fitted(b, mean, shape), _fitted(b, variance, shape)
+    return b.BatchNormalization(x, scale, bias, mean, variance, epsilon=epsilon)
 
 
 @lowers("l2_norm")
@@ -82,6 +92,8 @@ def local_response_norm(
 ) -> Tensor:
     """ONNX Runtime's LRN takes only odd sizes and rank 4, and centres an even window the other way."""
     (channels,) = _channels(x)
+    if size < 1:
+        raise Mil2OnnxError(f"size must be positive, not {size}")
     x = b.cast(x, F32)
     squares = b.reshape(b.Mul(x, x), [x.shape[0], 1, channels, dims.product(x.shape[2:])])
     pads = [size // 2, 0, (size - 1) // 2, 0]

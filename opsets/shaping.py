@@ -12,6 +12,11 @@ from .builder import Builder
 from .registry import lowers
 
 
+def counted_items(b: Builder, vector: Tensor, count: int) -> list[Dim]:
+    """The elements of a vector that must have `count` of them, though its type may not say so."""
+    return b.items(vector if dims.static(vector.shape) is not None else b.reshape(vector, [count]))
+
+
 @lowers("identity")
 def identity(b: Builder, x: Tensor) -> Tensor:
     return x
@@ -32,9 +37,11 @@ def reshape(b: Builder, x: Tensor, shape: Tensor) -> Tensor:
     if all(isinstance(size, int) or dims.is_size(size) for size in target):
         return b.reshape(x, target)
     sizes = b.ints(target)  # These may turn out to be 0 or -1.
-    if b.opset >= 17 and len(target) != x.rank:
-        sizes = b.Where(b.Equal(sizes, 0), b.ints(copied), sizes)
-    return b.Reshape(x, sizes)
+    if b.opset < 17 or len(target) == x.rank:
+        return b.Reshape(x, sizes)
+    sizes = b.Where(b.Equal(sizes, 0), b.ints(copied), sizes)
+    result = tuple(size if dims.is_size(size) else dims.unknown() for size in target)
+    return b.emit("Reshape", [x, sizes], {"allowzero": True}, [(x.dtype, result)])[0]
 
 
 @lowers("expand_dims")
@@ -81,9 +88,10 @@ def split(
     axis, count = axis_index(axis, x.rank), len(b.operation.outputs)
     if num_splits not in (None, count) or (num_splits is None and split_sizes is None):
         raise Mil2OnnxError(f"num_splits or split_sizes must give the {count} results that are declared")
-    return b.split(x, b.items(split_sizes) if split_sizes else [x.shape[axis] // count] * count, axis)
+    sizes = counted_items(b, split_sizes, count) if split_sizes else [x.shape[axis] // count] * count
+    return b.split(x, sizes, axis)
 
 
 @lowers("tile")
 def tile(b: Builder, x: Tensor, reps: Tensor) -> Tensor:
-    return b.Tile(x, b.items(reps))
+    return b.Tile(x, counted_items(b, reps, x.rank))

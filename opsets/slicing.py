@@ -10,10 +10,11 @@ from mil2onnx.graph.nodes import Tensor
 
 from .builder import Builder
 from .registry import lowers
+from .shaping import counted_items
 
 Ranges = dict[int, tuple[Dim, Dim, int]]  # Start, end and step, for the axes that are not taken whole.
 Mask = Sequence[bool] | None
-_ONE_STEP = 2**31 - 1
+_INT32_MAX = 2**31 - 1
 
 
 def _ranges(
@@ -26,8 +27,8 @@ def _ranges(
 ) -> Ranges:
     """Python's slices, which these ops follow, in the terms of ONNX's Slice."""
     columns = [
-        b.items(begin),
-        b.items(end),
+        counted_items(b, begin, x.rank),
+        counted_items(b, end, x.rank),
         stride or [1] * x.rank,
         *(mask or [False] * x.rank for mask in masks),
     ]
@@ -40,6 +41,8 @@ def _ranges(
         else:
             start = (0 if step > 0 else -1) if from_edge else start
             stop = (END if step > 0 else -END) if to_edge else stop
+        if step < 0 and dims.high(stop) >= _INT32_MAX:
+            stop = dims.minimum(stop, size)  # Going backwards, ONNX Runtime reads INT32_MAX as the far edge.
         if step < 0 and dims.high(start + size) < 0:
             start, stop, step = 0, 0, 1
         if (start, step) != (0, 1) or dims.slice_length(size, start, stop, step) != size:
@@ -52,7 +55,12 @@ def _index_range(index: Dim, size: Dim) -> tuple[Dim, Dim, int]:
         raise Mil2OnnxError(f"index {index} is out of range for a size of {size}")
     if dims.low(index) >= 0 or dims.high(index) < -1:
         return index, index + 1, 1
-    return index, END, 1 if index == -1 else _ONE_STEP
+    return index, END, 1 if index == -1 else _INT32_MAX  # So long a step takes one element.
+
+
+def _may_start_too_early(size: Dim, start: Dim, step: int) -> bool:
+    """Backwards from before the first element, ONNX takes one where Python takes none."""
+    return step < 0 and start != -1 and dims.low(start + size) < 0
 
 
 def _operands(ranges: Ranges) -> list[list[Dim]]:
@@ -77,8 +85,7 @@ def slice_by_index(
 ) -> Tensor:
     ranges = _ranges(b, x, begin, end, stride, (begin_mask, end_mask, squeeze_mask))
     for axis, (start, stop, step) in ranges.items():
-        # Backwards from before the first element, ONNX takes one where Python takes none.
-        if step < 0 and start != -1 and dims.low(start + x.shape[axis]) < 0:
+        if _may_start_too_early(x.shape[axis], start, step):
             x = b.slice(x, axis, -1, -END, -1)
             ranges[axis] = -1 - start, -1 - stop, -step
     x = b.Slice(x, *_operands(ranges)) if ranges else x
@@ -88,11 +95,17 @@ def slice_by_index(
 @lowers("slice_by_size")
 def slice_by_size(b: Builder, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
     """A size of -1 takes the rest."""
+    starts, counts = counted_items(b, begin, x.rank), counted_items(b, size, x.rank)
+    if not len(starts) == len(counts) == x.rank:
+        raise Mil2OnnxError(f"begin and size must each have {x.rank} entries")
     ranges: Ranges = {}
-    for axis, (whole, start, count) in enumerate(zip(x.shape, b.items(begin), b.items(size), strict=True)):
+    for axis, (whole, start, count) in enumerate(zip(x.shape, starts, counts)):
+        if dims.high(count) < -1:
+            raise Mil2OnnxError(f"a size cannot be {count}")
         start = start + whole if dims.high(start) < 0 else start
         if dims.low(start) < 0:
             x, start = b.slice(x, axis, start), 0
+        # The remainder turns a -1 that comes at run time into more than any axis has.
         stop = END if count == -1 else start + (count if dims.low(count) >= 0 else count % 2**31)
         if start != 0 or stop not in (END, whole):
             ranges[axis] = start, stop, 1
@@ -118,8 +131,10 @@ def slice_update(
     elif indexed:
         update = b.Unsqueeze(update, indexed)
     for axis, (size, given) in enumerate(zip(x.shape, update.shape, strict=True)):
-        length = dims.slice_length(size, *ranges[axis]) if axis in ranges else size
-        dims.same(length, given, f"the sizes of the slice and the update on axis {axis}")
+        start, stop, step = ranges.get(axis, (0, END, 1))
+        if not _may_start_too_early(size, start, step):  # If it does, the update is empty and writes nothing.
+            length = dims.slice_length(size, start, stop, step)
+            dims.same(length, given, f"the sizes of the slice and the update on axis {axis}")
     if update.size == 0:
         return x
     return b.SliceUpdate(x, *_operands(ranges), update) if ranges else update

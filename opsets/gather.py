@@ -1,11 +1,17 @@
 """Reading by index. Negative indices count from the end, in every opset."""
 
 from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.graph import dims
 from mil2onnx.graph.inference import axis_index
 from mil2onnx.graph.nodes import I32, I64, Tensor
 
 from .builder import Builder
 from .registry import lowers
+
+INDEX_LIMITS = (
+    "Whatever `validate_indices` says, a negative index counts from the end "
+    "and one out of range fails the run"
+)
 
 
 def as_indices(b: Builder, indices: Tensor) -> Tensor:
@@ -15,7 +21,37 @@ def as_indices(b: Builder, indices: Tensor) -> Tensor:
     return indices if indices.dtype == I64 else b.cast(indices, I32)
 
 
-@lowers("gather")
+def as_coordinates(b: Builder, indices: Tensor) -> Tensor:
+    """The only type that GatherND and ScatterND take."""
+    return b.cast(as_indices(b, indices), I64)
+
+
+def coordinate_count(indices: Tensor, implied: int, most: int) -> int:
+    """How many axes a row of `indices` addresses. Where its type does not say, ranks have `implied` it."""
+    count = indices.shape[-1] if indices.rank else 0
+    count = count if isinstance(count, int) else implied
+    if not 1 <= count <= most:
+        raise Mil2OnnxError(f"the last axis of the indices, {indices}, must have 1 to {most} entries")
+    return count
+
+
+def check_along_axis(x: Tensor, indices: Tensor, axis: int) -> None:
+    if indices.rank != x.rank:
+        raise Mil2OnnxError(f"the indices, {indices}, must have the rank of {x}")
+    for other, (size, given) in enumerate(zip(x.shape, indices.shape)):
+        if other != axis and dims.low(given - size) > 0:
+            raise Mil2OnnxError(f"the indices, {indices}, are longer than {x} on axis {other}")
+
+
+def gather_slices(b: Builder, x: Tensor, indices: Tensor, count: int, batch_dims: int = 0) -> Tensor:
+    """The slices of `x` at rows of `count` coordinates."""
+    for size, given in zip(x.shape[:batch_dims], indices.shape):
+        dims.same(size, given, "the batch sizes of the data and the indices")
+    result = x.dtype, (*indices.shape[:-1], *x.shape[batch_dims + count :])
+    return b.emit("GatherND", [x, as_coordinates(b, indices)], {"batch_dims": batch_dims}, [result])[0]
+
+
+@lowers("gather", limits=f"{INDEX_LIMITS}.")
 def gather(
     b: Builder, x: Tensor, indices: Tensor, axis: int = 0, batch_dims: int = 0, validate_indices: bool = False
 ) -> Tensor:
@@ -25,9 +61,28 @@ def gather(
         return b.Gather(x, indices, axis=axis)
     if not 0 < batch_dims <= min(axis, indices.rank):
         raise Mil2OnnxError(f"batch_dims, {batch_dims}, exceeds the axis or the rank of the indices")
-    positions = b.Unsqueeze(b.cast(indices, I64), [-1])
-    rows = b.GatherND(b.move_axis(x, axis, batch_dims), positions, batch_dims=batch_dims)
+    rows = gather_slices(b, b.move_axis(x, axis, batch_dims), b.Unsqueeze(indices, [-1]), 1, batch_dims)
     # The axes between the batch and `axis` now come after those of the indices.
     between = range(indices.rank, indices.rank + axis - batch_dims)
     perm = [*range(batch_dims), *between, *range(batch_dims, indices.rank), *range(between.stop, rows.rank)]
     return b.transpose(rows, perm)
+
+
+@lowers("gather_along_axis", limits=f"{INDEX_LIMITS}.")
+def gather_along_axis(
+    b: Builder, x: Tensor, indices: Tensor, axis: int = 0, validate_indices: bool = False
+) -> Tensor:
+    axis = axis_index(axis, x.rank)
+    check_along_axis(x, indices, axis)
+    return b.GatherElements(x, as_indices(b, indices), axis=axis)
+
+
+@lowers("gather_nd", limits=f"{INDEX_LIMITS}.")
+def gather_nd(
+    b: Builder, x: Tensor, indices: Tensor, batch_dims: int = 0, validate_indices: bool = False
+) -> Tensor:
+    if not 0 <= batch_dims < indices.rank:
+        raise Mil2OnnxError(f"batch_dims, {batch_dims}, does not suit indices of rank {indices.rank}")
+    free = x.rank - batch_dims
+    count = coordinate_count(indices, indices.rank - 1 + free - len(b.result_type().shape), free)
+    return gather_slices(b, x, indices, count, batch_dims)

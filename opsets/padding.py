@@ -22,12 +22,13 @@ def padded(
         raise Mil2OnnxError(f"{len(amounts)} amounts of padding do not suit {x}")
     if any(dims.high(amount) < 0 for amount in amounts):
         raise Mil2OnnxError(f"padding cannot be negative: {list(amounts)}")
-    axes = range(x.rank - len(amounts) // 2, x.rank)
+    amounts = [0] * (2 * x.rank - len(amounts)) + list(amounts)
     for index, amount in enumerate(amounts if mode == "reflect" else ()):
-        if amount != 0 and dims.low(amount - x.shape[axes[index // 2]]) >= 0:
-            raise Mil2OnnxError(f"axis {axes[index // 2]} of {x} is too short to reflect {amount} elements")
+        if amount != 0 and dims.low(amount - x.shape[index // 2]) >= 0:
+            raise Mil2OnnxError(f"axis {index // 2} of {x} is too short to reflect {amount} elements")
     # Given no axes, ONNX Runtime merges zeros into the padding of a following pool, which ignores them.
-    return b.Pad(x, [*amounts[::2], *amounts[1::2]], value, list(axes), mode=mode) if amounts else x
+    # Given only some, it fails when it moves a transpose past the node.
+    return b.Pad(x, [*amounts[::2], *amounts[1::2]], value, list(range(x.rank)), mode=mode) if amounts else x
 
 
 @lowers("pad", limits="Amounts known only at run time are not checked against the bounds that MIL sets.")

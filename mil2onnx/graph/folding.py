@@ -50,7 +50,7 @@ def _gather_elements(node: Node, x: Array, indices: Array) -> Any:
 
 
 def _running_sum(node: Node, x: Array, axis: Array) -> Any:
-    flipped = [axis.item()] if node.attributes.get("reverse") else []
+    flipped = (axis.item(),) if node.attributes.get("reverse") else ()
     sums = np.cumsum(np.flip(x, flipped), axis.item(), x.dtype)
     if node.attributes.get("exclusive"):
         sums = np.delete(np.insert(sums, 0, 0, axis.item()), -1, axis.item())
@@ -106,10 +106,29 @@ _NUMERIC: dict[str, Callable[..., Any]] = {
         op: _plain(getattr(np, name))
         for op, name in (
             pair.split(":")
-            for pair in "Abs:abs Add:add And:logical_and Ceil:ceil Equal:equal Floor:floor Greater:greater "
-            "GreaterOrEqual:greater_equal Less:less LessOrEqual:less_equal Mul:multiply Neg:negative "
-            "Not:logical_not Or:logical_or Reciprocal:reciprocal Round:rint Sign:sign Sqrt:sqrt "
-            "Sub:subtract Where:where Xor:logical_xor".split()
+            for pair in [
+                "Abs:abs",
+                "Add:add",
+                "And:logical_and",
+                "Ceil:ceil",
+                "Equal:equal",
+                "Floor:floor",
+                "Greater:greater",
+                "GreaterOrEqual:greater_equal",
+                "Less:less",
+                "LessOrEqual:less_equal",
+                "Mul:multiply",
+                "Neg:negative",
+                "Not:logical_not",
+                "Or:logical_or",
+                "Reciprocal:reciprocal",
+                "Round:rint",
+                "Sign:sign",
+                "Sqrt:sqrt",
+                "Sub:subtract",
+                "Where:where",
+                "Xor:logical_xor",
+            ]
         )
     },
     "Cast": lambda _, x: x,

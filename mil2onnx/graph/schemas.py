@@ -88,7 +88,7 @@ def infer_with_onnx(node: Node, count: int) -> list[tuple[ElementType, Shape]]:
                 data[name] = onnx.numpy_helper.from_array(tensor.load(), name)
     try:
         inferred = onnx.shape_inference.infer_node_outputs(
-            _schema(node.op), proto, types, data, [onnx.helper.make_opsetid("", OPSET)]
+            _schema(node.op), proto, types, data, opset_imports=[onnx.helper.make_opsetid("", OPSET)]
         )
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
         raise Mil2OnnxError(f"ONNX's {node.op} rejects these operands: {error}") from None

@@ -10,8 +10,30 @@ _WIDE = (I32, I64)
 # The integer types that each op can compute in. Any other op takes all types, or is never given integers.
 _INTEGER_KERNELS: dict[str, tuple[ElementType, ...]] = {
     **dict.fromkeys(
-        "Add Sub Mul Div Neg Pow Max Min Equal Less LessOrEqual Greater GreaterOrEqual Where CumSum MatMul "
-        "Range TopK ReduceMax ReduceMin NonZero Einsum".split(),
+        [
+            "Add",
+            "Sub",
+            "Mul",
+            "Div",
+            "Neg",
+            "Pow",
+            "Max",
+            "Min",
+            "Equal",
+            "Less",
+            "LessOrEqual",
+            "Greater",
+            "GreaterOrEqual",
+            "Where",
+            "CumSum",
+            "MatMul",
+            "Range",
+            "TopK",
+            "ReduceMax",
+            "ReduceMin",
+            "NonZero",
+            "Einsum",
+        ],
         _WIDE,
     ),
     **dict.fromkeys(("ArgMax", "ArgMin", "Relu"), (I32,)),
@@ -45,7 +67,7 @@ def widen_integers(b: Rewriter, node: Node) -> Sequence[Tensor] | None:
     return b.computed_in(node, holding(dtype, available))
 
 
-@rule("Range", "IsInf", "NonZero", "CumSum", "Trilu")
+@rule("Range", "IsInf", "NonZero", "CumSum", "Sign", "Trilu")
 def widen_fp16(b: Rewriter, node: Node) -> Sequence[Tensor] | None:
     parameter = "T1" if node.op == "IsInf" else "T"
     return b.computed_in(node, F32, parameter) if node[0].dtype == F16 else None

@@ -31,9 +31,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 @pytest.mark.parametrize("op", UNARY)
-def test_unary(op, dtype, request):
-    if (op, dtype) == ("sign", np.float16):
-        request.applymarker(pytest.mark.xfail(reason="ONNX Runtime's fp16 Sign gives 0 for NaN"))
+def test_unary(op, dtype):
     x, is_fp32 = np.concatenate([X.ravel(), SPECIAL]).astype(dtype), dtype == np.float32
     run_and_compare(op, UNARY[op](x), x=Input(x), nodes=1 if is_fp32 else 3, options=SOURCE, flexible=is_fp32)
 

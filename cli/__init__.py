@@ -6,10 +6,13 @@ from mil2onnx.version import __version__
 
 from .cache import cache
 from .convert import convert
+from .inspect import inspect
 from .run import run
 
 
-@click.group(commands=[convert, run, cache], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[convert, run, inspect, cache], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(__version__, prog_name="mil2onnx")
 def main() -> None:
     """Convert Core ML programs to ONNX, and run them."""

@@ -13,6 +13,7 @@ from mil2onnx.version import __version__
 if TYPE_CHECKING:
     from mil2onnx.conversion import convert
     from mil2onnx.graph.nodes import Tensor
+    from mil2onnx.inspection import inspect
     from mil2onnx.locations import cache_dir, clear_cache
     from mil2onnx.opsets import Builder, lowers
     from mil2onnx.session import Session
@@ -25,6 +26,7 @@ _HOMES = {
     "cache_dir": "locations",
     "clear_cache": "locations",
     "convert": "conversion",
+    "inspect": "inspection",
     "lowers": "opsets",
 }
 
@@ -38,6 +40,7 @@ __all__ = [
     "cache_dir",
     "clear_cache",
     "convert",
+    "inspect",
     "lowers",
 ]
 

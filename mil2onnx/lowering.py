@@ -89,6 +89,7 @@ def lower_model(model: Model, function: str, options: Options) -> tuple[Graph, I
         model.description.user_metadata,
     )
     _check_names(graph, interface)
+    model.notices += [notice for notice in b.notices if notice not in model.notices]
     return graph, interface
 
 

@@ -19,7 +19,7 @@ from mil2onnx.output.staging import require_outside
 from mil2onnx.readers.sources import local_path
 from mil2onnx.runtime import feeds, files, providers, random_inputs, results
 from mil2onnx.runtime.engine import Engine
-from mil2onnx.runtime.onnx_file import interface_of, is_onnx, read_onnx
+from mil2onnx.runtime.onnx_file import interface_of, is_onnx, read_onnx, require_no_options
 from mil2onnx.runtime.providers import ProviderError, RunSettings
 from mil2onnx.runtime.state import State
 
@@ -58,12 +58,8 @@ class Session:
         self._options = {name: value for name, value in options.items() if value is not None}
         if unknown := options.keys() - {option.name for option in fields(Options)}:
             raise TypeError(f"Session() has no option {listing(sorted(unknown))}")
-        if is_onnx(self._path) and (
-            given := [n for n, value in self._options.items() if value and n != "shapes"]
-        ):
-            raise Mil2OnnxError(
-                f"{self._path} is converted already, so these options cannot apply: {listing(given)}"
-            )
+        if is_onnx(self._path):
+            require_no_options(self._path, self._options)
         with system_errors():
             self._scratch = Path(tempfile.mkdtemp(prefix="mil2onnx-"))
         weakref.finalize(self, shutil.rmtree, self._scratch, ignore_errors=True)

@@ -31,6 +31,7 @@ class Builder(GraphBuilder):
         self.keeps_fp16 = keeps_fp16
         self.states: dict[str, Tensor] = {}
         self.labels: list[str] | list[int] = []
+        self.notices: list[str] = []
         self.roles: dict[str, str] = {}  # What an output means: "label", "probabilities", ...
         self._scope: ChainMap[str, Binding] = ChainMap()
         self._tensors: dict[Literal | Blob, Tensor] = {}
@@ -55,6 +56,13 @@ class Builder(GraphBuilder):
     def argument_type(self, name: str) -> TensorType:
         """The type that the program declares for an argument, which tells int4 from int8."""
         return held_type(self._binding(self.operation.arguments[name][0]).type)
+
+    def source_of(self, name: str, kind: str, argument: str) -> Tensor | None:
+        """If an op of this kind computed the argument `name`, that op's own `argument`."""
+        producer = self._binding(self.operation.arguments[name][0]).producer
+        if producer is None or producer.kind != kind or argument not in producer.arguments:
+            return None
+        return self._tensor(self._binding(producer.arguments[argument][0]))
 
     def value(self, tensor: Tensor) -> Array | None:
         """The contents of a tensor, if they are known at conversion."""
@@ -111,18 +119,23 @@ class Builder(GraphBuilder):
                 self._problems.add(operation, reason, error)
             results, failed = [self._stand_in(variable) for variable in operation.outputs], True
         for variable, result in zip(operation.outputs, results):
-            self._define(variable, result, failed, operation.place)
+            self._define(variable, result, failed, operation)
 
     def _stand_in(self, variable: Variable) -> Tensor:
         is_plain = isinstance(variable.type, TensorType)
         return self.placeholder(variable.type if is_plain else TensorType(DType.fp32))
 
-    def _define(self, variable: Variable, value: Value, is_stand_in: bool = False, place: str = "") -> None:
-        if variable.name in self._scope.maps[0]:
-            raise Mil2OnnxError(f"{place or 'an input'}: '{printable(variable.name)}' is defined twice")
+    def _define(
+        self, variable: Variable, value: Value, is_stand_in: bool = False, producer: Operation | None = None
+    ) -> None:
+        if earlier := self._scope.maps[0].get(variable.name):
+            if _is_same_literal(earlier.value, value):  # Hand-written programs repeat their constants.
+                return
+            place = producer.place if producer else "an input"
+            raise Mil2OnnxError(f"{place}: '{printable(variable.name)}' is defined twice")
         if isinstance(value, Tensor) and value.node is not None and not value.name:
             value.name = variable.name
-        self._scope[variable.name] = Binding(variable.name, variable.type, value, is_stand_in)
+        self._scope[variable.name] = Binding(variable.name, variable.type, value, is_stand_in, producer)
 
     def _lower(self, operation: Operation) -> Sequence[Value]:
         if operation.kind == "const":
@@ -232,3 +245,9 @@ class Builder(GraphBuilder):
         tensor = self.cast(tensor, self.compute_type(dtype))
         self.origin = origin
         return tensor
+
+
+def _is_same_literal(a: Value, b: Value) -> bool:
+    if not (isinstance(a, Literal) and isinstance(b, Literal)):
+        return False
+    return a.type == b.type and bool((a.data == b.data).all())

@@ -118,7 +118,7 @@ def constexpr_sparse_to_dense(b: Builder, nonzero_data: Tensor, mask: Tensor) ->
     flags = _flags(b, mask)
     if (packing := nonzero_data.made_by("Compress")) and packing[1] is flags:
         return b.reshape(b.Where(flags, packing[0], 0), mask.shape)
-    if (known := b.value(mask)) is not None and nonzero_data.shape != (np.count_nonzero(known),):
+    if (known := b.value(mask)) is not None and nonzero_data.shape != (int(np.count_nonzero(known)),):
         raise Mil2OnnxError(
             f"the mask marks {np.count_nonzero(known)} values, but the data is {nonzero_data}"
         )

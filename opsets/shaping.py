@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.graph import dims
 from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.inference import axis_index, axis_indices
@@ -92,6 +92,17 @@ def split(
     return b.split(x, sizes, axis)
 
 
-@lowers("tile")
+@lowers(
+    "tile",
+    limits="Some coremltools releases turn the -1 of PyTorch's `expand` into repeats of `-1 / size`, "
+    "which MIL forbids. They are read as 1, with a notice.",
+)
 def tile(b: Builder, x: Tensor, reps: Tensor) -> Tensor:
-    return b.Tile(x, counted_items(b, reps, x.rank))
+    repeats, sizes = counted_items(b, reps, x.rank), b.source_of("reps", "real_div", "x")
+    if sizes and sizes.items and len(sizes.items) == x.rank and -1 in sizes.items:
+        b.notices.append(
+            f"tile '{printable(b.operation.label)}' has repeats of -1 / size, a slip of coremltools' "
+            "for expand(-1) that has no meaning in MIL: read as 1"
+        )
+        repeats = [1 if size == -1 else count for size, count in zip(sizes.items, repeats)]
+    return b.Tile(x, repeats)

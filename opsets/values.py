@@ -7,7 +7,7 @@ import numpy as np
 
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph.nodes import Tensor
-from mil2onnx.mil.program import Blob, Literal
+from mil2onnx.mil.program import Blob, Literal, Operation
 from mil2onnx.mil.types import Array, Type
 
 from .registry import Parameter
@@ -29,6 +29,7 @@ class Binding:
     type: Type
     value: Value  # A list is a tensor with one more axis, in front.
     is_stand_in: bool = False  # For the result of an op that failed.
+    producer: Operation | None = None
 
 
 _KINDS = {int: ("iu", "integers"), float: ("iuf", "numbers"), bool: ("b", "booleans"), str: ("O", "strings")}

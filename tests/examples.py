@@ -1,9 +1,11 @@
 """The example models, their cases, and the command line."""
 
+import os
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 from click.testing import CliRunner
 
 from mil2onnx.cli import main
@@ -11,6 +13,7 @@ from mil2onnx.cli import main
 EXAMPLES = Path(__file__).parents[1] / "models"
 COMPILED = ("embedder", "tagger", "prologue", "joint", "decoder")
 ALL = (*COMPILED, "classifier", "detector", "llm")
+needs_links = pytest.mark.skipif(os.name == "nt", reason="symbolic links need a privilege on Windows")
 
 
 def example(name):
@@ -31,3 +34,22 @@ def cli(*arguments, status=0):
     assert result.exit_code == status, result.output
     assert "a bug in mil2onnx" not in result.stderr
     return result
+
+
+def edited(name, folder, change):
+    """A copy of an example package, after `change` has had its way with the specification."""
+    from coremltools.proto import Model_pb2
+
+    package = copy_of(name, folder)
+    path = package / "Data/com.apple.CoreML/model.mlmodel"
+    specification = Model_pb2.Model.FromString(path.read_bytes())
+    change(specification)
+    path.write_bytes(specification.SerializeToString())
+    return package
+
+
+def coremldata(kind, message):
+    """The bytes of a coremldata.bin for a `ModelDescription`, or for a whole `Model`."""
+    data, is_whole = message.SerializeToString(), hasattr(message, "specificationVersion")
+    tag, body = (b"spec", data) if is_whole else (b"generic", len(data).to_bytes(8, "little") + data)
+    return kind.to_bytes(28, "little") + len(tag).to_bytes(8, "little") + tag + bytes(32) + body

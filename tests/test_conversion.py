@@ -156,3 +156,19 @@ def test_failures_in_several_ops_come_in_one_report():
     body = 'fp32 a = gelu(x = x, mode = string("FAST")); fp32 b = relu(x = a); fp32 y = relu(x = b, k = b);'
     with pytest.raises(Mil2OnnxError, match="(?s)2 ops.*FAST.*unknown argument k"):
         Converted(main_function("fp32 x", body, "y"))
+
+
+def test_a_constant_may_be_repeated_but_not_changed():
+    body = "fp32 c = const()[val = fp32(2)]; fp32 c = const()[val = fp32({})]; fp32 y = add(x = x, y = c);"
+    assert Converted(main_function("fp32 x", body.format(2), "y")).run(x=np.array(1, np.float32)) == [3]
+    with pytest.raises(mil2onnx.Mil2OnnxError, match="'c' is defined twice"):
+        Converted(main_function("fp32 x", body.format(3), "y"))
+
+
+def test_the_repeats_that_coremltools_makes_of_expand_minus_one():
+    body = """
+        tensor<int32, [2]> reps = real_div(x = tensor<int32, [2]>([3, -1]), y = tensor<int32, [2]>([1, 2]));
+        tensor<fp32, [?, ?]> y = tile(x = x, reps = reps);"""
+    converted = Converted(main_function("tensor<fp32, [1, 2]> x", body, "y"))
+    assert converted.run(x=np.array([[1, 2]], np.float32))[0].tolist() == [[1, 2]] * 3
+    assert "read as 1" in converted.report.notices[0]

@@ -142,7 +142,7 @@ def _value(proto: Any) -> Literal | Blob:
 
 def _elements(proto: Any, declared: TensorType) -> Array:
     field, dtype = proto.WhichOneof("kind"), declared.dtype
-    values = getattr(proto, field).values if field else []
+    values: Any = getattr(proto, field).values if field else []
     if field == "bytes" and dtype is not DType.string:
         if len(values) != declared.nbytes:
             raise Mil2OnnxError(f"{len(values)} bytes are not a value of type {declared}")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
+from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.interface import STATE_SUFFIX, Interface
 from mil2onnx.mil.types import Array
@@ -17,6 +18,7 @@ from mil2onnx.runtime.providers import ORT_NAMES, ProviderError, RunSettings
 from mil2onnx.runtime.state import State
 
 _ERRORS_ONLY, _SILENT = 3, 4
+_LARGEST_FOLDED = "optimization.constant_folding_max_output_size_in_bytes"
 _PROVIDER_FAULT = re.compile(r"cuda|cudnn|cublas|core ?ml|EP_?FAIL", re.IGNORECASE)
 _SOURCE_PLACE = re.compile(r"\S*onnxruntime\S*\.(?:cc|h|mm|cu):\d+ (?:[^()\n]*\([^\n]*?\)(?: const)? )?")
 
@@ -34,6 +36,8 @@ class Engine:
         options.log_severity_level = _SILENT if ep == "cpu" else _ERRORS_ONLY
         options.intra_op_num_threads = settings.threads or 0
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        # By default a weight of over 1 GB would be expanded again on every call.
+        options.add_session_config_entry(_LARGEST_FOLDED, str(limits.GENERATED_TENSOR_BYTES))
         if settings.profile_prefix:
             options.enable_profiling, options.profile_file_prefix = True, str(settings.profile_prefix)
         chain: list[Any] = [(ORT_NAMES[ep], providers.prepare(ep, path, interface, settings))]

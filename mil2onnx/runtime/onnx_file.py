@@ -1,16 +1,25 @@
 """Reads an ONNX file's graph and interface, leaving external weights where they are."""
 
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
 
-from mil2onnx.errors import Mil2OnnxError, printable, system_errors
+from mil2onnx.errors import Mil2OnnxError, listing, printable, system_errors
 from mil2onnx.interface import Interface, Port
 
 
 def is_onnx(path: Path) -> bool:
     return path.suffix.lower() == ".onnx" and not path.is_dir()
+
+
+def require_no_options(path: Path, options: Mapping[str, object]) -> None:
+    """Pinned shapes aside, which also say what inputs to make up."""
+    if given := [name for name, value in options.items() if value and name != "shapes"]:
+        raise Mil2OnnxError(f"{path} is converted already, so these options cannot apply: {listing(given)}")
 
 
 def read_onnx(path: Path) -> onnx.ModelProto:
@@ -29,6 +38,23 @@ def read_onnx(path: Path) -> onnx.ModelProto:
                 f"{path} keeps its weights in {printable(name)}, which is missing from its folder"
             )
     return model
+
+
+def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from all_nodes(attribute.g)
+
+
+def weight_sizes(model: onnx.ModelProto) -> dict[str, int]:
+    """Bytes, by element type."""
+    sizes: Counter[str] = Counter()
+    for tensor in model.graph.initializer:
+        if tensor.data_type in onnx.helper.get_all_tensor_dtypes():
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+            sizes[dtype.name] += math.prod(tensor.dims) * dtype.itemsize // (2 if "int4" in dtype.name else 1)
+    return dict(sizes.most_common())
 
 
 def interface_of(model: onnx.ModelProto) -> Interface:

@@ -1,0 +1,81 @@
+"""`mil2onnx inspect`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import mil2onnx
+from mil2onnx.errors import listing
+from mil2onnx.limits import size_text
+from mil2onnx.mil.shapes import shape_text
+
+from .options import PLACE, conversion_options
+from .output import reporting, say, say_json, say_table, tell
+
+if TYPE_CHECKING:
+    from mil2onnx.inspection import FunctionSummary
+    from mil2onnx.interface import Port
+
+
+@click.command()
+@click.argument("model", type=PLACE)
+@reporting
+@conversion_options
+def inspect(model: str, conversion: dict[str, Any], as_json: bool) -> None:
+    """Describe a model, and say whether it will convert. It needs no weights."""
+    found = mil2onnx.inspect(model, **conversion)
+    for notice in found.notices:
+        tell(notice, "notice")
+    if as_json:
+        return say_json(found)
+    weights = ", ".join(f"{size_text(size)} {kind}" for kind, size in found.weights.items())
+    facts = {
+        "format": found.format,
+        **found.about,
+        "pipeline": ", ".join(found.stages),
+        "weights": weights or "none stored apart from the program",
+        "weights problem": found.weights_problem,
+    }
+    say_table([(f"{key}:", value) for key, value in facts.items() if value], indent="")
+    for function in found.functions:
+        is_default = len(found.functions) > 1 and function.name == found.default_function
+        say()
+        say(f"function {function.name} ({function.opset}{', the default' * is_default})")
+        _print_function(function)
+        if function.problem:
+            for line in f"will not convert: {function.problem}".split("\n"):
+                say(f"  {line}")
+        elif found.format != "onnx":
+            say("  will convert" + ", given its weights" * bool(found.weights_problem))
+
+
+def _print_function(function: FunctionSummary) -> None:
+    groups = {"input": function.inputs, "output": function.outputs, "state": function.states}
+    say_table(
+        [
+            (kind, port.name, port.dtype.replace("object", "string"), shape_text(port.shape), _details(port))
+            for kind, ports in groups.items()
+            for port in ports
+        ]
+    )
+    if function.labels:
+        say(f"  {len(function.labels)} labels: {listing(function.labels, 5)}")
+    counts = ", ".join(f"{op} {count}" for op, count in function.ops.items())
+    say(f"  {sum(function.ops.values())} ops: {counts}")
+
+
+def _details(port: Port) -> str:
+    shapes = port.flexible
+    ranges = [low if low == high else f"{low}..{'' if high is None else high}" for low, high in shapes.ranges]
+    details = [
+        port.color and f"{port.color} image",
+        port.role,
+        port.default is not None and f"optional, {port.default:g} if left out",
+        ranges and f"range {shape_text(ranges)}",
+        shapes.enumerated and f"one of {listing(map(shape_text, shapes.enumerated))}",
+        shapes.default and f"default {shape_text(shapes.default)}",
+        port.description,
+    ]
+    return "; ".join(str(detail) for detail in details if detail)

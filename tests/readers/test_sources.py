@@ -1,0 +1,111 @@
+import os
+import shutil
+import sys
+from fnmatch import fnmatch
+
+import huggingface_hub
+import numpy as np
+import pytest
+from coremltools.proto import Model_pb2
+
+import mil2onnx
+from mil2onnx import Mil2OnnxError
+from tests.examples import cli, copy_of, coremldata, example, needs_links
+
+INNER = {"embedder": "model.mil", "classifier": "Data/com.apple.CoreML/model.mlmodel"}
+LFS = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12345\n"
+
+
+def converted(source, folder):
+    return mil2onnx.convert(source, folder / "out.onnx").path.read_bytes()
+
+
+def as_snapshot(model, repository, wanted=lambda name: True):
+    """Hugging Face's cache layout."""
+    (repository / "blobs").mkdir(parents=True)
+    for index, file in enumerate(path for path in model.rglob("*") if path.is_file()):
+        link = repository / "snapshots/0123" / file.relative_to(model.parent)
+        if wanted(file.relative_to(model.parent).as_posix()):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(os.path.relpath(shutil.copy(file, repository / f"blobs/{index}"), link.parent))
+    return repository / "snapshots/0123"
+
+
+FORMS = {
+    "trailing slash": lambda model, _: f"{model}/",
+    "renamed": lambda model, _: model.rename(model.with_name("mod\u00e8le (1)")),
+    "folder around it": lambda model, _: model.parent,
+    "file inside": lambda model, inner: model / inner,
+    "zip": lambda model, _: shutil.make_archive(model.parents[1] / "m", "zip", model.parent),
+    "zip of its contents": lambda model, _: shutil.make_archive(model.parents[1] / "m", "zip", model),
+    "snapshot": lambda model, _: as_snapshot(model, model.parents[1] / "models--a--b") / model.name,
+    "file in a snapshot": lambda model, inner: (
+        as_snapshot(model, model.parents[1] / "b") / model.name / inner
+    ),
+}
+
+
+@pytest.mark.parametrize("name", INNER)
+@pytest.mark.parametrize("form", [pytest.param(f, marks=[needs_links] * ("snapshot" in f)) for f in FORMS])
+def test_every_form_gives_the_same_file(form, name, tmp_path):
+    source = FORMS[form](copy_of(name, tmp_path / "download"), INNER[name])
+    assert converted(source, tmp_path) == converted(example(name), tmp_path)
+
+
+def test_a_folder_must_hold_exactly_one_model(tmp_path):
+    assert "holds no Core ML model" in cli("convert", tmp_path, status=1).stderr
+    copy_of("joint", tmp_path), copy_of("llm", tmp_path)
+    assert "name one of them: joint.mlmodelc, llm.mlpackage" in cli("convert", tmp_path, status=1).stderr
+
+
+@needs_links
+@pytest.mark.parametrize("path", ["", "/embedder.mlmodelc", "/embedder.mlmodelc/model.mil"])
+def test_a_model_on_the_hub(path, tmp_path, monkeypatch):
+    def snapshot_download(repo_id, revision, allow_patterns):
+        assert (repo_id, revision) == ("owner/repo", "v2")
+        return as_snapshot(
+            example("embedder"), tmp_path / "hub", lambda n: any(fnmatch(n, p) for p in allow_patterns)
+        )
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot_download)
+    assert converted(f"hf://owner/repo@v2{path}", tmp_path) == converted(example("embedder"), tmp_path)
+
+
+def test_hub_failures_say_what_to_do(monkeypatch):
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda **_: 1 / 0)
+    assert "cannot download hf://a/b" in cli("convert", "hf://a/b", status=1).stderr
+    assert "not of the form" in cli("convert", "hf://a", status=1).stderr
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    assert "pip install huggingface_hub" in cli("convert", "hf://a/b", status=1).stderr
+
+
+def specification(*kinds):
+    model = Model_pb2.Model(specificationVersion=4)
+    for kind in kinds:
+        getattr(model.pipelineClassifier.pipeline.models.add() if kinds[1:] else model, kind).SetInParent()
+    return model.SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (
+            {"m.mlmodel": specification("neuralNetworkClassifier")},
+            "is a NeuralNetwork.*convert_to='mlprogram'",
+        ),
+        ({"m.mlmodel": specification("visionFeaturePrint", "glmClassifier")}, "Create ML.*operating system"),
+        ({"m.mlmodel": specification("treeEnsembleRegressor")}, "treeEnsembleRegressor.*onnxmltools"),
+        ({"m.mlmodelc/model.espresso.net": b"{}"}, "Espresso"),
+        ({"m.mlmodelc/coremldata.bin": coremldata(2000, Model_pb2.Model())}, "Create ML"),
+        ({"m.mlmodelc/model.mil": np.random.default_rng(0).bytes(4096)}, "is encrypted"),
+        ({"m.mlmodelc/model.mil": LFS.encode()}, "Git LFS pointer.*git lfs pull"),
+        ({"m.mil": b"main[CoreML5](%x: (1, fp32)(Tensor)) {\n  block0() {\n  } -> (%x)\n}"}, "coremltools"),
+    ],
+)
+def test_what_is_not_an_ml_program_gets_one_sentence(files, message, tmp_path):
+    for name, data in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(data)
+    with pytest.raises(Mil2OnnxError, match=message) as caught:
+        converted(tmp_path, tmp_path)
+    assert "\n" not in str(caught.value)

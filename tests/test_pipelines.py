@@ -1,0 +1,99 @@
+import json
+
+import numpy as np
+import pytest
+from coremltools.proto import Model_pb2
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mil2onnx import Session
+from tests.examples import case, cli, coremldata, example
+from tests.programs import Converted, main_function, write_program
+
+# Centre and size. The first two overlap by 0.6, as do the first and third; the last stands apart.
+BOXES = np.array([[2, 2, 4, 4], [3, 2, 4, 4], [2, 3, 4, 4], [9, 9, 2, 2]], np.float32)
+SCORES = np.array([[0.8, 0.1], [0.9, 0.0], [0.2, 0.7], [0.0, 0.3]], np.float32)
+
+
+def compiled_detector(folder, per_class=True, rows=(0, -1)):
+    """A compiled pipeline: a program that passes scores and boxes on, then suppression."""
+    top = folder / "detector.mlmodelc"
+    body = "tensor<fp32, [?, 2]> s = identity(x = scores); tensor<fp32, [?, 4]> b = identity(x = boxes);"
+    write_program(
+        top, main_function("tensor<fp32, [?, 2]> scores, tensor<fp32, [?, 4]> boxes", body, "s, b")
+    ).rename(top / "model0")
+    stage, whole = Model_pb2.Model(), Model_pb2.ModelDescription()
+    settings = stage.nonMaximumSuppression
+    settings.confidenceInputFeatureName, settings.coordinatesInputFeatureName = "s", "b"
+    settings.confidenceOutputFeatureName, settings.coordinatesOutputFeatureName = "confidence", "coordinates"
+    settings.iouThresholdInputFeatureName, settings.confidenceThresholdInputFeatureName = "iou", "least"
+    settings.iouThreshold, settings.confidenceThreshold, settings.pickTop.perClass = 0.5, 0.25, per_class
+    settings.stringClassLabels.vector.extend(["cat", "dog"])
+    for name, columns in (("confidence", 2), ("coordinates", 4)):
+        ranges = stage.description.output.add(name=name).type.multiArrayType.shapeRange.sizeRanges
+        for low, high in (rows, (columns, columns)):
+            ranges.add(lowerBound=low, upperBound=high)
+    whole.output.extend(stage.description.output)
+    for name in ("iou", "least"):
+        whole.input.add(name=name).type.doubleType.SetInParent()
+    (top / "model1").mkdir()
+    (top / "model1/coremldata.bin").write_bytes(coremldata(610, stage))
+    (top / "coremldata.bin").write_bytes(coremldata(202, whole))
+    return top
+
+
+@pytest.mark.parametrize(
+    ("per_class", "thresholds", "kept"),
+    [
+        (True, {}, [1, 2, 3]),
+        (False, {}, [1, 2, 3]),  # The first box is gone before it could suppress the third.
+        (False, {"iou": 0.3}, [1, 3]),
+        (True, {"iou": 0.3}, [1, 2, 3]),
+        (True, {"iou": 0.7}, [1, 0, 2, 3]),
+        (True, {"least": 0.75}, [1]),
+        (True, {"least": 0.95}, []),
+    ],
+)
+def test_boxes_worked_out_by_hand(per_class, thresholds, kept, tmp_path):
+    session = Session(compiled_detector(tmp_path, per_class), "cpu")
+    outputs = session.run({"scores": SCORES, "boxes": BOXES, **thresholds})
+    np.testing.assert_array_equal(outputs["confidence"], SCORES[kept])
+    np.testing.assert_array_equal(outputs["coordinates"], BOXES[kept])
+    assert [each.label for each in session.detections(outputs)] == ["cat" if i < 2 else "dog" for i in kept]
+
+
+@pytest.fixture(scope="module")
+def converted(tmp_path_factory):
+    return {
+        mode: Converted(compiled_detector(tmp_path_factory.mktemp("nms"), mode)) for mode in (False, True)
+    }
+
+
+@given(st.integers(0, 1000), st.booleans())
+def test_against_greedy_suppression_with_no_thresholds_given(converted, seed, per_class):
+    rng = np.random.default_rng(seed)
+    scores, boxes = rng.random((30, 2), np.float32) ** 2, rng.random((30, 4), np.float32) + np.float32(0.5)
+    low, high, areas = boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2, boxes[:, 2:].prod(1)
+    shared = (np.minimum(high, high[:, None]) - np.maximum(low, low[:, None])).clip(0).prod(2)
+    clash = shared / (areas + areas[:, None] - shared) > 0.5
+    clash &= (scores.argmax(1) == scores.argmax(1)[:, None]) | (not per_class)
+    kept = []
+    for index in np.argsort(-scores.max(1)):
+        kept += [index] * bool(scores[index].max() >= 0.25 and not clash[index, kept].any())
+    np.testing.assert_equal(converted[per_class].run(scores=scores, boxes=boxes), [scores[kept], boxes[kept]])
+
+
+@pytest.mark.parametrize(("rows", "count"), [((0, 2), 2), ((5, 5), 5)])
+def test_described_shapes_cap_and_pad_the_rows(rows, count, tmp_path):
+    confidence, _ = Converted(compiled_detector(tmp_path, rows=rows)).run(scores=SCORES, boxes=BOXES)
+    np.testing.assert_array_equal(confidence, np.pad(SCORES[1:], [(0, 2), (0, 0)])[:count])
+
+
+def test_run_lists_detections_by_label(tmp_path):
+    np.savez(tmp_path / "in.npz", **case("detector")[0])
+    result = json.loads(cli("run", example("detector"), "--inputs", tmp_path / "in.npz", "--json").stdout)
+    assert [(each["label"], each["x"], each["y"]) for each in result["detections"]] == [
+        ("red", 0.25, 0.25),
+        ("blue", 0.75, 0.625),
+    ]
+    assert "2 detections\n  red " in cli("run", example("detector"), "--inputs", tmp_path / "in.npz").stdout

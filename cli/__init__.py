@@ -4,14 +4,17 @@ import click
 
 from mil2onnx.version import __version__
 
+from .bench import bench
 from .cache import cache
 from .convert import convert
 from .inspect import inspect
 from .run import run
+from .verify import verify
 
 
 @click.group(
-    commands=[convert, run, inspect, cache], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[convert, run, inspect, verify, bench, cache],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="mil2onnx")
 def main() -> None:

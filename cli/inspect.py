@@ -10,6 +10,7 @@ import mil2onnx
 from mil2onnx.errors import listing
 from mil2onnx.limits import size_text
 from mil2onnx.mil.shapes import shape_text
+from mil2onnx.options import PROVIDERS
 
 from .options import PLACE, conversion_options
 from .output import reporting, say, say_json, say_table, tell
@@ -17,15 +18,19 @@ from .output import reporting, say, say_json, say_table, tell
 if TYPE_CHECKING:
     from mil2onnx.inspection import FunctionSummary
     from mil2onnx.interface import Port
+    from mil2onnx.targets.forecast import Placement
 
 
 @click.command()
 @click.argument("model", type=PLACE)
+@click.option(
+    "--ep", type=click.Choice(("auto", *PROVIDERS)), help="Also say which nodes this provider takes."
+)
 @reporting
 @conversion_options
-def inspect(model: str, conversion: dict[str, Any], as_json: bool) -> None:
+def inspect(model: str, ep: str | None, conversion: dict[str, Any], as_json: bool) -> None:
     """Describe a model, and say whether it will convert. It needs no weights."""
-    found = mil2onnx.inspect(model, **conversion)
+    found = mil2onnx.inspect(model, ep, **conversion)
     for notice in found.notices:
         tell(notice, "notice")
     if as_json:
@@ -49,6 +54,25 @@ def inspect(model: str, conversion: dict[str, Any], as_json: bool) -> None:
                 say(f"  {line}")
         elif found.format != "onnx":
             say("  will convert" + ", given its weights" * bool(found.weights_problem))
+    if found.placement:
+        _print_placement(found.placement)
+
+
+def _print_placement(placement: Placement) -> None:
+    ep, count = placement.provider, placement.partitions
+    say()
+    say(
+        f"forecast for {ep}, from its known rules and not from a run:"
+        if placement.is_forecast
+        else f"real placement on {ep}:"
+    )
+    say(
+        f"  {placement.nodes} nodes on {ep} in {count} partition{'s' * (count != 1)}, {len(placement.cpu_nodes)} left to the CPU"
+    )
+    groups: dict[tuple[str, str], list[str]] = {}
+    for node in placement.cpu_nodes:
+        groups.setdefault((node.op, node.reason), []).append(node.name)
+    say_table([(len(names), op, reason, listing(names, 3)) for (op, reason), names in groups.items()])
 
 
 def _print_function(function: FunctionSummary) -> None:

@@ -12,6 +12,8 @@ from mil2onnx.version import __version__
 
 if TYPE_CHECKING:
     from mil2onnx.conversion import convert
+    from mil2onnx.evaluation.benchmarking import bench
+    from mil2onnx.evaluation.verification import verify
     from mil2onnx.graph.nodes import Tensor
     from mil2onnx.inspection import inspect
     from mil2onnx.locations import cache_dir, clear_cache
@@ -23,11 +25,13 @@ _HOMES = {
     "Builder": "opsets",
     "Session": "session",
     "Tensor": "graph.nodes",
+    "bench": "evaluation.benchmarking",
     "cache_dir": "locations",
     "clear_cache": "locations",
     "convert": "conversion",
     "inspect": "inspection",
     "lowers": "opsets",
+    "verify": "evaluation.verification",
 }
 
 __all__ = [
@@ -37,11 +41,13 @@ __all__ = [
     "Session",
     "Tensor",
     "__version__",
+    "bench",
     "cache_dir",
     "clear_cache",
     "convert",
     "inspect",
     "lowers",
+    "verify",
 ]
 
 

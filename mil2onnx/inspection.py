@@ -9,16 +9,18 @@ from typing import Any
 
 from mil2onnx.conversion import build
 from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.evaluation.placement import place
 from mil2onnx.inputs import model_inputs, stage_function
 from mil2onnx.interface import Interface, Port
 from mil2onnx.lowering import choose_function
 from mil2onnx.mil.model import Model, ProgramStage
 from mil2onnx.mil.program import Function
 from mil2onnx.mil.types import TensorType
-from mil2onnx.options import Options, PathLike
+from mil2onnx.options import PROVIDERS, Options, PathLike
 from mil2onnx.readers.opening import open_model
 from mil2onnx.readers.sources import local_path
 from mil2onnx.runtime import onnx_file
+from mil2onnx.targets.forecast import Placement
 
 
 @dataclass(frozen=True)
@@ -44,22 +46,30 @@ class Inspection:
     stages: list[str] = field(default_factory=list)  # Of a pipeline.
     weights_problem: str | None = None
     notices: list[str] = field(default_factory=list)
+    placement: Placement | None = None
 
 
-def inspect(model: PathLike, **options: Any) -> Inspection:
-    """Describe a Core ML model or an ONNX file. The options are `convert`'s."""
+def inspect(model: PathLike, ep: str | None = None, **options: Any) -> Inspection:
+    """Describe a Core ML model or an ONNX file, and where `ep` puts its nodes. The options are `convert`'s."""
     path = local_path(model)
     if onnx_file.is_onnx(path):
         onnx_file.require_no_options(path, options)
-        return _of_onnx(path)
-    chosen = Options(**options)
-    try:
-        return _of_source(path, chosen)
-    except Mil2OnnxError as error:
-        if chosen.synthetic_weights or chosen.weights is not None:
-            raise
-        # Any fault but one of the weights comes up again here.
-        return replace(_of_source(path, replace(chosen, synthetic_weights=True)), weights_problem=str(error))
+        found = _of_onnx(path)
+    else:
+        chosen = Options.for_provider(ep if ep in PROVIDERS else "portable", options)
+        try:
+            found = _of_source(path, chosen)
+        except Mil2OnnxError as error:
+            if chosen.synthetic_weights or chosen.weights is not None:
+                raise
+            # Any fault but one of the weights comes up again here.
+            options["synthetic_weights"] = True
+            found = replace(
+                _of_source(path, replace(chosen, synthetic_weights=True)), weights_problem=str(error)
+            )
+    if ep is None or not any(function.converts for function in found.functions):
+        return found
+    return replace(found, placement=place(path, ep, options, found.notices))
 
 
 def _of_source(path: Path, options: Options) -> Inspection:

@@ -4,7 +4,7 @@ import os
 import platform
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, Self, TypeAlias
 
 from mil2onnx.errors import Mil2OnnxError, listing
 
@@ -15,6 +15,7 @@ TARGETS = ("portable", "cpu", "cuda", "coreml")
 PRECISIONS = ("fp32", "source")
 ARCHITECTURES = ("x86", "arm")
 PROVIDERS = ("cpu", "cuda", "coreml")
+REFERENCES = ("auto", "lowering", "coreml")
 COMPUTE_UNITS = ("ALL", "CPUOnly", "CPUAndGPU", "CPUAndNeuralEngine")
 
 
@@ -44,6 +45,11 @@ class Options:
             raise Mil2OnnxError("--weights and --synthetic-weights exclude each other")
         if self.int8_activations and self.target != "cpu":
             raise Mil2OnnxError("--int8-activations needs the cpu target")
+
+    @classmethod
+    def for_provider(cls, ep: str, given: Mapping[str, Any]) -> Self:
+        """What a provider runs is made for it, unless the user names another target."""
+        return cls(**{"target": ep, **{name: value for name, value in given.items() if value is not None}})
 
     @property
     def chosen_precision(self) -> str:

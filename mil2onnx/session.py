@@ -4,22 +4,21 @@ import shutil
 import tempfile
 import warnings
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from mil2onnx import saving
-from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, listing, printable, system_errors
+from mil2onnx.errors import Mil2OnnxWarning, listing, system_errors
 from mil2onnx.interface import SYNTHETIC_WARNING, Interface
-from mil2onnx.mil.shapes import shape_text
 from mil2onnx.mil.types import Array
 from mil2onnx.options import Options, PathLike, Progress
 from mil2onnx.output.staging import require_outside
 from mil2onnx.readers.sources import local_path
 from mil2onnx.runtime import feeds, files, providers, random_inputs, results
 from mil2onnx.runtime.engine import Engine
-from mil2onnx.runtime.onnx_file import interface_of, is_onnx, read_onnx, require_no_options
+from mil2onnx.runtime.onnx_file import interface_of, is_onnx, narrowed, read_onnx, require_no_options
 from mil2onnx.runtime.providers import ProviderError, RunSettings
 from mil2onnx.runtime.state import State
 
@@ -144,7 +143,7 @@ class Session:
         if is_onnx(self._path):
             path, interface = self._path, interface_of(read_onnx(self._path))
             self._advise(interface)
-            self.interface = _narrowed(interface, self._options.get("shapes", {}))
+            self.interface = narrowed(interface, self._options.get("shapes", {}))
         else:
             if self.provider == "coreml":
                 from mil2onnx.conversion import source_interface
@@ -158,7 +157,7 @@ class Session:
         self._engines[None] = Engine(path, interface, self.provider, self._settings)
 
     def _conversion_options(self) -> Options:
-        return Options(**{"target": self.provider, **self._options})
+        return Options.for_provider(self.provider, self._options)
 
     def _convert(self, options: Options) -> Path:
         from mil2onnx.cache import cached_conversion
@@ -196,21 +195,3 @@ class Session:
             _warn(
                 "flexible shapes split the graph on coreml: convert with --shape, or run the Core ML source"
             )
-
-
-def _narrowed(interface: Interface, shapes: Mapping[str, Sequence[int]]) -> Interface:
-    """An ONNX file stays as it is, but pinned shapes still say which inputs to take and to make up."""
-    ports = {port.name: port for port in interface.inputs}
-    for name, shape in shapes.items():
-        if name not in ports:
-            raise Mil2OnnxError(f"--shape names {printable(name)}, but the inputs are {listing(ports)}")
-        if objection := ports[name].objection(tuple(shape)):
-            raise Mil2OnnxError(f"'{printable(name)}' cannot have the shape {shape_text(shape)}: {objection}")
-    symbols = {
-        s: n for name, shape in shapes.items() for s, n in zip(ports[name].shape, shape) if isinstance(s, str)
-    }
-    inputs = (
-        replace(p, shape=tuple(symbols.get(s, s) if isinstance(s, str) else s for s in p.shape))
-        for p in interface.inputs
-    )
-    return replace(interface, inputs=tuple(inputs))

@@ -1,5 +1,6 @@
 """Writes small MIL programs for tests, converts them, and runs the result in plain ONNX Runtime."""
 
+import re
 import tempfile
 from collections import Counter
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime as ort
+from onnx.reference import ReferenceEvaluator
 
 import mil2onnx
 from mil2onnx.mil.program import OPSETS, Block, Function, Literal, Operation, Program, Variable
@@ -89,6 +91,11 @@ class Converted:
     def run(self, **feeds):
         return self.session.run(None, feeds)
 
+    def run_rounding(self, **feeds):
+        """With ONNX's own evaluator, which rounds to fp16 after each node as the CPU provider does not."""
+        with np.errstate(all="ignore"):
+            return ReferenceEvaluator(self.model).run(None, feeds)
+
     def ops(self):
         """How many nodes of each kind run on every call; those that only expand weights do not."""
         constants, counts = {tensor.name for tensor in self.model.graph.initializer} | {""}, Counter()
@@ -168,3 +175,28 @@ def snr(got, want):
     np.testing.assert_array_equal(got[~finite], want[~finite])
     noise = np.square(got[finite] - want[finite]).sum()
     return 10 * np.log10(np.square(want[finite]).sum() / noise) if noise else np.inf
+
+
+def program(inputs, outputs, *lines, dtype="fp32"):
+    """A short way to write a program: `x[2, ?]` declares, and each line is `y[2, ?] = op(arguments)`.
+
+    A declaration may name its type, as in `i:int32[2]`. Numbers and lists in arguments are literals.
+    """
+
+    def declare(match):
+        return f"tensor<{match[2] or dtype}, [{match[3]}]> {match[1]}"
+
+    def literal(match):
+        items = [item.strip() for item in match[1].strip("[]").split(",")]
+        kind = (
+            "bool" if items[0] in ("true", "false") else "int32" if items[0].lstrip("-").isdigit() else dtype
+        )
+        return f"= tensor<{kind}, [{len(items)}]>({match[1]})" if "[" in match[1] else f"= {kind}({match[1]})"
+
+    declaration, body = r"(\w+)(?::(\w+))?\[([^\]]*)\]", []
+    for line in lines:
+        results, call = line.split(" = ", 1)
+        call = re.sub(r"= ?(\[[^\]]*\]|-?(?:\d[\d.e-]*|inf)|true|false)", literal, call)
+        call = re.sub(r"'(.*?)'", r'string("\1")', call)
+        body.append(f"{re.sub(declaration, declare, results)} = {call};")
+    return main_function(re.sub(declaration, declare, inputs), "\n".join(body), outputs)

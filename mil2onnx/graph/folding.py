@@ -100,37 +100,13 @@ _MOVES: dict[str, Callable[..., Any]] = {
     "Tile": lambda _, x, repeats: np.tile(x, repeats.astype(np.int64)),
     "Transpose": lambda node, x: x.transpose(node.attributes["perm"]),
 }
+_IN_NUMPY = """Abs:abs Add:add And:logical_and Ceil:ceil Equal:equal Floor:floor Greater:greater
+    GreaterOrEqual:greater_equal Less:less LessOrEqual:less_equal Mul:multiply Neg:negative Not:logical_not
+    Or:logical_or Reciprocal:reciprocal Round:rint Sign:sign Sqrt:sqrt Sub:subtract Where:where
+    Xor:logical_xor"""
 _NUMERIC: dict[str, Callable[..., Any]] = {
     **_MOVES,
-    **{
-        op: _plain(getattr(np, name))
-        for op, name in (
-            pair.split(":")
-            for pair in [
-                "Abs:abs",
-                "Add:add",
-                "And:logical_and",
-                "Ceil:ceil",
-                "Equal:equal",
-                "Floor:floor",
-                "Greater:greater",
-                "GreaterOrEqual:greater_equal",
-                "Less:less",
-                "LessOrEqual:less_equal",
-                "Mul:multiply",
-                "Neg:negative",
-                "Not:logical_not",
-                "Or:logical_or",
-                "Reciprocal:reciprocal",
-                "Round:rint",
-                "Sign:sign",
-                "Sqrt:sqrt",
-                "Sub:subtract",
-                "Where:where",
-                "Xor:logical_xor",
-            ]
-        )
-    },
+    **{op: _plain(getattr(np, name)) for op, name in (pair.split(":") for pair in _IN_NUMPY.split())},
     "Cast": lambda _, x: x,
     "Compress": lambda node, x, flags: np.compress(flags, x, node.attributes.get("axis")),
     "CumSum": _running_sum,
@@ -271,7 +247,7 @@ def _fits(item: Dim, tensor: Tensor) -> bool:
     if dims.is_unwieldy(item):
         return False
     low, high = (0, 1) if tensor.dtype == BOOL else (np.iinfo(tensor.dtype).min, np.iinfo(tensor.dtype).max)
-    if tensor.dtype.kind == "i" and tensor.dtype.itemsize >= 4 and not isinstance(item, int):
-        if all(atom.kind != "item" for atom in dims.atoms(item)):
-            return True
+    is_size = not isinstance(item, int) and all(atom.kind != "item" for atom in dims.atoms(item))
+    if is_size and tensor.dtype.kind == "i" and tensor.dtype.itemsize >= 4:
+        return True
     return bool(low <= dims.low(item) and dims.high(item) <= high)

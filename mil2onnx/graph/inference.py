@@ -14,88 +14,18 @@ from mil2onnx.mil.shapes import shape_text
 TensorInfo: TypeAlias = tuple[ElementType, Shape]
 ShapeRule: TypeAlias = Callable[[Node], Sequence[Dim]]
 
-UNARY = frozenset(
-    [
-        "Abs",
-        "Acos",
-        "Asin",
-        "Atan",
-        "Atanh",
-        "BitwiseNot",
-        "Cast",
-        "Ceil",
-        "Cos",
-        "Cosh",
-        "Elu",
-        "Erf",
-        "Exp",
-        "Floor",
-        "Gelu",
-        "HardSigmoid",
-        "Identity",
-        "IsInf",
-        "IsNaN",
-        "LeakyRelu",
-        "Log",
-        "Neg",
-        "Not",
-        "Reciprocal",
-        "Relu",
-        "Round",
-        "Sigmoid",
-        "Sign",
-        "Sin",
-        "Sinh",
-        "Softplus",
-        "Softsign",
-        "Sqrt",
-        "Tan",
-        "Tanh",
-        "ThresholdedRelu",
-    ]
-)
-COMPARISONS = frozenset(["Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"])
-BROADCASTING = COMPARISONS | frozenset(
-    [
-        "Add",
-        "And",
-        "BitShift",
-        "BitwiseAnd",
-        "BitwiseOr",
-        "BitwiseXor",
-        "Div",
-        "Max",
-        "Min",
-        "Mod",
-        "Mul",
-        "Or",
-        "Pow",
-        "Sub",
-        "Where",
-        "Xor",
-    ]
-)
-REDUCTIONS = frozenset(
-    f"Reduce{kind}"
-    for kind in ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
-)
-_KEEP_SHAPE = UNARY | frozenset(
-    [
-        "BatchNormalization",
-        "Clip",
-        "CumSum",
-        "Dequantize",
-        "InstanceNormalization",
-        "LayerNormalization",
-        "LogSoftmax",
-        "LRN",
-        "PRelu",
-        "ScatterElements",
-        "ScatterND",
-        "Softmax",
-        "Trilu",
-    ]
-)
+_UNARY = """Abs Acos Asin Atan Atanh BitwiseNot Cast Ceil Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid Identity
+    IsInf IsNaN LeakyRelu Log Neg Not Reciprocal Relu Round Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan
+    Tanh ThresholdedRelu"""
+_ARITHMETIC = "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Max Min Mod Mul Or Pow Sub Where Xor"
+_REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
+_SAME_SHAPE = """BatchNormalization Clip CumSum Dequantize InstanceNormalization LayerNormalization LogSoftmax
+    LRN PRelu RMSNorm ScatterElements ScatterND Softmax Trilu"""
+UNARY = frozenset(_UNARY.split())
+COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
+BROADCASTING = COMPARISONS | frozenset(_ARITHMETIC.split())
+REDUCTIONS = frozenset(f"Reduce{kind}" for kind in _REDUCTIONS.split())
+_KEEP_SHAPE = UNARY | frozenset(_SAME_SHAPE.split())
 _RULES: dict[str, ShapeRule] = {}
 
 

@@ -44,7 +44,7 @@ class Rewriter(GraphBuilder):
         self._rules = rules
         self._replaced: dict[Tensor, Tensor] = {}
         self._users: dict[Tensor, list[Node | None]] = defaultdict(list)
-        self.marked: set[Tensor] = set()  # For rules that follow a property along the graph.
+        self.marked: set[Tensor] = set()  # Casts that later nodes may reach past.
         for node in graph.walk():
             for tensor in dict.fromkeys(node.operands):
                 self._users[tensor].append(node)
@@ -65,6 +65,23 @@ class Rewriter(GraphBuilder):
     def current(self, tensor: Tensor) -> Tensor:
         """What stands for an operand of a node that the sweep has not reached."""
         return self._replaced.get(tensor, tensor)
+
+    def narrowed(self, x: Tensor, dtype: ElementType) -> Tensor:
+        """A cast to a narrower type, marked so that `unnarrowed` can undo it."""
+        result = self.cast(x, dtype)
+        if (cast := result.made_by("Cast")) and cast[0] is x:
+            self.marked.add(result)
+        return result
+
+    def unnarrowed(self, x: Tensor, dtype: ElementType) -> Tensor:
+        cast = x.made_by("Cast") if x in self.marked else None
+        return self.cast(cast[0] if cast else x, dtype)
+
+    def unsimplified(self, op: str, inputs: list[Tensor | None], like: Tensor) -> Tensor:
+        """A node that stays as it is written, with a result of the type and shape of `like`."""
+        result = Tensor(like.dtype, like.shape)
+        result.node = Node(op, inputs, {}, self.origin, [result])
+        return self.keep(result.node)[0]
 
     def retyped(self, node: Node, dtype: ElementType, parameter: str = "T") -> list[Tensor]:
         """`node` computed in `dtype`. The results are left in that type too."""

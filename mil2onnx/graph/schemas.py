@@ -20,6 +20,7 @@ COMPOSITES = {
     "Dequantize": ("Q", "T", "O"),
     "Gelu": ("T",),
     "Linear": ("T", "T", "T"),
+    "RMSNorm": ("T", "T"),
     "SliceUpdate": ("T", "I", "I", "I", "I", "T"),
     "Unpack": ("Q",),
 }

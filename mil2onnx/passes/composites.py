@@ -40,6 +40,14 @@ def gelu(b: Rewriter, node: Node) -> Tensor:
     return b.Mul(b.Mul(x, b.Add(b.Erf(b.Div(x, math.sqrt(2))), 1)), 0.5)
 
 
+@rule("RMSNorm")
+def rms_norm(b: Rewriter, node: Node) -> Tensor:
+    """x / sqrt(mean(x * x) + epsilon) * scale over the last axis, in the arrangement that ONNX Runtime fuses."""
+    x = b.cast(node[0], F32)
+    root = b.Sqrt(b.Add(b.ReduceMean(b.Pow(x, 2), [-1]), node.attributes["epsilon"]))
+    return b.Mul(b.cast(b.Div(x, root), node.output.dtype), node[1])
+
+
 @rule("SliceUpdate")
 def slice_update(b: Rewriter, node: Node) -> Tensor:
     """Inputs as Slice's, then the new values. Whole trailing axes are copied in one piece."""
@@ -104,5 +112,5 @@ def dequantize(b: Rewriter, node: Node) -> Tensor:
     return b.cast(b.reshape(values, data.shape), node.output.dtype)
 
 
-ARITHMETIC = (linear, attention, gelu, slice_update)
+ARITHMETIC = (linear, attention, gelu, rms_norm, slice_update)
 WEIGHTS = (unpack, dequantize)

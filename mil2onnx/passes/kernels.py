@@ -7,37 +7,12 @@ from mil2onnx.graph.rewrite import Rewriter, Rule, rule
 from mil2onnx.graph.schemas import input_type_parameters
 
 _WIDE = (I32, I64)
+_TAKE_WIDE = """Add Sub Mul Div Neg Pow Max Min Equal Less LessOrEqual Greater GreaterOrEqual Where CumSum
+    MatMul Range TopK ReduceMax ReduceMin ReduceSum ReduceProd ReduceL1 ReduceSumSquare NonZero Einsum"""
 # The integer types that each op can compute in. Any other op takes all types, or is never given integers.
 _INTEGER_KERNELS: dict[str, tuple[ElementType, ...]] = {
-    **dict.fromkeys(
-        [
-            "Add",
-            "Sub",
-            "Mul",
-            "Div",
-            "Neg",
-            "Pow",
-            "Max",
-            "Min",
-            "Equal",
-            "Less",
-            "LessOrEqual",
-            "Greater",
-            "GreaterOrEqual",
-            "Where",
-            "CumSum",
-            "MatMul",
-            "Range",
-            "TopK",
-            "ReduceMax",
-            "ReduceMin",
-            "NonZero",
-            "Einsum",
-        ],
-        _WIDE,
-    ),
+    **dict.fromkeys(_TAKE_WIDE.split(), _WIDE),
     **dict.fromkeys(("ArgMax", "ArgMin", "Relu"), (I32,)),
-    **dict.fromkeys(("ReduceSum", "ReduceProd", "ReduceL1", "ReduceSumSquare"), _WIDE),
     "Clip": (I8, U8, I32, I64),
     "Pad": (I8, U8, I32, I64),
     "Trilu": (I64,),

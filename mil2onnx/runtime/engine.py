@@ -38,6 +38,8 @@ class Engine:
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         # By default a weight of over 1 GB would be expanded again on every call.
         options.add_session_config_entry(_LARGEST_FOLDED, str(limits.GENERATED_TENSOR_BYTES))
+        if not settings.optimizes:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         if settings.profile_prefix:
             options.enable_profiling, options.profile_file_prefix = True, str(settings.profile_prefix)
         chain: list[Any] = [(ORT_NAMES[ep], providers.prepare(ep, path, interface, settings))]

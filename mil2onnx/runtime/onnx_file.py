@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -10,6 +11,7 @@ from google.protobuf.message import DecodeError
 
 from mil2onnx.errors import Mil2OnnxError, listing, printable, system_errors
 from mil2onnx.interface import Interface, Port
+from mil2onnx.mil.shapes import shape_text
 
 
 def is_onnx(path: Path) -> bool:
@@ -76,3 +78,21 @@ def _port(value: onnx.ValueInfoProto) -> Port:
         for axis, dim in enumerate(tensor.shape.dim)
     )
     return Port(value.name, onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name, shape)
+
+
+def narrowed(interface: Interface, shapes: Mapping[str, Sequence[int]]) -> Interface:
+    """An ONNX file stays as it is, but pinned shapes still say which inputs to take and to make up."""
+    ports = {port.name: port for port in interface.inputs}
+    for name, shape in shapes.items():
+        if name not in ports:
+            raise Mil2OnnxError(f"--shape names {printable(name)}, but the inputs are {listing(ports)}")
+        if objection := ports[name].objection(tuple(shape)):
+            raise Mil2OnnxError(f"'{printable(name)}' cannot have the shape {shape_text(shape)}: {objection}")
+    symbols = {
+        s: n for name, shape in shapes.items() for s, n in zip(ports[name].shape, shape) if isinstance(s, str)
+    }
+    inputs = (
+        replace(p, shape=tuple(symbols.get(s, s) if isinstance(s, str) else s for s in p.shape))
+        for p in interface.inputs
+    )
+    return replace(interface, inputs=tuple(inputs))

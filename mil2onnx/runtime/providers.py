@@ -36,6 +36,7 @@ class RunSettings:
     compute_units: str | None = None
     allow_fallback: bool = False
     profile_prefix: Path | None = None
+    optimizes: bool = True
 
     def __post_init__(self) -> None:
         require_choice("provider", self.ep, ("auto", *PROVIDERS))

@@ -1,0 +1,62 @@
+"""`mil2onnx bench`."""
+
+from typing import Any
+
+import click
+
+import mil2onnx
+from mil2onnx.limits import size_text
+from mil2onnx.mil.shapes import shape_text
+from mil2onnx.options import PROVIDERS
+
+from .options import PLACE, conversion_options, input_options, provider_options
+from .output import progress_bar, reporting, say, say_json, say_table, tell
+
+
+@click.command()
+@click.argument("model", type=PLACE)
+@click.option(
+    "--ep",
+    "eps",
+    type=click.Choice(("auto", *PROVIDERS)),
+    multiple=True,
+    help="A provider to time; repeat it for several. Default: all that are present.",
+)
+@click.option("--runs", type=click.IntRange(1), metavar="N", help="Default: 10, or more if 2 seconds allow.")
+@click.option(
+    "--top", type=click.IntRange(0), default=10, metavar="N", help="How many of the slowest ops to list."
+)
+@reporting
+@input_options
+@provider_options
+@conversion_options
+def bench(
+    model: str, provider: dict[str, Any], conversion: dict[str, Any], as_json: bool, **how: Any
+) -> None:
+    """Measure load time, latency and memory. Inputs that are not given are made up."""
+    with progress_bar() as progress:
+        results = mil2onnx.bench(model, progress=progress, **how, **provider, **conversion)
+    if results[0].synthetic_weights:
+        tell("the weights are synthetic", "warning")
+    if as_json:
+        return say_json({"results": results})
+    say("inputs: " + ", ".join(f"{name} {shape_text(shape)}" for name, shape in results[0].shapes.items()))
+    columns = [
+        {
+            "provider": each.provider,
+            "target": each.target or "unknown",
+            "precision": each.precision or "its own",
+            "nodes": ", ".join(f"{count} on {ep}" for ep, count in each.placement.items()),
+            "load": f"{each.load_ms:.1f} ms",
+            "first run": f"{each.first_run_ms:.2f} ms",
+            **{name: f"{ms:.2f} ms" for name, ms in each.latency_ms.items()},
+            "runs": each.runs,
+            "peak memory": size_text(each.peak_memory),
+        }
+        for each in results
+    ]
+    say_table([[key, *(column[key] for column in columns)] for key in columns[0]], indent="")
+    for each in filter(lambda result: result.slowest_ops, results):
+        say()
+        say(f"slowest ops on {each.provider}:")
+        say_table([(f"{op.ms:8.3f} ms", f"{op.share:4.0%}", op.op, op.name) for op in each.slowest_ops])

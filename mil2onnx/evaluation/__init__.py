@@ -1,0 +1,1 @@
+"""Lets users check a conversion: its numbers, its speed, and where its nodes run."""

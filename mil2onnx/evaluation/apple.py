@@ -1,0 +1,61 @@
+"""Runs a model in Core ML itself, on a Mac that has coremltools."""
+
+import importlib.util
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from mil2onnx.errors import Mil2OnnxError, printable
+from mil2onnx.interface import Interface, Port
+from mil2onnx.mil.types import Array
+from mil2onnx.options import Options
+from mil2onnx.readers.opening import OpenModel
+from mil2onnx.runtime import images
+
+
+def obstacle(opened: OpenModel, options: Options) -> str | None:
+    """Why Core ML cannot run this model here, if it cannot."""
+    if sys.platform != "darwin":
+        return "Core ML runs only on macOS"
+    if "coremltools" not in sys.modules and importlib.util.find_spec("coremltools") is None:
+        return "coremltools is not installed"
+    is_whole = opened.source.kind != "compiled" or (opened.source.path / "coremldata.bin").exists()
+    if opened.source.kind == "text" or not is_whole or options.weights or options.synthetic_weights:
+        return "Core ML needs the whole model with its own weights"
+    return None
+
+
+def predict(opened: OpenModel, interface: Interface, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    """On the CPU, where Core ML is most exact. The outputs come in the form that the ONNX model has."""
+    import coremltools
+
+    kind = (
+        coremltools.models.CompiledMLModel if opened.source.kind == "compiled" else coremltools.models.MLModel
+    )
+    function = {"function_name": interface.function} if len(opened.model.functions) > 1 else {}
+    try:
+        model = kind(str(opened.source.path), compute_units=coremltools.ComputeUnit.CPU_ONLY, **function)
+        inputs = {port.name: _for_core_ml(feeds[port.name], port) for port in interface.inputs}
+        outputs = model.predict(inputs, **({"state": model.make_state()} if interface.states else {}))
+    except Exception as error:  # coremltools raises plain Exceptions.
+        raise Mil2OnnxError(
+            f"Core ML cannot run the model ({printable(str(error))}); --against lowering compares without it"
+        ) from error
+    return {port.name: _from_core_ml(outputs[port.name], port, interface) for port in interface.outputs}
+
+
+def _for_core_ml(array: Array, port: Port) -> Any:
+    if port.color:
+        return images.to_image(array, port)
+    is_threshold = port.default is not None and (port.dtype, port.shape) == ("float64", (1,))
+    return array.item() if is_threshold else array
+
+
+def _from_core_ml(value: Any, port: Port, interface: Interface) -> Array:
+    if isinstance(value, dict):
+        return np.array([[value[label] for label in interface.labels]], np.float32)
+    if images.is_image(value):
+        return images.to_tensor(value, Port(port.name, port.dtype, (1, "c", "h", "w"), color=port.color))
+    return np.array([value]) if port.role == "label" else np.asarray(value)

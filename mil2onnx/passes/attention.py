@@ -1,0 +1,69 @@
+"""Finds attention that is written out, and spares it the copies that exports make of masks and heads."""
+
+from mil2onnx.graph import dims
+from mil2onnx.graph.nodes import Node, Tensor
+from mil2onnx.graph.rewrite import Rewriter, rule
+from mil2onnx.passes.matching import either_way, unscaled
+
+
+def _query_and_key(b: Rewriter, scores: Tensor) -> tuple[Node, float] | None:
+    product, scale = unscaled(scores)
+    node = b.private(product, "MatMul") if len(b.users(scores)) <= 1 else None
+    return (node, scale) if node and min(node[0].rank, node[1].rank) >= 2 else None
+
+
+@rule("MatMul")
+def written_out_attention(b: Rewriter, node: Node) -> Tensor | None:
+    softmax, value = b.private(node[0], "Softmax"), node[1]
+    if softmax is None or value.rank < 2 or softmax.attributes["axis"] not in (-1, node[0].rank - 1):
+        return None
+    added = b.private(softmax[0], "Add")
+    for scores, mask in either_way(added) if added else [(softmax[0], None)]:
+        if found := _query_and_key(b, scores):
+            product, scale = found
+            query, more = unscaled(product[0]) if len(b.users(product[0])) <= 1 else (product[0], 1.0)
+            return b.Attention(query, b.move_axis(product[1], -1, -2), value, mask, scale=scale * more)
+    return None
+
+
+@rule("Attention")
+def unexpanded_mask(b: Rewriter, node: Node) -> Tensor | None:
+    """A mask that is copied for each query serves as well uncopied."""
+    mask = node.optional(3)
+    expand = mask.made_by("Expand") if mask else None
+    if mask is None or expand is None:
+        return None
+    lead = dims.broadcast(node[0].shape[:-2], node[1].shape[:-2])
+    if mask.rank > len(lead) + 2 or dims.broadcast(lead, mask.shape[:-2]) != lead:
+        return None
+    # A single query or key could be broadcast to the mask's size, and would lose that without the copies.
+    for size, masked in zip((node[1].shape[-2], node[0].shape[-2]), mask.shape[::-1]):
+        if size == 1 != masked:
+            return None
+    result = node.output.dtype, node.output.shape
+    return b.emit("Attention", [*node.inputs[:3], expand[0]], node.attributes, [result])[0]
+
+
+def _shared_heads(x: Tensor) -> Tensor | None:
+    """The [batch, groups, 1, length, width] tensor whose heads `x` repeats."""
+    reshape = x.made_by("Reshape")
+    expand = reshape[0].made_by("Expand") if reshape else None
+    if expand is None or x.rank != 4 or expand[0].rank != 5:
+        return None
+    batch, groups, repeats, *rest = expand.output.shape
+    fits = x.shape == (batch, groups * repeats, *rest) and expand[0].shape == (batch, groups, 1, *rest)
+    return expand[0] if fits else None
+
+
+@rule("Attention")
+def grouped_queries(b: Rewriter, node: Node) -> Tensor | None:
+    """Broadcast each key and value head over its group of query heads, in place of repeating it."""
+    query, key, value, mask = node[0], _shared_heads(node[1]), _shared_heads(node[2]), node.optional(3)
+    if not (key and value and query.rank == 4 and query.shape[1] == node[1].shape[1] == node[2].shape[1]):
+        return None
+    if key.shape[1] != value.shape[1] or (mask and (mask.rank > 4 or mask.shape[-3:-2] not in ((), (1,)))):
+        return None
+    batch, heads, *rest = query.shape
+    query = b.reshape(query, [batch, key.shape[1], heads // key.shape[1], *rest])
+    mask = b.Unsqueeze(mask, [1]) if mask and mask.rank == 4 else mask
+    return b.reshape(b.Attention(query, key, value, mask, **node.attributes), node.output.shape)

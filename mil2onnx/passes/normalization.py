@@ -1,0 +1,84 @@
+"""Finds normalisations that are written out, and folds scales and shifts into them."""
+
+import math
+
+from mil2onnx.graph.inference import reduced_axes
+from mil2onnx.graph.nodes import Node, Tensor
+from mil2onnx.graph.rewrite import Rewriter, rule
+from mil2onnx.passes.matching import either_way, is_along, squared, uncast, unscaled, with_scalar
+
+
+def _averaged(x: Tensor) -> Tensor | None:
+    """What `x` is the mean of, over the last axis, which it keeps."""
+    total, factor = unscaled(uncast(x))
+    node = total.made_by("ReduceMean", "ReduceSum")
+    if node is None or reduced_axes(node) != [node[0].rank - 1] or total.rank != node[0].rank:
+        return None
+    count = node[0].shape[-1] if node.op == "ReduceSum" else 1
+    return (
+        uncast(node[0]) if isinstance(count, int) and math.isclose(factor * count, 1, rel_tol=1e-7) else None
+    )
+
+
+def _under_root(divisor: Tensor, op: str) -> Tensor | None:
+    """`y`, if applying `op` with this operand divides by the root of `y`."""
+    divisor = uncast(divisor)
+    if power := with_scalar(divisor, "Pow"):
+        return power[0] if power[1] == (0.5 if op == "Div" else -0.5) else None
+    if op == "Mul":
+        inverse = divisor.made_by("Reciprocal")
+        return _under_root(inverse[0], "Div") if inverse else None
+    root = divisor.made_by("Sqrt")
+    return root[0] if root else None
+
+
+@rule("Mul", "Div")
+def written_out_norm(b: Rewriter, node: Node) -> Tensor | None:
+    """x / sqrt(mean(x * x) + epsilon) over the last axis: a layer norm if x was centred, else an RMS norm."""
+    for x, divisor in either_way(node):
+        variance, epsilon = _under_root(divisor, node.op), 0.0
+        while variance and (found := with_scalar(uncast(variance), "Add")):
+            variance, epsilon = found[0], epsilon + found[1]
+        squares = _averaged(variance) if variance else None
+        root = squared(squares) if squares else None
+        if root is None or uncast(root) is not uncast(x) or not isinstance(x.shape[-1], int) or epsilon < 0:
+            continue
+        ones, centring = b.full(x.shape[-1:], 1, x.dtype), x.made_by("Sub")
+        if centring and _averaged(centring[1]) is uncast(centring[0]):
+            return b.LayerNormalization(centring[0], ones, axis=-1, epsilon=epsilon)
+        return b.RMSNorm(x, ones, epsilon=epsilon)
+    return None
+
+
+def _is_all(x: Tensor, value: float) -> bool:
+    if expand := x.made_by("Expand"):
+        return expand[0].scalar() == value
+    return x.load is not None and bool((x.load() == value).all())
+
+
+def _folded(b: Rewriter, node: Node, ops: tuple[str, ...], axis: int, constant_only: bool) -> Tensor | None:
+    """A norm that has no scale, or no shift, of its own takes over the one that follows it."""
+    for x, given in either_way(node):
+        norm = b.private(x, *ops)
+        if norm is None or norm.attributes.get("axis", -1) != -1 or not is_along(given, x, axis):
+            continue
+        shift = norm.optional(2)
+        if (constant_only and not given.is_constant) or (shift and not _is_all(shift, 0)):
+            continue
+        vector = b.reshape(given, [x.shape[axis]])
+        if node.op == "Mul" and _is_all(norm[1], 1):
+            return b.emit(norm.op, [norm[0], vector, shift], norm.attributes)[0]
+        if node.op == "Add" and norm.op != "RMSNorm":
+            return b.emit(norm.op, [norm[0], norm[1], vector], norm.attributes)[0]
+    return None
+
+
+@rule("Mul", "Add")
+def norm_weights(b: Rewriter, node: Node) -> Tensor | None:
+    return _folded(b, node, ("LayerNormalization", "RMSNorm"), -1, constant_only=True)
+
+
+@rule("Mul", "Add")
+def adaptive_instance_norm(b: Rewriter, node: Node) -> Tensor | None:
+    """AdaIN's scale and shift come at run time, which not every provider accepts."""
+    return _folded(b, node, ("InstanceNormalization",), 1, constant_only=False)

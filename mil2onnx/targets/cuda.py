@@ -1,0 +1,77 @@
+"""Fused kernels for ONNX Runtime's CUDA provider, and stand-ins for those that it lacks."""
+
+from mil2onnx.graph import dims
+from mil2onnx.graph.nodes import F32, F64, I32, I64, Node, Tensor
+from mil2onnx.graph.rewrite import Rewriter, Rule, rule
+from mil2onnx.graph.schemas import input_type_parameters
+from mil2onnx.passes.kernels import holding
+from mil2onnx.targets import cuda_facts
+
+
+@rule("Attention")
+def fused_attention(b: Rewriter, node: Node) -> Tensor | None:
+    operands, mask = node.operands[:3], node.optional(3)
+    query, key, value = operands
+    if any(x.rank != 4 or x.shape[:2] != query.shape[:2] for x in operands) or not node.attributes["scale"]:
+        return None
+    batch, heads, length, width = query.shape
+    if dims.static([heads, width, value.shape[3]]) is None or node.output.shape[:2] != (batch, heads):
+        return None
+    if mask:
+        if mask.rank > 4 or (length == 1 and node.output.shape[2] != 1):
+            return None
+        mask = b.Expand(mask, [1, 1, length, key.shape[2]])  # The op broadcasts only the first two axes.
+    flat = [b.reshape(b.move_axis(x, 1, 2), [batch, x.shape[2], heads * x.shape[3]]) for x in operands]
+    (mixed,) = b.emit(
+        "com.microsoft.MultiHeadAttention",
+        [*flat, None, None, mask],
+        {"num_heads": heads, "scale": float(node.attributes["scale"])},
+        [(query.dtype, (batch, length, heads * value.shape[3]))],
+    )
+    return b.move_axis(b.reshape(mixed, [batch, length, heads, value.shape[3]]), 2, 1)
+
+
+@rule("LayerNormalization", "RMSNorm")
+def fused_residual_norm(b: Rewriter, node: Node) -> Tensor | None:
+    """The norm of a sum, where nothing else needs the sum. The runtime fuses a lone RMS norm by itself."""
+    added = b.private(node[0], "Add")
+    if added is None or node[0].rank != 3 or node.attributes.get("axis", -1) != -1:
+        return None
+    if not added[0].shape == added[1].shape == node[0].shape:
+        return None
+    op = "SkipLayerNormalization" if node.op == "LayerNormalization" else "SkipSimplifiedLayerNormalization"
+    inputs, epsilon = [*added.inputs, *node.inputs[1:]], float(node.attributes["epsilon"])
+    return b.emit(f"com.microsoft.{op}", inputs, {"epsilon": epsilon}, [(node[0].dtype, node[0].shape)])[0]
+
+
+@rule("Gelu")
+def fused_gelu(b: Rewriter, node: Node) -> Tensor:
+    op = "FastGelu" if node.attributes["approximate"] == "tanh" else "Gelu"
+    return b.emit(f"com.microsoft.{op}", node.inputs, {}, [(node[0].dtype, node[0].shape)])[0]
+
+
+@rule("Cosh", "Sinh", "Tan")
+def from_other_functions(b: Rewriter, node: Node) -> Tensor:
+    x = b.cast(node[0], F32)
+    if node.op == "Tan":
+        return b.cast(b.Div(b.Sin(x), b.Cos(x)), node.output.dtype)
+    cosh = b.Mul(b.Add(b.Exp(x), b.Exp(b.Neg(x))), 0.5)
+    # The difference of the exponentials would cancel near 0.
+    return b.cast(cosh if node.op == "Cosh" else b.Mul(b.Tanh(x), cosh), node.output.dtype)
+
+
+@rule("ArgMax", "ArgMin", "Clip", "GatherND", "MatMul", "Pad", "ReduceSumSquare", "Relu", "Tile")
+def type_with_a_kernel(b: Rewriter, node: Node) -> list[Tensor] | None:
+    dtype, available = node[0].dtype, cuda_facts.KERNELS[node.op]
+    if dtype.name in available or dtype.kind not in "biu" or dtype.itemsize == 8 or node.output.is_constant:
+        return None
+    wider = holding(dtype, [each for each in (I32, I64) if each.name in available])
+    parameter = input_type_parameters(node.op, 1)[0]
+    # Products and sums of integers stay exact only in fp64.
+    return b.computed_in(
+        node, F64 if wider == F32 and node.op in ("MatMul", "ReduceSumSquare") else wider, parameter
+    )
+
+
+FUSIONS: tuple[Rule, ...] = (fused_attention, fused_residual_norm, fused_gelu)
+KERNELS: tuple[Rule, ...] = (from_other_functions, type_with_a_kernel)

@@ -1,0 +1,51 @@
+"""Which nodes ONNX Runtime 1.32's CUDA provider has kernels for, at opset 18."""
+
+from mil2onnx.targets.nodes import NodeView
+
+_FLOATS = "float16 float32 float64"
+_WIDE = "int32 int64 uint32 uint64"
+_NUMBERS = f"{_FLOATS} {_WIDE} int8 int16 uint8 uint16"
+# The ops for each set of types that their data may have.
+_BY_TYPES = {
+    _FLOATS: """ArgMax ArgMin AveragePool BatchNormalization Ceil Conv ConvTranspose Cos DepthToSpace Einsum
+        Elu Erf Exp Floor GRU Gemm GlobalAveragePool GlobalMaxPool HardSigmoid HardSwish InstanceNormalization
+        IsNaN LRN LSTM LayerNormalization LeakyRelu Log LogSoftmax MatMul PRelu RNN Reciprocal ReduceLogSum
+        ReduceLogSumExp ReduceSumSquare Relu RoiAlign Round Selu Sigmoid Sin Softmax Softplus Softsign
+        SpaceToDepth Sqrt Sum Tanh ThresholdedRelu""",
+    f"{_NUMBERS} bool": """Cast Compress Concat ConstantOfShape Dropout Expand Flatten Gather GatherElements
+        Identity If Loop RandomNormal RandomNormalLike RandomUniform RandomUniformLike Reshape ReverseSequence
+        Scan ScatterElements ScatterND Shape Size Slice Split Squeeze Transpose Trilu Unsqueeze""",
+    _NUMBERS: "Abs Add Div Mul Sign Sub",
+    f"{_FLOATS} {_WIDE}": "CumSum Greater GreaterOrEqual Less LessOrEqual Max Min Mod",
+    f"{_FLOATS} {_WIDE} bool": "Equal",
+    f"{_FLOATS} int32": "ReduceL1 ReduceL2 ReduceMean ReduceProd",
+    f"{_FLOATS} int32 int64": "Pow ReduceSum Tile",
+    f"{_FLOATS} int32 int64 int8 uint8": "ReduceMax ReduceMin",
+    f"{_FLOATS} int32 int64 int8 int16": "Neg",
+    f"{_FLOATS} int32 int64 int8 int16 uint8": "TopK",
+    f"{_FLOATS} int32 int64 uint8": "Where",
+    f"{_FLOATS} int32 uint8": "Resize",
+    f"{_FLOATS} int8 uint8": "MaxPool",
+    f"{_FLOATS} int8 uint8 int64 uint64": "Clip",
+    f"{_FLOATS} int64 bool": "GatherND",
+    f"{_FLOATS} bool": "Pad",
+    "float16 float32 int32 int64 uint8 bool": "NonZero",
+    "float32 float64 int16 int32 int64": "Range",
+    "float32 float64": "IsInf",
+    "float32": "GridSample NonMaxSuppression QuantizeLinear",
+    "float16 float32": """FastGelu Gelu LpNormalization MatMulNBits MultiHeadAttention SkipLayerNormalization
+        SkipSimplifiedLayerNormalization""",
+    f"{_WIDE} int8 int16 uint8 uint16": "BitwiseAnd BitwiseNot BitwiseOr BitwiseXor",
+    "uint8 uint16 uint32 uint64": "BitShift",
+    "int32 int64": "OneHot",
+    "int8 uint8": "DequantizeLinear",
+    "bool": "And Not Or Xor",
+}
+KERNELS = {op: frozenset(types.split()) for types, ops in _BY_TYPES.items() for op in ops.split()}
+
+
+def objection(node: NodeView) -> str | None:
+    """Why the provider leaves this node to the CPU, if it does."""
+    if node.op not in KERNELS:
+        return "no CUDA kernel"
+    return None if node.data.dtype in KERNELS[node.op] else f"no CUDA kernel for {node.data.dtype}"

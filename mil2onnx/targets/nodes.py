@@ -1,0 +1,94 @@
+"""An ONNX graph as a provider meets it: typed nodes, with the constants already folded."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import onnx
+
+from mil2onnx.graph import schemas
+
+_MOST_ITEMS = 32
+
+
+@dataclass(frozen=True)
+class ValueView:
+    name: str
+    dtype: str = "an unknown type"
+    shape: tuple[int | None, ...] | None = None
+    is_constant: bool = False
+    items: tuple[int, ...] | None = None  # Of a short integer constant.
+
+    @property
+    def sizes(self) -> tuple[int | None, ...]:
+        return self.shape or ()
+
+    @property
+    def rank(self) -> int:
+        return len(self.sizes)
+
+
+@dataclass(frozen=True)
+class NodeView:
+    name: str
+    op: str
+    inputs: list[ValueView | None]
+    outputs: list[ValueView]
+    attributes: Mapping[str, Any]
+    reads: list[str]  # The names of the run-time values that it or its subgraphs take.
+
+    @property
+    def result(self) -> ValueView:
+        return self.outputs[0]
+
+    @property
+    def data(self) -> ValueView:
+        """The value whose type picks the kernel."""
+        return next((value for value in self.inputs[self.op == "Where" :] if value), self.result)
+
+
+def _dtype(code: int) -> str:
+    return schemas.element_type(code).name if code in onnx.helper.get_all_tensor_dtypes() else ValueView.dtype
+
+
+def _values(graph: onnx.GraphProto) -> dict[str, ValueView]:
+    values = {}
+    for tensor in graph.initializer:
+        value = ValueView(tensor.name, _dtype(tensor.data_type), tuple(tensor.dims), True)
+        is_short = value.dtype == "int64" and 0 < len(tensor.raw_data) <= 8 * _MOST_ITEMS
+        items = tuple(onnx.numpy_helper.to_array(tensor).ravel().tolist()) if is_short else None
+        values[tensor.name] = replace(value, items=items)
+    inputs = {value.name for value in graph.input}  # One that has an initializer is only optional.
+    for info in (*graph.input, *graph.value_info, *graph.output):
+        held = info.type.tensor_type
+        shape = tuple(dim.dim_value if dim.HasField("dim_value") else None for dim in held.shape.dim)
+        if info.name in inputs or info.name not in values:
+            values[info.name] = ValueView(
+                info.name, _dtype(held.elem_type), shape if held.HasField("shape") else None
+            )
+    return values
+
+
+def _names_read(node: onnx.NodeProto) -> Iterator[str]:
+    yield from filter(None, node.input)
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _names_read(inner)
+
+
+def running_nodes(graph: onnx.GraphProto) -> list[NodeView]:
+    """The main graph's nodes that run on every call."""
+    values, nodes = _values(graph), []
+    for node in graph.node:
+        outputs = [values.get(name) or ValueView(name) for name in node.output]
+        reads = [name for name in _names_read(node) if name in values and not values[name].is_constant]
+        inputs = [(values.get(name) or ValueView(name)) if name else None for name in node.input]
+        is_fixed = node.op_type == "Shape" and any(x and x.shape and None not in x.shape for x in inputs)
+        is_constant = is_fixed or not (
+            reads or node.op_type.startswith(("Random", "Multinomial", "If", "Loop"))
+        )
+        values |= {value.name: replace(value, is_constant=is_constant) for value in outputs}
+        if not is_constant:
+            attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+            nodes.append(NodeView(node.name, node.op_type, inputs, outputs, attributes, reads))
+    return nodes

@@ -1,0 +1,170 @@
+"""Selection, options and failures, against a stand-in for ONNX Runtime that computes on the CPU."""
+
+import importlib.metadata
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import onnxruntime as ort
+import pytest
+
+import mil2onnx
+from mil2onnx import Mil2OnnxError, Mil2OnnxWarning, Session
+from mil2onnx.runtime import providers
+from tests.examples import case, cli, example
+
+CPU, CUDA, COREML = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "CoreML"))
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    machine = SimpleNamespace(providers=[CUDA, COREML, CPU], fault=None, loads=[], preloads=0, devices=[])
+    real_session, real_value = ort.InferenceSession, ort.OrtValue.ortvalue_from_numpy
+
+    class FakeSession:
+        def __init__(self, path, options, providers, enable_fallback):
+            assert not enable_fallback
+            self.name, settings = providers[0]
+            self.fault = machine.fault if self.name != CPU else None
+            machine.loads.append(SimpleNamespace(path=Path(path), provider=self.name, options=settings))
+            if self.fault == "load":
+                raise RuntimeError("out of resources")
+            self.real = real_session(path, options, providers=[CPU])
+
+        def get_providers(self):
+            return [CPU] if self.fault == "libraries" else [self.name, CPU]
+
+        def get_provider_graph_assignment_info(self):
+            nodes = [
+                node for group in self.real.get_provider_graph_assignment_info() for node in group.get_nodes()
+            ]
+            name = CPU if self.fault == "nodes" else self.name
+            return [
+                SimpleNamespace(ep_name=name, get_nodes=lambda: nodes[1:]),
+                SimpleNamespace(ep_name=CPU, get_nodes=lambda: nodes[:1]),
+            ]
+
+        def __getattr__(self, name):
+            if name.startswith("run") and self.fault == "run":
+                raise RuntimeError("CUDA failure 700")
+            return getattr(self.real, name)
+
+    def value(array, *device):
+        machine.devices.append(device)
+        return real_value(array)
+
+    monkeypatch.setattr(ort, "get_available_providers", lambda: machine.providers)
+    monkeypatch.setattr(ort, "InferenceSession", FakeSession)
+    monkeypatch.setattr(ort, "preload_dlls", lambda: setattr(machine, "preloads", machine.preloads + 1))
+    monkeypatch.setattr(ort.OrtValue, "ortvalue_from_numpy", value)
+    return machine
+
+
+def run(*arguments, status=0):
+    return cli("run", example("tagger"), "--random-inputs", *arguments, status=status)
+
+
+@pytest.mark.parametrize(
+    ("present", "chosen", "precision"),
+    [([CUDA, CPU], "cuda", "source"), ([COREML, CPU], "coreml", "source"), ([CPU], "cpu", "fp32")],
+)
+def test_auto_takes_the_best_and_says_so(present, chosen, precision, fake):
+    fake.providers = present
+    result = run("--json")
+    assert f"ran on {chosen} at {precision} precision; nodes: " in result.stderr
+    assert json.loads(result.stdout)["placement"][chosen] > 1
+
+
+@pytest.mark.parametrize(
+    ("ep", "platform", "packages", "cure"),
+    [
+        ("coreml", "linux", [], "only on macOS"),
+        ("cuda", "darwin", [], "macOS has no CUDA"),
+        ("cuda", "linux", ["onnxruntime"], "comes with the GPU build"),
+        ("cuda", "linux", ["onnxruntime", "onnxruntime-gpu"], "both onnxruntime and onnxruntime-gpu"),
+    ],
+)
+def test_an_absent_provider_is_an_error_with_its_cure(ep, platform, packages, cure, fake, monkeypatch):
+    def version(name):
+        if name not in packages:
+            raise importlib.metadata.PackageNotFoundError(name)
+
+    fake.providers = [CPU]
+    monkeypatch.setattr(providers, "sys", SimpleNamespace(platform=platform))
+    monkeypatch.setattr(importlib.metadata, "version", version)
+    assert cure in run("--ep", ep, status=1).stderr
+    assert not fake.loads
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("load", "cannot load the model"),
+        ("libraries", "failed to start"),
+        ("nodes", "took none"),
+        ("run", "failed while running"),
+    ],
+)
+def test_a_failing_provider_never_gives_way_quietly(fault, message, fake):
+    fake.fault = fault
+    assert message in run("--ep", "cuda", status=1).stderr
+    assert [load.provider for load in fake.loads] == [CUDA]
+    stderr = run("--ep", "cuda", "--allow-fallback").stderr
+    assert "warning" in stderr
+    assert "falling back to cpu" in stderr
+    assert "ran on cpu at fp32" in stderr
+
+
+def test_cuda_options(fake):
+    run("--device", "1", "--precision", "fp32", "--ep-option", "gpu_mem_limit=9")
+    Session(example("decoder"), "cuda")
+    fixed, flexible = (load.options for load in fake.loads)
+    assert fixed == {
+        "device_id": "1",
+        "cudnn_conv_algo_search": "EXHAUSTIVE",
+        "use_tf32": "0",
+        "gpu_mem_limit": "9",
+    }
+    assert flexible["cudnn_conv_algo_search"] == "HEURISTIC"
+    assert fake.preloads == 2
+
+
+def test_state_goes_to_the_device_once(fake):
+    session = Session(example("llm"), "cuda", device=1)
+    for _ in range(3):
+        session.run(case("llm")[0])
+    assert fake.devices == [("cuda", 1)] * 4  # Two buffers for each of two states.
+
+
+def test_coreml_gets_a_static_model_and_a_compile_cache_for_each_shape(fake):
+    session = Session(example("embedder"), "coreml", compute_units="CPUOnly")
+    for length in (8, 16, 8):
+        session.run({"input_ids": np.ones((1, length))})
+    assert [mil2onnx.inspect(load.path).functions[0].inputs[0].shape for load in fake.loads] == [
+        (1, 8),
+        (1, 16),
+    ]
+    first, second = (load.options for load in fake.loads)
+    assert (first["ModelFormat"], first["MLComputeUnits"]) == ("MLProgram", "CPUOnly")
+    assert first["ModelCacheDirectory"] != second["ModelCacheDirectory"]
+    assert ort.__version__ in Path(first["ModelCacheDirectory"]).parts
+
+
+def test_a_file_for_another_target_gets_a_hint(fake, tmp_path):
+    path = mil2onnx.convert(example("tagger"), tmp_path).path
+    with pytest.warns(Mil2OnnxWarning, match="--target coreml"):
+        Session(path, "coreml")
+
+
+def test_options_of_another_provider_are_refused(fake):
+    with pytest.raises(Mil2OnnxError, match="--device is for the cuda provider"):
+        Session(example("tagger"), "cpu", device=0)
+
+
+def test_inspect_reports_the_real_placement_where_it_can(fake):
+    assert "real placement on coreml" in cli("inspect", example("tagger"), "--ep", "coreml").stdout
+    fake.fault = "libraries"
+    result = cli("inspect", example("tagger"), "--ep", "cuda")
+    assert "forecast for cuda" in result.stdout
+    assert "failed to start" in result.stderr

@@ -41,7 +41,7 @@ class Report:
 def build(model: Model, function: str, options: Options, plain: bool = False) -> tuple[Graph, Interface]:
     """`plain` leaves out every rewrite that the graph can run without."""
     graph, interface = lower_model(model, function, options)
-    return tune(graph, options, plain), interface
+    return tune(graph, options, bool(interface.states), plain), interface
 
 
 def convert(

@@ -45,6 +45,8 @@ class Options:
             raise Mil2OnnxError("--weights and --synthetic-weights exclude each other")
         if self.int8_activations and self.target != "cpu":
             raise Mil2OnnxError("--int8-activations needs the cpu target")
+        if self.int8_activations and self.expand_weights:
+            raise Mil2OnnxError("--int8-activations and --expand-weights exclude each other")
 
     @classmethod
     def for_provider(cls, ep: str, given: Mapping[str, Any]) -> Self:

@@ -81,12 +81,12 @@ class Joint(nn.Module):
 class Decoder(nn.Module):
     """An upsampling residual block, styled by adaptive instance normalisation."""
 
-    def __init__(self) -> None:
+    def __init__(self, inputs: int = 18, outputs: int = 16) -> None:
         super().__init__()
-        self.style1, self.style2 = nn.Linear(8, 2 * 18), nn.Linear(8, 2 * 16)
-        self.up = nn.ConvTranspose1d(18, 18, 3, stride=2, padding=1, output_padding=1, groups=18)
-        self.conv1, self.conv2 = nn.Conv1d(18, 16, 3, padding=1), nn.Conv1d(16, 16, 3, padding=1)
-        self.skip = nn.Conv1d(18, 16, 1, bias=False)
+        self.style1, self.style2 = nn.Linear(8, 2 * inputs), nn.Linear(8, 2 * outputs)
+        self.up = nn.ConvTranspose1d(inputs, inputs, 3, stride=2, padding=1, output_padding=1, groups=inputs)
+        self.conv1, self.conv2 = (nn.Conv1d(width, outputs, 3, padding=1) for width in (inputs, outputs))
+        self.skip = nn.Conv1d(inputs, outputs, 1, bias=False)
 
     @staticmethod
     def adain(x: Tensor, style: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Exports real pretrained models to Core ML, on any system, into models/exported.
 
-pip install -r models/requirements.txt && python -m models.recipes [resnet] [minilm] [smollm]
+pip install -r models/requirements.txt && python -m models.recipes [NAME...]
 """
 
 import argparse
@@ -71,6 +71,8 @@ class StatefulDecoder(nn.Module):
         self.network = transformers.AutoModelForCausalLM.from_pretrained(
             repository, torch_dtype=torch.float32
         )
+        # A copy of its own lets the last layer be quantised apart from the embedding.
+        self.network.lm_head.weight = nn.Parameter(self.network.lm_head.weight.clone())
         config = self.network.config
         self.width, self.groups = config.head_dim, config.num_key_value_heads
         for name in ("keys", "values"):
@@ -113,7 +115,7 @@ class StatefulDecoder(nn.Module):
         return self.network.lm_head(body.norm(hidden[:, -1]))
 
 
-def smollm() -> Any:
+def smollm(**options: Any) -> Any:
     """Hugging Face's SmolLM2-135M-Instruct (Apache-2.0), with its key-value cache as state."""
     module = StatefulDecoder("HuggingFaceTB/SmolLM2-135M-Instruct")
     new, seen = ct.RangeDim(1, CONTEXT), ct.RangeDim(1, CONTEXT)
@@ -127,10 +129,29 @@ def smollm() -> Any:
         ],
         outputs=[ct.TensorType("logits")],
         states=[ct.StateType(cache, "keys"), ct.StateType(cache, "values")],
+        **options,
     )
 
 
-RECIPES: dict[str, Callable[[], Any]] = {recipe.__name__: recipe for recipe in (resnet, minilm, smollm)}
+def smollm_int4() -> Any:
+    """The same with 4-bit linear layers, in blocks of 32."""
+    compress = ct.optimize.coreml
+    int4 = compress.OpLinearQuantizerConfig(dtype="int4", granularity="per_block", block_size=32)
+    model = smollm(pass_pipeline=_keeping_copies())
+    return compress.linear_quantize_weights(
+        model, compress.OptimizationConfig(op_type_configs={"linear": int4})
+    )
+
+
+def _keeping_copies() -> Any:
+    passes = ct.PassPipeline.DEFAULT
+    passes.remove_passes({"common::const_deduplication"})
+    return passes
+
+
+RECIPES: dict[str, Callable[[], Any]] = {
+    recipe.__name__: recipe for recipe in (resnet, minilm, smollm, smollm_int4)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -6,13 +6,13 @@ from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph import dims
 from mil2onnx.graph.builder import END
 from mil2onnx.graph.dims import Dim
+from mil2onnx.graph.inference import Ranges, slice_operands
 from mil2onnx.graph.nodes import Tensor
 
 from .builder import Builder
 from .registry import lowers
 from .shaping import counted_items
 
-Ranges = dict[int, tuple[Dim, Dim, int]]  # Start, end and step, for the axes that are not taken whole.
 Mask = Sequence[bool] | None
 _INT32_MAX = 2**31 - 1
 
@@ -63,11 +63,6 @@ def _may_start_too_early(size: Dim, start: Dim, step: int) -> bool:
     return step < 0 and start != -1 and dims.low(start + size) < 0
 
 
-def _operands(ranges: Ranges) -> list[list[Dim]]:
-    starts, ends, steps = ([bounds[i] for bounds in ranges.values()] for i in range(3))
-    return [starts, ends, list(ranges), steps]
-
-
 def _indexed(squeeze_mask: Mask) -> list[int]:
     return [axis for axis, is_index in enumerate(squeeze_mask or ()) if is_index]
 
@@ -88,7 +83,7 @@ def slice_by_index(
         if _may_start_too_early(x.shape[axis], start, step):
             x = b.slice(x, axis, -1, -END, -1)
             ranges[axis] = -1 - start, -1 - stop, -step
-    x = b.Slice(x, *_operands(ranges)) if ranges else x
+    x = b.Slice(x, *slice_operands(ranges)) if ranges else x
     return b.Squeeze(x, _indexed(squeeze_mask)) if _indexed(squeeze_mask) else x
 
 
@@ -109,7 +104,7 @@ def slice_by_size(b: Builder, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
         stop = END if count == -1 else start + (count if dims.low(count) >= 0 else count % 2**31)
         if start != 0 or stop not in (END, whole):
             ranges[axis] = start, stop, 1
-    return b.Slice(x, *_operands(ranges)) if ranges else x
+    return b.Slice(x, *slice_operands(ranges)) if ranges else x
 
 
 @lowers("slice_update", since="ios18")
@@ -137,4 +132,4 @@ def slice_update(
             dims.same(length, given, f"the sizes of the slice and the update on axis {axis}")
     if update.size == 0:
         return x
-    return b.SliceUpdate(x, *_operands(ranges), update) if ranges else update
+    return b.SliceUpdate(x, *slice_operands(ranges), update) if ranges else update

@@ -12,6 +12,7 @@ from mil2onnx.graph.schemas import infer_with_onnx
 from mil2onnx.mil.shapes import shape_text
 
 TensorInfo: TypeAlias = tuple[ElementType, Shape]
+Ranges: TypeAlias = dict[int, tuple[Dim, Dim, int]]  # Start, end and step, for the axes not taken whole.
 ShapeRule: TypeAlias = Callable[[Node], Sequence[Dim]]
 
 _UNARY = """Abs Acos Asin Atan Atanh BitwiseNot Cast Ceil Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid Identity
@@ -68,7 +69,12 @@ def fixed_items(tensor: Tensor) -> tuple[int, ...]:
     return known
 
 
-def slice_ranges(node: Node) -> dict[int, tuple[Dim, Dim, int]]:
+def slice_operands(ranges: Ranges) -> list[list[Dim]]:
+    starts, ends, steps = ([bounds[i] for bounds in ranges.values()] for i in range(3))
+    return [starts, ends, list(ranges), steps]
+
+
+def slice_ranges(node: Node) -> Ranges:
     """Start, end and step for each axis that a Slice or SliceUpdate names."""
     starts, ends = items(node[1]), items(node[2])
     axes = fixed_items(node[3]) if node.optional(3) else range(len(starts))

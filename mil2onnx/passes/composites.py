@@ -48,21 +48,25 @@ def rms_norm(b: Rewriter, node: Node) -> Tensor:
     return b.Mul(b.cast(b.Div(x, root), node.output.dtype), node[1])
 
 
-@rule("SliceUpdate")
-def slice_update(b: Rewriter, node: Node) -> Tensor:
-    """Inputs as Slice's, then the new values. Whole trailing axes are copied in one piece."""
-    x, update, ranges = node[0], node[5], slice_ranges(node)
-    depth = max(ranges, default=-1) + 1
-    if not depth:
-        return update
-    columns = []
+def slice_positions(b: Rewriter, node: Node) -> dict[int, Tensor]:
+    """The indices that a SliceUpdate writes to, for each axis that it names."""
+    return {axis: b.slice(b.arange(node[0].shape[axis]), 0, *at) for axis, at in slice_ranges(node).items()}
+
+
+def scattered(b: Rewriter, x: Tensor, positions: dict[int, Tensor], update: Tensor) -> Tensor:
+    """Whole trailing axes are copied in one piece."""
+    depth, columns = max(positions) + 1, []
     for axis in range(depth):
-        positions = b.arange(x.shape[axis])
-        if axis in ranges:
-            positions = b.slice(positions, 0, *ranges[axis])
-        column = b.Unsqueeze(positions, [i for i in range(depth + 1) if i != axis])
+        indices = positions.get(axis) or b.arange(x.shape[axis])
+        column = b.Unsqueeze(indices, [i for i in range(depth + 1) if i != axis])
         columns.append(b.Expand(column, [*update.shape[:depth], 1]))
     return b.ScatterND(x, b.Concat(*columns, axis=depth), update)
+
+
+@rule("SliceUpdate")
+def slice_update(b: Rewriter, node: Node) -> Tensor:
+    """Inputs as Slice's, then the new values."""
+    return scattered(b, node[0], slice_positions(b, node), node[5])
 
 
 @rule("Unpack")

@@ -5,26 +5,46 @@ from collections.abc import Iterator, Sequence
 from mil2onnx.graph.nodes import Graph
 from mil2onnx.graph.rewrite import Rule, rewrite
 from mil2onnx.options import Options
-from mil2onnx.passes import attention, composites, half, kernels, normalization, shapes, softmax, weights
-from mil2onnx.targets import coreml, cuda
+from mil2onnx.passes import (
+    attention,
+    composites,
+    convolution,
+    half,
+    kernels,
+    normalization,
+    quantized,
+    rotary,
+    shapes,
+    softmax,
+    state,
+    weights,
+)
+from mil2onnx.targets import coreml, cpu, cuda
+
+Sweeps = Iterator[Sequence[Rule]]
 
 
-def tune(graph: Graph, options: Options, plain: bool = False) -> Graph:
+def tune(graph: Graph, options: Options, has_state: bool, plain: bool = False) -> Graph:
     """`plain` leaves out every rewrite that is only there for speed."""
-    for rules in _sweeps(options, plain):
+    for rules in _sweeps(options, has_state, plain):
         graph = rewrite(graph, rules)
     return graph
 
 
-def _sweeps(options: Options, plain: bool) -> Iterator[Sequence[Rule]]:
+def _sweeps(options: Options, has_state: bool, plain: bool) -> Sweeps:
     target = options.target
     yield softmax.log_softmax, softmax.mask_factor
     if not plain:
-        yield attention.written_out_attention, normalization.written_out_norm, normalization.norm_weights
-        yield [attention.unexpanded_mask]
+        yield from _for_every_target()
+    if target in ("portable", "cpu") and not plain:
+        yield [attention.grouped_queries]
+    if target in ("cpu", "cuda"):
+        yield [normalization.adaptive_instance_norm]
     if options.chosen_precision == "source":
         # On Core ML, an instance norm becomes the very op that the source has.
         yield softmax.finite_half_mask, *half.RULES, *[half.widen_instance_norm] * (target != "coreml")
+    if target == "cpu":
+        yield from _for_cpu(options, has_state)
     if target == "cuda":
         yield cuda.FUSIONS
     yield composites.ARITHMETIC
@@ -37,3 +57,26 @@ def _sweeps(options: Options, plain: bool) -> Iterator[Sequence[Rule]]:
         yield coreml.FORMS
         yield [coreml.int32_as_int64]
     yield shapes.constant_reshape, *[coreml.expand_as_tile] * (target == "coreml")
+
+
+def _for_every_target() -> Sweeps:
+    yield (
+        attention.written_out_attention,
+        normalization.written_out_norm,
+        normalization.norm_weights,
+        convolution.convolved_before_upsampling,
+        state.merged_slices,
+    )
+    yield attention.unexpanded_mask, state.forwarded_read
+    yield [state.scattered_once]
+
+
+def _for_cpu(options: Options, has_state: bool) -> Sweeps:
+    yield rotary.rotary_embedding, cpu.unfused_residual
+    if not options.expand_weights:
+        yield [quantized.one_token_as_linear]
+        yield [quantized.four_bit_matmul(options.int8_activations)]
+    if options.chosen_arch == "x86":
+        yield [convolution.two_dimensional]
+        yield [convolution.whole_channel_blocks]
+        yield convolution.winograd, cpu.linear_as_convolution(has_state), cpu.activation_before_transpose

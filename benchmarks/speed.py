@@ -1,0 +1,136 @@
+"""Times converted models beside what someone with the PyTorch source could run.
+
+pip install -e . -r models/requirements.txt && python -m benchmarks.speed [--threads N] [--chart FILE]
+
+OpenVINO joins in if it is installed; `pip install --no-deps openvino` leaves out its telemetry.
+"""
+
+import argparse
+import importlib.util
+import itertools
+import statistics
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+
+import mil2onnx
+from benchmarks.workloads import WORKLOADS, Workload, exported
+from models import recipes
+
+Runners = dict[str, Callable[[], object]]
+Row = dict[str, float]
+COLUMNS = ("cpu", "portable", "PyTorch", "export on ONNX Runtime", "export on OpenVINO")
+PEERS = COLUMNS[2:]
+PROMPT = 32
+
+
+def take_turns(runners: Runners, rounds: int) -> Row:
+    """Median milliseconds. Turns spread a busy machine's noise over all alike; the first warms up."""
+    times: dict[str, list[float]] = {name: [] for name in runners}
+    for _, (name, runner) in itertools.product(range(rounds + 1), runners.items()):
+        time.sleep(0.05)  # The last runner's threads spin for a while.
+        started = time.perf_counter()
+        runner()
+        times[name].append((time.perf_counter() - started) * 1000)
+    return {name: statistics.median(values[1:]) for name, values in times.items()}
+
+
+def time_workload(work: Workload, threads: int, rounds: int, with_peers: bool) -> Row:
+    feeds = {name: value.numpy() for name, value in work.inputs.items()}
+    with tempfile.TemporaryDirectory() as folder:
+        sessions = {t: mil2onnx.Session(work.package, "cpu", target=t, threads=threads) for t in COLUMNS[:2]}
+        runners: Runners = {}
+        if with_peers:
+            path = Path(folder, "export.onnx")
+            torch.onnx.export(work.module, (), path, kwargs=work.inputs, opset_version=18, verbose=False)
+            sessions[PEERS[1]] = mil2onnx.Session(path, "cpu", threads=threads)
+            runners[PEERS[0]] = lambda: work.module(**work.inputs)
+        if with_peers and importlib.util.find_spec("openvino"):
+            import openvino
+
+            settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+            compiled = openvino.compile_model(path, "CPU", settings)
+            runners[PEERS[2]] = lambda: compiled(feeds)
+        runners |= {name: lambda session=session: session.run(feeds) for name, session in sessions.items()}
+        return take_turns(runners, rounds)
+
+
+def time_decoding(threads: int, rounds: int, with_peers: bool) -> dict[str, Row]:
+    """Milliseconds for each token after a prompt, every runner keeping its own cache."""
+    package, prompt = exported("smollm_int4", recipes.smollm_int4), list(range(100, 100 + PROMPT))
+
+    def decoder(**options: object) -> Callable[[], object]:
+        session, seen = (
+            mil2onnx.Session(package, "cpu", threads=threads, **options),
+            itertools.count(PROMPT + 1),
+        )
+        session.run(
+            {"input_ids": [prompt], "causal_mask": np.triu(np.full((1, 1, PROMPT, PROMPT), -np.inf), 1)}
+        )
+        return lambda: session.run({"input_ids": [[7]], "causal_mask": np.zeros((1, 1, 1, next(seen)))})
+
+    variants = {
+        "": {},
+        ", `--expand-weights`": {"expand_weights": True},
+        ", `--int8-activations`": {"int8_activations": True},
+    }
+    runners: Runners = {name: decoder(**options) for name, options in variants.items()}
+    runners["portable"] = decoder(target="portable")
+    if with_peers:
+        model = transformers.AutoModelForCausalLM.from_pretrained(
+            "HuggingFaceTB/SmolLM2-135M-Instruct"
+        ).float()
+        cache = model(torch.tensor([prompt])).past_key_values
+        runners["PyTorch"] = lambda: model(torch.tensor([[7]]), past_key_values=cache)
+    times = take_turns(runners, min(rounds, recipes.CONTEXT - PROMPT - 1))
+    others = {name: ms for name, ms in times.items() if name not in variants}
+    return {f"SmolLM2 int4, a token{name}": {"cpu": times[name], **others} for name in variants}
+
+
+def speedup(row: Row) -> float:
+    return min((row[peer] for peer in PEERS if peer in row), default=row["portable"]) / row["cpu"]
+
+
+def draw(rows: dict[str, Row], path: Path) -> None:
+    from matplotlib import pyplot
+
+    with pyplot.rc_context({"svg.fonttype": "none"}):
+        figure, axes = pyplot.subplots(figsize=(7, 0.9 + 0.35 * len(rows)), layout="constrained")
+        bars = axes.barh([title.replace("`", "") for title in rows], list(map(speedup, rows.values())))
+        axes.bar_label(bars, fmt=" %.2f")
+        axes.axvline(1, color="black", linewidth=0.8)
+        axes.invert_yaxis()
+        axes.set_xlabel("speed of --target cpu over the fastest peer")
+        axes.spines[["top", "right"]].set_visible(False)
+        figure.savefig(path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--no-peers", dest="peers", action="store_false", help="Compare with portable alone.")
+    parser.add_argument("--chart", type=Path, metavar="FILE")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(arguments.threads)
+    torch.set_grad_enabled(False)
+    how = arguments.threads, arguments.rounds, arguments.peers
+    rows = {work.title: time_workload(work, *how) for work in (make() for make in WORKLOADS.values())}
+    rows |= time_decoding(*how)
+    print(f"| Model | {' | '.join(COLUMNS)} | Speed-up |\n|{' --- |' * (len(COLUMNS) + 2)}")
+    for title, row in rows.items():
+        cells = [f"{row[column]:.0f}" if column in row else "" for column in COLUMNS]
+        print(f"| {title} | {' | '.join(cells)} | {speedup(row):.2f} |")
+    if arguments.chart:
+        draw(rows, arguments.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""The models that are timed: each as PyTorch has it, and exported to Core ML."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import coremltools as ct
+import torch
+from torch import Tensor, nn
+
+from models import architectures, recipes
+
+
+@dataclass(frozen=True)
+class Workload:
+    title: str
+    module: nn.Module
+    inputs: dict[str, Tensor]
+    package: Path
+
+
+def exported(name: str, export: Callable[[], Any]) -> Path:
+    path = recipes.OUTPUT / f"{name}.mlpackage"
+    if not path.exists():
+        export().save(str(path))
+    return path
+
+
+def minilm() -> Workload:
+    module = recipes.SentenceEmbedder("sentence-transformers/all-MiniLM-L6-v2").eval()
+    ids = torch.randint(1000, 20000, (1, 128), dtype=torch.int32)
+    return Workload("MiniLM, 128 tokens", module, {"input_ids": ids}, exported("minilm", recipes.minilm))
+
+
+def resnet() -> Workload:
+    module, image = recipes.PhotoClassifier("microsoft/resnet-50").eval(), torch.rand(1, 3, 224, 224) * 255
+    return Workload("ResNet-50", module, {"image": image}, exported("resnet", recipes.resnet))
+
+
+def decoder() -> Workload:
+    """The example block at the width of a speech decoder, with random weights."""
+    module = architectures.Decoder(1090, 1024).eval()
+    inputs = {"features": torch.randn(1, 1090, 100), "style": torch.randn(1, 8)}
+    types = [ct.TensorType("features", (1, 1090, ct.RangeDim(1, 2048, 100))), ct.TensorType("style", (1, 8))]
+    package = exported("decoder", lambda: recipes.to_core_ml(module, list(inputs.values()), inputs=types))
+    return Workload("AdaIN block, 100 frames", module, inputs, package)
+
+
+WORKLOADS: dict[str, Callable[[], Workload]] = {each.__name__: each for each in (minilm, resnet, decoder)}

@@ -1,0 +1,105 @@
+"""Convolutions with less arithmetic, or in the shapes that ONNX Runtime's blocked x86 kernels take."""
+
+from mil2onnx.graph import dims
+from mil2onnx.graph.builder import END
+from mil2onnx.graph.nodes import F32, Node, Tensor
+from mil2onnx.graph.rewrite import Rewriter, rule
+from mil2onnx.passes.layout import as_two_dimensional
+
+_CHANNEL_STEP = 4  # The blocked kernels take only multiples of this many input channels.
+_LEAST_BLOCKED_CHANNELS = 16
+# Below these, moving the data about costs Winograd's method more than it saves.
+_LEAST_WINOGRAD_CHANNELS, _LEAST_WINOGRAD_LENGTH = 512, 64
+
+
+def _is_dense(node: Node) -> bool:
+    """One group, and every step 1."""
+    get = node.attributes.get
+    return {get("group", 1), *get("strides", ()), *get("dilations", ())} == {
+        1
+    } and "auto_pad" not in node.attributes
+
+
+def is_pointwise(node: Node) -> bool:
+    return _is_dense(node) and set(node[1].shape[2:]) == {1} and not any(node.attributes.get("pads", ()))
+
+
+@rule("Conv")
+def convolved_before_upsampling(b: Rewriter, node: Node) -> Tensor | None:
+    """A 1x1 convolution of repeated pixels only repeats its own work."""
+    squeeze = b.private(node[0], "Squeeze")
+    resize = b.private(squeeze[0] if squeeze else node[0], "Resize")
+    stored = resize and resize.optional(2)
+    if not (
+        resize and stored and stored.load and resize.attributes["mode"] == "nearest" and is_pointwise(node)
+    ):
+        return None
+    x, scales = resize[0], stored.load().tolist()
+    if x.rank != 4 or node[0].shape[:2] != x.shape[:2] or scales[:2] != [1, 1] or min(scales) < 1:
+        return None
+    if squeeze is None:
+        return b.Resize(
+            b.Conv(x, *node.inputs[1:], **node.attributes), *resize.inputs[1:], **resize.attributes
+        )
+    if node[0].rank != 3 or 1 not in resize.output.shape[2:]:
+        return None
+    small = b.Conv(b.reshape(x, [*x.shape[:2], x.shape[2] * x.shape[3]]), *node.inputs[1:], **node.attributes)
+    return b.Squeeze(
+        b.Resize(b.Unsqueeze(small, [2]), None, [1.0, 1.0, 1.0, max(scales)], **resize.attributes), [2]
+    )
+
+
+def _suits_blocks(node: Node) -> bool:
+    channels = node[1].shape[:2]
+    is_wide = node.attributes.get("group", 1) > 1 or min(map(dims.low, channels)) >= _LEAST_BLOCKED_CHANNELS
+    return node[0].dtype == F32 and all(x.is_constant for x in node.operands[1:]) and is_wide
+
+
+@rule("Conv")
+def two_dimensional(b: Rewriter, node: Node) -> Tensor | None:
+    return as_two_dimensional(b, node) if node[0].rank == 3 and _suits_blocks(node) else None
+
+
+@rule("Conv")
+def whole_channel_blocks(b: Rewriter, node: Node) -> Tensor | None:
+    missing = -node[1].shape[1] % _CHANNEL_STEP
+    if node[0].rank != 4 or missing == 0 or node.attributes.get("group", 1) != 1 or not _suits_blocks(node):
+        return None
+    x, weight = (b.Pad(y, [0, 0, 0, 0, 0, missing, 0, 0]) for y in node.operands[:2])
+    return b.Conv(x, weight, node.optional(2), **node.attributes)
+
+
+@rule("Conv")
+def winograd(b: Rewriter, node: Node) -> Tensor | None:
+    """Each pair of outputs of a three-tap filter from four products in place of six: Winograd's F(2, 3)."""
+    x, weight, bias, (*lead, length) = node[0], node[1], node.optional(2), node.output.shape
+    if (
+        weight.shape[2:] != (1, 3)
+        or lead[2] != 1
+        or x.shape[2] != 1
+        or not (_is_dense(node) and _suits_blocks(node))
+    ):
+        return None
+    if (
+        min(map(dims.low, weight.shape[:2])) < _LEAST_WINOGRAD_CHANNELS
+        or dims.high(length) < _LEAST_WINOGRAD_LENGTH
+    ):
+        return None
+    pairs, before = dims.ceil_div(length, 2), node.attributes["pads"][1]
+    x = b.Pad(x, [0, 0, 0, before, 0, 0, 0, 2 * pairs + 2 - before - x.shape[3]])
+    # Even and odd places in a row each, as a slice with a step is slow.
+    (x,) = b.emit("Reshape", [x, [0, 0, -1, 2]], {}, [(F32, (*x.shape[:2], pairs + 1, 2))])
+    x = b.transpose(x, [0, 1, 3, 2])
+    d0, d1, d2, d3 = (
+        b.Slice(x, [i % 2, i // 2], [i % 2 + 1, END if i > 1 else -1], [2, 3]) for i in range(4)
+    )
+    g0, g1, g2 = (b.Gather(weight, [tap], axis=3) for tap in range(3))
+    ends = b.Add(g0, g2)
+    m0, m3 = b.Conv(b.Sub(d0, d2), g0), b.Conv(b.Sub(d3, d1), g2)
+    m1 = b.Conv(b.Add(d1, d2), b.Mul(b.Add(ends, g1), 0.5), bias)
+    m2 = b.Conv(b.Sub(d2, d1), b.Mul(b.Sub(ends, g1), 0.5))
+    both = b.Concat(b.Add(b.Add(m1, m2), m0), b.Add(b.Sub(m1, m2), m3), axis=2)
+    (woven,) = b.emit(
+        "Reshape", [b.transpose(both, [0, 1, 3, 2]), [0, 0, 1, -1]], {}, [(F32, (*lead, 2 * pairs))]
+    )
+    return b.slice(woven, 3, 0, length)

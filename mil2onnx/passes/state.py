@@ -1,0 +1,117 @@
+"""A language model writes a slice of its cache and reads it back in every layer. ONNX would copy it each time.
+
+`merged_slices` and `forwarded_read` serve each read from the values that were written and the cache as it
+came in. That leaves the writes with no readers in between, and `scattered_once` does them in one step.
+"""
+
+from itertools import groupby
+
+from mil2onnx.graph import dims
+from mil2onnx.graph.inference import Ranges, axis_indices, fixed_items, items, slice_operands, slice_ranges
+from mil2onnx.graph.nodes import Node, Tensor
+from mil2onnx.graph.rewrite import Rewriter, rule
+from mil2onnx.passes.composites import scattered, slice_positions
+
+_MOST_WRITES = 1024  # Looked past for one read, which keeps the work linear.
+
+
+def _sliced(b: Rewriter, x: Tensor, ranges: Ranges) -> Tensor:
+    return b.Slice(x, *slice_operands(dict(sorted(ranges.items())))) if ranges else x
+
+
+def _ranges(node: Node) -> Ranges | None:
+    return None if node.optional(4) and dims.static(items(node[4])) is None else slice_ranges(node)
+
+
+def _fixed(x: Tensor, ranges: Ranges) -> dict[int, range]:
+    """The indices, for each axis where they are known and go forwards one by one."""
+    known = {}
+    for axis, (start, end, step) in ranges.items():
+        if step == 1 and (bounds := dims.static([start, end, x.shape[axis]])):
+            known[axis] = range(bounds[2])[bounds[0] : bounds[1]]
+    return known
+
+
+def _past_other_writes(x: Tensor, wanted: dict[int, range]) -> Tensor:
+    for _ in range(_MOST_WRITES):
+        write = x.made_by("SliceUpdate")
+        written = _fixed(x, slice_ranges(write)) if write else {}
+        pairs = ((wanted[axis], written[axis]) for axis in wanted.keys() & written.keys())
+        if write is None or not any(a.stop <= b.start or b.stop <= a.start for a, b in pairs):
+            break
+        x = write[0]
+    return x
+
+
+@rule("Slice")
+def merged_slices(b: Rewriter, node: Node) -> Tensor | None:
+    """`cache[layer][:, :end]` as one slice, which copies only what is wanted."""
+    squeeze = node[0].made_by("Squeeze")
+    inner = (squeeze[0] if squeeze else node[0]).made_by("Slice")
+    if inner is None or not inner[0].made_by("SliceUpdate"):
+        return None
+    dropped = axis_indices(fixed_items(squeeze[1]), inner[0].rank) if squeeze else []
+    kept = [axis for axis in range(inner[0].rank) if axis not in dropped]
+    first, second = _ranges(inner), _ranges(node)
+    if first is None or second is None or any(kept[axis] in first for axis in second):
+        return None
+    result = _sliced(b, inner[0], first | {kept[axis]: bounds for axis, bounds in second.items()})
+    return b.Squeeze(result, dropped) if dropped else result
+
+
+@rule("Slice")
+def forwarded_read(b: Rewriter, node: Node) -> Tensor | None:
+    read = _ranges(node)
+    if read is None or not node[0].made_by("SliceUpdate"):
+        return None
+    wanted = _fixed(node[0], read)
+    x = _past_other_writes(node[0], wanted)
+    write = x.made_by("SliceUpdate")
+    written = slice_ranges(write) if write else {}
+    shared = {axis: rows for axis, rows in _fixed(x, written).items() if wanted.get(axis) == rows}
+    if write is None or not shared:
+        return None if x is node[0] else _sliced(b, x, read)
+    before, update, layer = _past_other_writes(write[0], shared), write[5], {a: read[a] for a in shared}
+    read, written = ({a: bounds for a, bounds in each.items() if a not in shared} for each in (read, written))
+    if len(written) == 1:
+        ((axis, (_, end, step)),) = written.items()
+        if step == 1 and read == {axis: (0, end, 1)}:  # All so far: the earlier entries, then the new ones.
+            earlier = node.output.shape[axis] - update.shape[axis]
+            return b.Concat(_sliced(b, before, layer | {axis: (0, earlier, 1)}), update, axis=axis)
+    return _sliced(
+        b,
+        b.SliceUpdate(_sliced(b, before, layer), *slice_operands(written), update) if written else update,
+        read,
+    )
+
+
+def _layout(write: Node) -> object:
+    """Equal for writes that differ only in their fixed indices on one axis."""
+    ranges = slice_ranges(write)
+    axis = min(_fixed(write[0], ranges), default=None)
+    return write if axis is None else (axis, [item for item in sorted(ranges.items()) if item[0] != axis])
+
+
+@rule("SliceUpdate")
+def scattered_once(b: Rewriter, node: Node) -> Tensor | None:
+    users = b.users(node.output)
+    if len(users) == 1 and users[0] and users[0].op == "SliceUpdate" and users[0][0] is node.output:
+        return None  # The last write of the chain deals with all.
+    chain = [node]
+    while earlier := b.private(chain[-1][0], "SliceUpdate"):
+        chain.append(earlier)
+    if len(chain) == 1:
+        return None
+    x = chain[-1][0]
+    for _, group in groupby(reversed(chain), _layout):
+        writes = list(group)
+        fixed = [_fixed(x, slice_ranges(write)) for write in writes]
+        axis = min(fixed[0], default=0)
+        rows = [row for each in fixed for row in each[axis]] if len(writes) > 1 else []
+        if rows and len(set(rows)) == len(rows):
+            positions = slice_positions(b, writes[0]) | {axis: b.ints(rows)}
+            x = scattered(b, x, positions, b.Concat(*(write[5] for write in writes), axis=axis))
+        else:
+            for write in writes:
+                x = b.SliceUpdate(x, *write.inputs[1:])
+    return x

@@ -1,0 +1,47 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.examples import example
+from tests.programs import Converted, normal, program
+
+SPANS = st.integers(0, 3).flatmap(lambda start: st.tuples(st.just(start), st.integers(start + 1, 4)))
+LAYERS = st.sampled_from([(0, 1), (1, 2), (2, 3), (0, 2), (-2, -1)])
+
+
+def test_each_cache_is_copied_once():
+    assert Converted(example("llm")).ops()["ScatterND"] == 2
+
+
+@given(
+    st.lists(st.tuples(LAYERS, SPANS, LAYERS, SPANS | st.none()), min_size=1, max_size=4),
+    st.booleans(),
+    st.booleans(),
+)
+def test_any_writes_and_reads_agree_with_numpy(steps, same_span, at_run_time):
+    """Overlapping and repeated writes, and reads of other regions, are the near misses."""
+    cache, inputs, lines, expected = normal(3, 4, 2), ["c0[3, 4, 2]"], [], []
+    feeds = {"c0": cache.copy()}
+    for i, (layer, span, read_layer, read_span) in enumerate(steps):
+        span = steps[0][1] if same_span else span
+        read_layer, read_span = (read_layer, read_span) if read_span else (layer, (0, span[1]))
+        update = feeds[f"u{i}"] = normal(layer[1] - layer[0], span[1] - span[0], 2, seed=i + 1)
+        cache[slice(*layer), slice(*span)] = update
+        expected.append(cache[slice(*read_layer), slice(*read_span)].copy())
+        start, end = (f"p{value}" if at_run_time else f"int32({value})" for value in span)
+        read_end = end if read_span[1] == span[1] else f"int32({read_span[1]})"
+        inputs.append(f"u{i}[{len(update)}, ?, 2]")
+        lines += [
+            f"b{i}:int32[3] = concat(values=(int32({layer[0]}), {start}, int32(0)), axis=0)",
+            f"e{i}:int32[3] = concat(values=(int32({layer[1]}), {end}, int32(2)), axis=0)",
+            f"c{i + 1}[3, 4, 2] = slice_update(x=c{i}, update=u{i}, begin=b{i}, end=e{i})",
+            f"l{i}[?, 4, 2] = slice_by_index(x=c{i + 1}, begin=[{read_layer[0]}, 0, 0], end=[{read_layer[1]}, 4, 2])",
+            f"f{i}:int32[3] = concat(values=(int32(3), {read_end}, int32(2)), axis=0)",
+            f"r{i}[?, ?, 2] = slice_by_index(x=l{i}, begin=[0, {read_span[0]}, 0], end=f{i})",
+        ]
+    inputs += [f"p{value}:int32[]" for value in range(5)]
+    feeds |= {f"p{value}": np.array(value, np.int32) for value in range(5)}
+    outputs = ", ".join([*(f"r{i}" for i in range(len(steps))), f"c{len(steps)}"])
+    np.testing.assert_equal(
+        Converted(program(", ".join(inputs), outputs, *lines)).run(**feeds), [*expected, cache]
+    )

@@ -20,7 +20,8 @@ def write_model(folder: Path, width: int, lines: list[str]) -> Path:
     """Line i takes x{i} and gives x{i + 1}."""
     (folder / "weights").mkdir(parents=True)
     body = "".join(f"tensor<fp16, [1, {width}]> x{i + 1} = {line};\n" for i, line in enumerate(lines))
-    text = f"program(1.3)\n{{\nfunc main<ios18>(tensor<fp16, [1, {width}]> x0) {{\n{body}}} -> (x{len(lines)});\n}}\n"
+    head = f"func main<ios18>(tensor<fp16, [1, {width}]> x0)"
+    text = f"program(1.3)\n{{\n{head} {{\n{body}}} -> (x{len(lines)});\n}}\n"
     (folder / "model.mil").write_text(text)
     return folder
 
@@ -43,7 +44,8 @@ def many_weights(folder: Path, gigabytes: float) -> None:
     offsets = [
         ALIGNMENT + i * (ALIGNMENT + len(data)) for i in range(round(gigabytes * 1e9 / len(data)) or 1)
     ]
-    blob = f'tensor<fp16, [{WIDTH}, {WIDTH}]>(BLOBFILE(path = string("@model_path/weights/weight.bin"), offset = uint64({{}})))'
+    place = 'BLOBFILE(path = string("@model_path/weights/weight.bin"), offset = uint64({}))'
+    blob = f"tensor<fp16, [{WIDTH}, {WIDTH}]>({place})"
     model = write_model(
         folder, WIDTH, [f"linear(x = x{i}, weight = {blob.format(at)})" for i, at in enumerate(offsets)]
     )
@@ -73,9 +75,8 @@ def many_ops(folder: Path, count: int) -> None:
     lines = [f'{calls[i % 4].format(i)}[name = string("layers_{i}_cast_fp16")]' for i in range(count)]
     model = write_model(folder, 64, lines)
     seconds, memory = timed("convert", model, "-o", folder.with_suffix(".onnx"))
-    print(
-        f"| {count:,} ops, {(model / 'model.mil').stat().st_size / 1e6:.1f} MB of text | {seconds:.1f} | {memory:.0f} |"
-    )
+    size = (model / "model.mil").stat().st_size / 1e6
+    print(f"| {count:,} ops, {size:.1f} MB of text | {seconds:.1f} | {memory:.0f} |")
 
 
 def main(gigabytes: str = "5") -> None:

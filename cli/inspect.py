@@ -66,9 +66,8 @@ def _print_placement(placement: Placement) -> None:
         if placement.is_forecast
         else f"real placement on {ep}:"
     )
-    say(
-        f"  {placement.nodes} nodes on {ep} in {count} partition{'s' * (count != 1)}, {len(placement.cpu_nodes)} left to the CPU"
-    )
+    pieces = f"{count} partition{'s' * (count != 1)}"
+    say(f"  {placement.nodes} nodes on {ep} in {pieces}, {len(placement.cpu_nodes)} left to the CPU")
     groups: dict[tuple[str, str], list[str]] = {}
     for node in placement.cpu_nodes:
         groups.setdefault((node.op, node.reason), []).append(node.name)

@@ -56,9 +56,8 @@ def _cells(each: Comparison) -> list[str]:
 
 
 def print_verification(result: Verification) -> None:
-    say(
-        f"compared target {result.target} at {result.precision} precision on {result.provider} against {result.against}"
-    )
+    ours = f"target {result.target} at {result.precision} precision" if result.target else "the model"
+    say(f"compared {ours} on {result.provider} against {result.against}")
     say_table([["ok" if each.passed else "FAIL", each.name, *_cells(each)] for each in result.outputs])
     if first := result.first_divergence:
         figures = ", ".join(filter(None, _cells(first.comparison)))

@@ -63,7 +63,8 @@ def convert(
 ) -> Report:
     """Convert a Core ML model to a checked ONNX file. The options are those of `mil2onnx convert`."""
     options = Options(
-        target, precision, function, shapes or {}, weights, synthetic_weights, external_data, expand_weights, arch, int8_activations
+        target, precision, function, shapes or {}, weights, synthetic_weights,
+        external_data, expand_weights, arch, int8_activations,
     )  # fmt: skip
     if all_functions and function is not None:
         raise Mil2OnnxError("--function and --all-functions exclude each other")

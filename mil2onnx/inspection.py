@@ -50,7 +50,7 @@ class Inspection:
 
 
 def inspect(model: PathLike, ep: str | None = None, **options: Any) -> Inspection:
-    """Describe a Core ML model or an ONNX file, and where `ep` puts its nodes. The options are `convert`'s."""
+    """Describe a source or an ONNX file, and where `ep` puts its nodes. The options are `convert`'s."""
     path = local_path(model)
     if onnx_file.is_onnx(path):
         onnx_file.require_no_options(path, options)

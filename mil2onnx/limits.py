@@ -15,6 +15,7 @@ ZIP_RATIO = 200
 ZIP_BYTES_AT_ANY_RATIO = 64 * MIB
 TENSOR_BYTES = 64 * GIB
 GENERATED_TENSOR_BYTES = 4 * GIB
+GENERATED_TOTAL_BYTES = 16 * GIB
 SYNTHETIC_TENSOR_BYTES = 4 * GIB
 SYNTHETIC_TOTAL_BYTES = 16 * GIB
 RANDOM_INPUT_BYTES = GIB
@@ -28,3 +29,7 @@ def size_text(count: float) -> str:
             return f"{count:.0f} {unit}" if unit == "bytes" else f"{count:.4g} {unit}"
         count /= 1024
     return f"{count:.4g} TiB"
+
+
+def excess(count: float, limit: float) -> str:
+    return f"{size_text(count)}, over the limit of {size_text(limit)}"

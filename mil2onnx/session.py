@@ -69,7 +69,7 @@ class Session:
         self._state = State(self.interface.states)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        """Outputs by name. An input is anything array-like, a Pillow image, or the path of a file of either."""
+        """Outputs by name. An input is array-like, a Pillow image, or the path of a file of either."""
         with system_errors():
             arrays = feeds.fit_all(self.interface, inputs)
             if self.interface.synthetic_weights:
@@ -189,7 +189,8 @@ class Session:
             self.provider == "coreml" or interface.target != "portable"
         ):
             _warn(
-                f"this file was made for the {interface.target} target; --target {self.provider} suits {self.provider} better"
+                f"this file was made for the {interface.target} target; "
+                f"--target {self.provider} suits {self.provider} better"
             )
         if self.provider == "coreml" and interface.is_flexible:
             _warn(

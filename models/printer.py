@@ -62,10 +62,7 @@ def _block(block: Block, depth: int) -> str:
 
 
 def _operation(operation: Operation, depth: int) -> str:
-    arguments = [
-        f"{name} = {_operand(operands[0]) if len(operands) == 1 else '(' + ', '.join(map(_operand, operands)) + ')'}"
-        for name, operands in sorted(operation.arguments.items())
-    ]
+    arguments = [f"{name} = {_operands(operands)}" for name, operands in sorted(operation.arguments.items())]
     attributes = [f"name = string({_quoted(operation.name)})"] if operation.name else []
     if operation.kind == "const":
         arguments, attributes = [], attributes + arguments
@@ -82,6 +79,10 @@ def _variables(variables: Sequence[Variable]) -> str:
 
 def _type(declared: Type) -> str:
     return declared.dtype.name if isinstance(declared, TensorType) and not declared.shape else str(declared)
+
+
+def _operands(operands: tuple[Operand, ...]) -> str:
+    return _operand(operands[0]) if len(operands) == 1 else f"({', '.join(map(_operand, operands))})"
 
 
 def _operand(operand: Operand) -> str:

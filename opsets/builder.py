@@ -151,9 +151,10 @@ class Builder(GraphBuilder):
         results = [produced] if isinstance(produced, Tensor) else list(produced or ())
         if len(results) != len(operation.outputs):
             raise Mil2OnnxError(f"it has {len(results)} results, but {len(operation.outputs)} are declared")
-        operands = [self._binding(x).type for operands in operation.arguments.values() for x in operands]
         if lowering.is_built_in:
-            check_float_source(operation, operands)
+            check_float_source(
+                operation, [self._binding(x).type for xs in operation.arguments.values() for x in xs]
+            )
         return [
             conform(self, result, variable, self.compute_type(held_type(variable.type).dtype))
             for result, variable in zip(results, operation.outputs)
@@ -215,9 +216,10 @@ class Builder(GraphBuilder):
     def _binding(self, operand: Operand) -> Binding:
         if not isinstance(operand, str):
             return Binding("", operand.type, operand)
-        if (binding := self._scope.get(operand)) is None:
-            raise Mil2OnnxError(f"'{printable(operand)}' is undefined")
-        return binding
+        try:
+            return self._scope[operand]
+        except KeyError:
+            raise Mil2OnnxError(f"'{printable(operand)}' is undefined") from None
 
     def _tensor(self, binding: Binding) -> Tensor:
         value = binding.value

@@ -69,7 +69,7 @@ def _crops(
     sampling_mode: str,
     pad_value: float,
 ) -> Tensor:
-    """`images` says which of them each box is cut from: [N or 1, M]. The result is [N, M, C, height, width]."""
+    """`images`, [N or 1, M], says which each box is cut from. The result is [N, M, C, height, width]."""
     require_choice("box_coordinate_mode", box_mode, _BOX_MODES)
     require_choice("sampling_mode", sampling_mode, SAMPLING_MODES)
     if x.rank != 4 or min(counts) < 1:

@@ -1,4 +1,4 @@
-"""Quantising activations, as plain arithmetic: ONNX Runtime would fuse its own ops into inexact integer kernels."""
+"""Quantising activations, as plain arithmetic: ONNX Runtime fuses its own ops into inexact kernels."""
 
 import numpy as np
 

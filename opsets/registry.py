@@ -30,7 +30,7 @@ class Lowering:
     since: int
     limits: str
 
-    @property
+    @cached_property
     def is_built_in(self) -> bool:
         return self.function.__module__.startswith(f"{__package__}.")
 

@@ -70,5 +70,5 @@ def check_float_source(operation: Operation, operands: Sequence[Type]) -> None:
         is_float = isinstance(declared, TensorType) and declared.dtype.numpy.kind == "f"
         if is_float and held_type(declared).dtype not in floats:
             raise Mil2OnnxError(
-                f"'{printable(variable.name)}' is declared as {declared}, but no operand has that element type"
+                f"'{printable(variable.name)}' is declared as {declared}, but no operand has that type"
             )

@@ -1,4 +1,4 @@
-"""The non-maximum-suppression model that ends a detector's pipeline, after Apple's NonMaximumSuppression.proto."""
+"""The suppression model that ends a detector's pipeline, after Apple's NonMaximumSuppression.proto."""
 
 from collections.abc import Mapping
 

@@ -34,7 +34,7 @@ options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
 session = ort.InferenceSession(sys.argv[1], options, ["CUDAExecutionProvider"], enable_fallback=0)
 assert "CUDAExecutionProvider" in session.get_providers()
 groups = session.get_provider_graph_assignment_info()
-print(json.dumps([[group.ep_name, node.name, node.op_type] for group in groups for node in group.get_nodes()]))
+print(json.dumps([[each.ep_name, node.op_type] for each in groups for node in each.get_nodes()]))
 """
 
 
@@ -73,7 +73,7 @@ def main(python: str, *models: str) -> int:
         build_placeholders(python, Path(folder))
         for model in models:
             placed = json.loads(output(python, "-c", PLACE, model, LD_LIBRARY_PATH=folder))
-            real = Counter(op for provider, _, op in placed if not provider.startswith("CUDA"))
+            real = Counter(op for provider, op in placed if not provider.startswith("CUDA"))
             expected = Counter(
                 node.op for node in forecast(onnx.load(model, load_external_data=False), "cuda").cpu_nodes
             )

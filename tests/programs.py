@@ -108,7 +108,7 @@ class Converted:
 
 
 def single_op(op, results, arguments, opset="ios18", flexible=False):
-    """The function, weights and feeds of a program that is one op. `results` are arrays of its result types."""
+    """The function, weights and feeds of a one-op program. `results` are arrays of its result types."""
     weights, inputs, feeds, shapes = WeightWriter(), [], {}, {}
 
     def operand(name, value):

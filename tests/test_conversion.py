@@ -103,7 +103,8 @@ def test_nodes_keep_their_mil_names():
 
 
 def test_outputs_may_be_inputs_constants_or_equal():
-    body = "fp32 c = const()[val = fp32(3)]; fp32 a = relu(x = x); fp32 b = relu(x = x); fp32 i = identity(x = x);"
+    body = "fp32 c = const()[val = fp32(3)]; fp32 a = relu(x = x); fp32 b = relu(x = x);"
+    body += "fp32 i = identity(x = x);"
     assert Converted(main_function("fp32 x", body, "x, c, a, b, i")).run(x=np.array(-2, np.float32)) == [
         -2,
         3,

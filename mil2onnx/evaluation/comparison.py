@@ -19,7 +19,7 @@ class Comparison:
 
 
 def compare(name: str, actual: Array, expected: Array, min_snr: float) -> Comparison:
-    """Floats must reach the signal-to-noise ratio, and agree on NaNs and infinities. The rest must be equal."""
+    """Floats must reach `min_snr`, and agree on NaNs and infinities. Other values must be equal."""
     if actual.shape != expected.shape and not actual.size == expected.size == 1:
         return Comparison(
             name, False, note=f"shape {shape_text(actual.shape)}, not {shape_text(expected.shape)}"

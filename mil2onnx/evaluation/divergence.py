@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from mil2onnx.evaluation.comparison import Comparison, compare
-from mil2onnx.interface import Port
+from mil2onnx.interface import STATE_SUFFIX, Port
 from mil2onnx.mil.types import Array
 from mil2onnx.passes.softmax import MASKED
 from mil2onnx.runtime.engine import Engine
@@ -34,7 +34,7 @@ class Side:
     settings: RunSettings
 
     def run(self, feeds: Mapping[str, Array], probes: list[str] | None = None) -> dict[str, Array]:
-        """One call from a fresh state. Gives the outputs and the new state, or else the values in `probes`."""
+        """One call from a fresh state. Gives the outputs, or else the `probes`, and the new state."""
         model, path = read_onnx(self.path), self.path
         interface = interface_of(model)
         if probes:
@@ -44,7 +44,7 @@ class Side:
             interface = replace(interface, outputs=tuple(Port(name, "", ()) for name in probes))
         state = State(interface.states)
         outputs = Engine(path, interface, self.ep, self.settings).run(feeds, state)
-        return outputs | {f"{name}_out": array for name, array in state.arrays().items()}
+        return outputs | {name + STATE_SUFFIX: array for name, array in state.arrays().items()}
 
     def values(self) -> list[str]:
         return [value.name for node in running_nodes(read_onnx(self.path).graph) for value in node.outputs]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NoReturn, TypeAlias
+from typing import NoReturn, TypeAlias, cast
 
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.mil.shapes import shape_text
@@ -173,8 +173,7 @@ def is_unwieldy(dim: Dim) -> bool:
 
 
 def static(dims: Sequence[Dim]) -> tuple[int, ...] | None:
-    known = tuple(dim for dim in dims if not isinstance(dim, Symbolic))
-    return known if len(known) == len(dims) else None
+    return None if Symbolic in map(type, dims) else cast("tuple[int, ...]", tuple(dims))
 
 
 def product(dims: Iterable[Dim]) -> Dim:

@@ -14,7 +14,7 @@ from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph import dims, folding
 from mil2onnx.graph.dims import Dim, Shape
 from mil2onnx.graph.inference import TensorInfo, infer
-from mil2onnx.graph.nodes import ElementType, Graph, Node, Origin, Tensor
+from mil2onnx.graph.nodes import CONTROL_FLOW, ElementType, Graph, Node, Origin, Tensor
 from mil2onnx.graph.schemas import input_type_parameters
 from mil2onnx.mil.types import Array
 
@@ -30,8 +30,9 @@ class Emitter:
         self.origin = Origin()
         self._nodes: list[Node] = []
         self._constant_nodes: list[Node] = []  # These go first in the main graph, so loops skip them.
+        self._generated_bytes = 0.0
         self._stored: dict[Hashable, Tensor] = {}
-        self._computed: ChainMap[Hashable, Node] = ChainMap()
+        self._computed: dict[Hashable, Node] = {}  # Those that the graph being built can see.
         # Where a run has each symbolic size: a tensor, an index, and whether into its shape or its items.
         self._sources: ChainMap[Dim, tuple[Tensor, int, bool]] = ChainMap()
 
@@ -82,10 +83,16 @@ class Emitter:
         node.outputs = [Tensor(dtype, tuple(map(_plain, shape))) for dtype, shape in infos]
         is_constant = key is not None and all(tensor.is_constant for tensor in node.operands)
         for tensor in node.outputs:
-            _check_size(node, tensor)
+            size = _checked_size(node, tensor)
+            self._generated_bytes += size if is_constant and op.startswith(_GENERATORS) else 0
             tensor.node, tensor.is_constant = node, is_constant
             if folding.tracks_items(tensor):
                 tensor.items = folding.result_items(node, tensor)
+        if (total := self._generated_bytes) > limits.GENERATED_TOTAL_BYTES:
+            self._generated_bytes = 0
+            raise Mil2OnnxError(
+                f"the generated constants take {limits.excess(total, limits.GENERATED_TOTAL_BYTES)}"
+            )
         if len(node.outputs) == 1 and (simpler := self._folded(node) or self.simplified(node)):
             return [simpler]
         return self.keep(node)
@@ -96,7 +103,7 @@ class Emitter:
         if twin := self._computed.get(key):
             return twin.outputs
         if key is not None:
-            self._computed.maps[-1 if is_constant else 0][key] = node
+            self._computed[key] = node
         (self._constant_nodes if is_constant else self._nodes).append(node)
         for tensor in node.outputs:
             self.note_sizes(tensor)
@@ -118,6 +125,8 @@ class Emitter:
     def note_sizes(self, tensor: Tensor, like: Tensor | None = None) -> None:
         """Remember that a run finds these sizes in `tensor`: its own, or those of its equal `like`."""
         like = like or tensor
+        if not like.items and dims.static(like.shape) is not None:
+            return
         for in_shape, sizes in ((True, like.shape), (False, like.items or ())):
             for index, size in enumerate(sizes):
                 if not isinstance(size, int) and size not in self._sources:
@@ -126,14 +135,15 @@ class Emitter:
     @contextmanager
     def subgraph(self) -> Iterator[Graph]:
         """Collects the nodes added inside. The caller sets the graph's inputs and outputs."""
-        outer = self._nodes, self._computed, self._sources
+        outer, known = (self._nodes, self._sources), len(self._computed)
         graph = Graph([], [], [])
-        self._nodes, self._computed = graph.nodes, self._computed.new_child()
-        self._sources = self._sources.new_child()
+        self._nodes, self._sources = graph.nodes, self._sources.new_child()
         try:
             yield graph
         finally:
-            self._nodes, self._computed, self._sources = outer
+            self._nodes, self._sources = outer
+            added = [self._computed.popitem() for _ in range(len(self._computed) - known)]
+            self._computed.update((key, node) for key, node in added if node.output.is_constant)
 
     def finish(self, inputs: list[Tensor], outputs: list[Tensor]) -> Graph:
         graph = Graph(inputs, self._constant_nodes + self._nodes, outputs)
@@ -151,8 +161,10 @@ def _plain(value: Any) -> Any:
 
 def _key(node: Node, count: int) -> Hashable | None:
     """Equal for nodes that give equal results; None for one that must stand alone."""
-    if node.op.startswith(_RANDOM) or node.op in ("If", "Loop"):
+    if node.op.startswith(_RANDOM) or node.op in CONTROL_FLOW:
         return None
+    if not node.attributes:
+        return node.op, count, *node.inputs
     attributes = sorted(
         (name, (value.dtype, value.tobytes()) if isinstance(value, np.ndarray) else value)
         for name, value in node.attributes.items()
@@ -167,7 +179,8 @@ def _check_operand_types(node: Node) -> None:
             raise Mil2OnnxError(f"operands must have one type, and not {seen[parameter]} and {tensor.dtype}")
 
 
-def _check_size(node: Node, tensor: Tensor) -> None:
+def _checked_size(node: Node, tensor: Tensor) -> float:
+    """The fewest bytes that the tensor can take."""
     if tensor.rank > 2 * limits.RANK:
         raise Mil2OnnxError(f"rank {tensor.rank} is over the limit of {limits.RANK}")
     limit = limits.GENERATED_TENSOR_BYTES if node.op.startswith(_GENERATORS) else limits.TENSOR_BYTES
@@ -175,6 +188,5 @@ def _check_size(node: Node, tensor: Tensor) -> None:
     for dim in tensor.shape:
         size *= dim if isinstance(dim, int) else max(dim.low, 1)
     if size > limit:
-        raise Mil2OnnxError(
-            f"the result, {tensor}, would take {limits.size_text(size)}, over the limit of {limits.size_text(limit)}"
-        )
+        raise Mil2OnnxError(f"the result, {tensor}, would take {limits.excess(size, limit)}")
+    return size

@@ -135,7 +135,7 @@ def compute(node: Node, arrays: list[Array]) -> Array | None:
 
 
 def steps_to(tensor: Tensor) -> list[Node] | None:
-    """The nodes that compute a constant, in order, if we can run them at a cost in line with what is stored."""
+    """The nodes that compute a constant, in order, if their cost is in line with what is stored."""
     steps: dict[Node, None] = {}
     stored: set[Tensor] = set()
 

@@ -25,6 +25,8 @@ U8: ElementType = np.dtype(np.uint8)
 I32: ElementType = np.dtype(np.int32)
 I64: ElementType = np.dtype(np.int64)
 
+CONTROL_FLOW = ("If", "Loop")
+
 
 class Tensor:
     """A graph input, a stored constant (it has `load`) or a node's result (it has `node`)."""
@@ -102,6 +104,8 @@ class Node:
 
     @property
     def subgraphs(self) -> list[Graph]:
+        if self.op not in CONTROL_FLOW:
+            return []
         return [value for value in self.attributes.values() if isinstance(value, Graph)]
 
 
@@ -113,7 +117,7 @@ class Graph:
 
     def walk(self) -> Iterator[Node]:
         for node in self.nodes:
-            if node.attributes:
+            if node.op in CONTROL_FLOW:
                 for subgraph in node.subgraphs:
                     yield from subgraph.walk()
             yield node

@@ -32,7 +32,7 @@ def rewrite(graph: Graph, rules: Iterable[Rule]) -> Graph:
     for each in rules:
         for op in each.ops:
             by_op[op].append(each)
-    if not any(node.op in by_op for node in graph.walk()):
+    if not by_op or not any(node.op in by_op for node in graph.walk()):
         return graph
     b = Rewriter(graph, dict(by_op))
     return b.finish(graph.inputs, b.sweep(graph))

@@ -42,7 +42,7 @@ def gelu(b: Rewriter, node: Node) -> Tensor:
 
 @rule("RMSNorm")
 def rms_norm(b: Rewriter, node: Node) -> Tensor:
-    """x / sqrt(mean(x * x) + epsilon) * scale over the last axis, in the arrangement that ONNX Runtime fuses."""
+    """x / sqrt(mean(x * x) + epsilon) * scale over the last axis, as ONNX Runtime fuses it."""
     x = b.cast(node[0], F32)
     root = b.Sqrt(b.Add(b.ReduceMean(b.Pow(x, 2), [-1]), node.attributes["epsilon"]))
     return b.Mul(b.cast(b.Div(x, root), node.output.dtype), node[1])

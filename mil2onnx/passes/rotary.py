@@ -46,7 +46,7 @@ def _half_table(b: Rewriter, angles: Tensor, width: int) -> Tensor | None:
             return None
         table = step[0]
     values = folding.evaluate(table)
-    if values is None or not np.array_equal(*np.split(values, 2, -1)):
+    if values is None or not np.array_equal(values[..., : width // 2], values[..., width // 2 :]):
         return None
     return b.slice(b.reshape(angles, angles.shape[-2:]), 1, 0, width // 2)
 

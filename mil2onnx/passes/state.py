@@ -1,4 +1,4 @@
-"""A language model writes a slice of its cache and reads it back in every layer. ONNX would copy it each time.
+"""A language model writes to its cache and reads it back in every layer. ONNX would copy it each time.
 
 `merged_slices` and `forwarded_read` serve each read from the values that were written and the cache as it
 came in. That leaves the writes with no readers in between, and `scattered_once` does them in one step.

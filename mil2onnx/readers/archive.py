@@ -36,8 +36,8 @@ def _check_size(entries: list[zipfile.ZipInfo], path: Path, destination: Path) -
     limit = min(max(path.stat().st_size * limits.ZIP_RATIO, limits.ZIP_BYTES_AT_ANY_RATIO), limits.ZIP_BYTES)
     if total > limit:
         raise Mil2OnnxError(
-            f"it expands to {limits.size_text(total)}, over the limit of {limits.size_text(limit)} for a zip "
-            "of its size; if you trust it, unpack it yourself"
+            f"it expands to {limits.excess(total, limit)} for a zip of its size; "
+            "if you trust it, unpack it yourself"
         )
     if total > shutil.disk_usage(destination).free:
         raise Mil2OnnxError(f"there is no room for its {limits.size_text(total)} in {destination.parents[1]}")

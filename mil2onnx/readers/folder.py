@@ -67,7 +67,5 @@ def check_file(path: Path) -> int:
 
 def read_file(path: Path, limit: int) -> bytes:
     if (size := check_file(path)) > limit:
-        raise Mil2OnnxError(
-            f"{path} is {limits.size_text(size)}, over the limit of {limits.size_text(limit)}"
-        )
+        raise Mil2OnnxError(f"{path} is {limits.excess(size, limit)}")
     return path.read_bytes()

@@ -40,5 +40,5 @@ def not_a_program(name: str, kinds: Sequence[str]) -> Mil2OnnxError:
     elif kind == "serializedModel":
         what = "is an encrypted or private Apple model (serializedModel): ask its author for an ML Program"
     else:
-        what = f"is a Core ML model of type {kind}, not an ML Program: try onnxmltools, or its source's ONNX export"
+        what = f"is a Core ML {kind}, not an ML Program: try onnxmltools, or its source's ONNX export"
     return Mil2OnnxError(f"{name} {what}")

@@ -51,9 +51,7 @@ class SyntheticWeights:
             (self._total, limits.SYNTHETIC_TOTAL_BYTES, "all synthetic weights"),
         ):
             if size > limit:
-                raise Mil2OnnxError(
-                    f"{limits.size_text(size)} is over the limit of {limits.size_text(limit)} for {what}"
-                )
+                raise Mil2OnnxError(f"{what} would take {limits.excess(size, limit)}")
         if blob.type.dtype.numpy.kind not in "iuf":
             raise Mil2OnnxError(f"a weight file cannot hold {blob.type}")
         return partial(self._generate, blob)

@@ -1,5 +1,6 @@
 """Checks inputs by name, type, shape and range, before the model sees them."""
 
+import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.interface import Interface, Port
 from mil2onnx.mil.shapes import shape_text
@@ -35,9 +37,23 @@ def fit_all(interface: Interface, given: Mapping[str, Any]) -> dict[str, Array]:
         raise Mil2OnnxError(
             f"missing input {listing(described)}: give it with -i NAME=FILE, or use --random-inputs"
         )
-    return feeds | {
-        port.name: np.full(default_shape(interface, port, feeds), port.default, port.dtype) for port in absent
-    }
+    for port in absent:
+        shape = default_shape(interface, port, feeds)
+        require_fillable(port, shape)
+        feeds[port.name] = np.full(shape, port.default, port.dtype)
+    return feeds
+
+
+def require_fillable(port: Port, shape: tuple[int, ...]) -> None:
+    if (
+        port.dtype == "object"
+        or min(shape, default=0) < 0
+        or math.prod(shape) * 4 > limits.RANDOM_INPUT_BYTES
+    ):
+        raise Mil2OnnxError(
+            f"cannot make up '{printable(port.name)}', {port.dtype} {shape_text(shape)}: give it with -i "
+            f"(the limit is {limits.size_text(limits.RANDOM_INPUT_BYTES)} of numbers)"
+        )
 
 
 def default_shape(interface: Interface, port: Port, feeds: Mapping[str, Array]) -> tuple[int, ...]:
@@ -88,7 +104,8 @@ def fit_type(port: Port, value: Any, what: str = "input") -> Array:
     lost = np.isinf(cast) & ~np.isinf(array) if dtype.kind == "f" else cast != array
     if lost.any():
         raise Mil2OnnxError(
-            f"{name} is {dtype}, and the {array.dtype} value {array[lost].flat[0]} does not fit that type's range"
+            f"{name} is {dtype}, and the {array.dtype} value {array[lost].flat[0]} "
+            "does not fit that type's range"
         )
     return cast
 

@@ -86,11 +86,11 @@ def cure(ep: str) -> str:
         return "macOS has no CUDA; use --ep coreml or --ep cpu"
     if ep in present():
         return (
-            "it needs an NVIDIA GPU with its driver (see nvidia-smi), a valid --device, and the CUDA and cuDNN "
-            'libraries, which pip install "onnxruntime-gpu[cuda,cudnn]" brings'
+            "it needs an NVIDIA GPU with its driver (see nvidia-smi), a valid --device, and the CUDA and "
+            'cuDNN libraries, which pip install "onnxruntime-gpu[cuda,cudnn]" brings'
         )
     if _is_installed("onnxruntime") and _is_installed("onnxruntime-gpu"):
-        return f"both onnxruntime and onnxruntime-gpu are installed, and they overwrite each other; run: {_REINSTALL}"
+        return f"both onnxruntime and onnxruntime-gpu are installed, and they clash; run: {_REINSTALL}"
     return f"it comes with the GPU build of ONNX Runtime; run: {_REINSTALL}"
 
 

@@ -1,18 +1,15 @@
 """Made-up inputs, the same for the same seed and name."""
 
-import math
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
 
-from mil2onnx import limits
-from mil2onnx.errors import Mil2OnnxError, printable
+from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.interface import Interface, Port
-from mil2onnx.mil.shapes import shape_text
 from mil2onnx.mil.types import Array
-from mil2onnx.runtime.feeds import default_shape
+from mil2onnx.runtime.feeds import default_shape, require_fillable
 from mil2onnx.runtime.providers import ProviderError
 
 
@@ -41,11 +38,7 @@ def fill(interface: Interface, feeds: Mapping[str, Array], seed: int) -> dict[st
 
 def _draw(port: Port, shape: tuple[int, ...], seed: int) -> Array:
     dtype = np.dtype(port.dtype)
-    if dtype.kind == "O" or min(shape, default=0) < 0 or math.prod(shape) * 4 > limits.RANDOM_INPUT_BYTES:
-        raise Mil2OnnxError(
-            f"cannot make up '{printable(port.name)}', {dtype} {shape_text(shape)}: give it with -i "
-            f"(the limit is {limits.size_text(limits.RANDOM_INPUT_BYTES)} of numbers)"
-        )
+    require_fillable(port, shape)
     rng = np.random.default_rng([seed, zlib.crc32(port.name.encode())])
     if port.color:
         values = rng.integers(0, 256, shape, np.uint8)

@@ -33,9 +33,8 @@ def tune(graph: Graph, options: Options, has_state: bool, plain: bool = False) -
 
 def _sweeps(options: Options, has_state: bool, plain: bool) -> Sweeps:
     target = options.target
-    yield softmax.log_softmax, softmax.mask_factor
-    if not plain:
-        yield from _for_every_target()
+    meaning = softmax.log_softmax, softmax.mask_factor
+    yield from [meaning] if plain else _for_every_target(meaning)
     if target in ("portable", "cpu") and not plain:
         yield [attention.grouped_queries]
     if target in ("cpu", "cuda"):
@@ -59,8 +58,9 @@ def _sweeps(options: Options, has_state: bool, plain: bool) -> Sweeps:
     yield shapes.constant_reshape, *[coreml.expand_as_tile] * (target == "coreml")
 
 
-def _for_every_target() -> Sweeps:
+def _for_every_target(first: Sequence[Rule]) -> Sweeps:
     yield (
+        *first,
         attention.written_out_attention,
         normalization.written_out_norm,
         normalization.norm_weights,

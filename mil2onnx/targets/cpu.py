@@ -8,7 +8,7 @@ _LEAST_ROWS, _LEAST_WIDTH, _BLOCK = 32, 128, 16
 
 
 def linear_as_convolution(decodes: bool) -> Rule:
-    """A model that `decodes` token by token is judged by the fewest rows that it may get, others by the most."""
+    """A model that `decodes` token by token is judged by its fewest rows, and others by their most."""
 
     @rule("Linear")
     def apply(b: Rewriter, node: Node) -> Tensor | None:

@@ -55,8 +55,15 @@ def test_expected_outputs(tmp_path):
 
 
 def test_the_first_op_to_diverge_is_named(tmp_path):
-    rounding = program("x[64]", "y", "a[64] = add(x=x, y=1000.0)", "h:fp16[64] = cast(x=a, dtype='fp16')",
-                       "f[64] = cast(x=h, dtype='fp32')", "d[64] = sub(x=f, y=1000.0)", "y[64] = relu(x=d)")  # fmt: skip
+    rounding = program(
+        "x[64]",
+        "y",
+        "a[64] = add(x=x, y=1000.0)",
+        "h:fp16[64] = cast(x=a, dtype='fp16')",
+        "f[64] = cast(x=h, dtype='fp32')",
+        "d[64] = sub(x=f, y=1000.0)",
+        "y[64] = relu(x=d)",
+    )
     source = write_program(tmp_path, rounding.replace("-> (y)", "-> (y, h)"))
     text = cli("verify", source, "--precision", "source", *LOWERING, status=1).stdout
     assert "first op to diverge: sub 'd' at model.mil:7" in text

@@ -17,7 +17,8 @@ def loop(variables, initial, body, results, limit="n"):
     """Counts `i` up to the limit. `variables` has a {} for the suffix of each block's names."""
     return f"""int32 done, {variables.format("")} = while_loop(loop_vars = (int32(0), {initial}))
         (int32 i0, {variables.format("0")}) {{ bool go = less(x = i0, y = {limit}); }} -> (go)
-        (int32 i, {variables.format("1")}) {{ int32 j = add(x = i, y = int32(1)); {body} }} -> (j, {results});"""
+        (int32 i, {variables.format("1")})
+        {{ int32 j = add(x = i, y = int32(1)); {body} }} -> (j, {results});"""
 
 
 def test_branches_may_differ_in_shape_and_return_outer_values():

@@ -24,18 +24,33 @@ def test_a_box_of_whole_pixels_is_cropped_and_resized(mode, count, centred, widt
     where = {"roi": Input(box.reshape(1, 1, 4, 1, 1), False)}
     if opset == 17:
         where = {"boxes": Input(np.stack([box, box])), "box_indices": Input([1, 0])}
+    box_mode = f"{'CENTER_SIZE' if centred else 'CORNERS'}_{'WIDTH' if width_first else 'HEIGHT'}_FIRST"
     run_and_compare(
-        "crop_resize", expected[::-1] if opset == 17 else expected[None], opset=f"ios{opset}", x=Input(IMAGES),
-        target_height=count, target_width=3, spatial_scale=0.5, normalized_coordinates=normalized,
-        sampling_mode=mode, **where,
-        box_coordinate_mode=f"{'CENTER_SIZE' if centred else 'CORNERS'}_{'WIDTH' if width_first else 'HEIGHT'}_FIRST",
-    )  # fmt: skip
+        "crop_resize",
+        expected[::-1] if opset == 17 else expected[None],
+        opset=f"ios{opset}",
+        x=Input(IMAGES),
+        target_height=count,
+        target_width=3,
+        spatial_scale=0.5,
+        normalized_coordinates=normalized,
+        sampling_mode=mode,
+        **where,
+        box_coordinate_mode=box_mode,
+    )
 
 
 def test_a_flipped_box_that_leaves_the_image():
     roi = np.array([1, 1, 7, 0, 5], np.float32).reshape(1, 1, 5, 1, 1)
     expected = np.pad(IMAGES[1], [(0, 0), (0, 0), (0, 1)], constant_values=9)[None, None, :, 1::-1, :4:-1]
     run_and_compare(
-        "crop_resize", expected, opset="ios16", x=Input(IMAGES), roi=roi, target_height=2, target_width=3,
-        sampling_mode="ALIGN_CORNERS", pad_value=9.0,
-    )  # fmt: skip
+        "crop_resize",
+        expected,
+        opset="ios16",
+        x=Input(IMAGES),
+        roi=roi,
+        target_height=2,
+        target_width=3,
+        sampling_mode="ALIGN_CORNERS",
+        pad_value=9.0,
+    )

@@ -19,7 +19,8 @@ def test_flatten2d(axis, shape):
 
 def test_reshape_like():
     body = """tensor<fp32, [?, 3, 2]> y = reshape_like(x = x, ref_tensors = (a, b),
-        begins = (int32(0), int32(-1)), ends = (int32(2), int32(0)), end_masks = (bool(false), bool(true)));"""
+        begins = (int32(0), int32(-1)), ends = (int32(2), int32(0)),
+        end_masks = (bool(false), bool(true)));"""
     inputs = "tensor<fp32, [?]> x, tensor<fp32, [?, 3, 4]> a, tensor<int32, [5, 2]> b"
     x = normal(12)
     (y,) = Converted(main_function(inputs, body, "y")).run(x=x, a=X, b=np.zeros((5, 2), np.int32))

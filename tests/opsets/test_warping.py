@@ -26,18 +26,32 @@ def test_resample_reads_a_padded_image(sampling, padding, coordinates, align):
     fraction = pixels / (sizes - 1) if align else (pixels + 0.5) / sizes
     given = {"unnormalized": pixels, SIGNED: fraction * 2 - 1}.get(coordinates, fraction).astype(np.float32)
     run_and_compare(
-        "resample", expected.numpy(), x=Input(IMAGES), coordinates=Input(given), sampling_mode=sampling,
-        padding_mode=padding, padding_value=2.5, coordinates_mode=coordinates, align_corners=align, tolerance=1e-4,
-    )  # fmt: skip
+        "resample",
+        expected.numpy(),
+        x=Input(IMAGES),
+        coordinates=Input(given),
+        sampling_mode=sampling,
+        padding_mode=padding,
+        padding_value=2.5,
+        coordinates_mode=coordinates,
+        align_corners=align,
+        tolerance=1e-4,
+    )
 
 
 def test_nearest_rounds_halves_away_from_zero():
     places = np.array([[-0.5, 0], [0.5, 0], [2.5, 0]], np.float32).reshape(1, 1, 3, 2)
     run_and_compare(
-        "resample", [[[[0.0, 2.0, 4.0]]]], x=Input([[[[1.0, 2.0, 3.0, 4.0]]]]), coordinates=Input(places),
-        sampling_mode="nearest", padding_mode="constant", padding_value=0.0, coordinates_mode="unnormalized",
+        "resample",
+        [[[[0.0, 2.0, 4.0]]]],
+        x=Input([[[[1.0, 2.0, 3.0, 4.0]]]]),
+        coordinates=Input(places),
+        sampling_mode="nearest",
+        padding_mode="constant",
+        padding_value=0.0,
+        coordinates_mode="unnormalized",
         align_corners=False,
-    )  # fmt: skip
+    )
 
 
 @pytest.mark.parametrize(("matrices", "align"), [(1, True), (2, True), (2, False)])
@@ -45,7 +59,15 @@ def test_affine(matrices, align):
     matrix = normal(matrices, 6)
     grid = affine_grid(torch.tensor(matrix).reshape(-1, 2, 3).expand(2, 2, 3), (2, 3, 3, 6), align)
     run_and_compare(
-        "affine", grid_sample(torch.tensor(IMAGES), grid, align_corners=align).numpy(), x=Input(IMAGES),
-        transform_matrix=Input(matrix), output_height=3, output_width=6, sampling_mode="bilinear",
-        padding_mode="constant", padding_value=0.0, coordinates_mode=SIGNED, align_corners=align,
-    )  # fmt: skip
+        "affine",
+        grid_sample(torch.tensor(IMAGES), grid, align_corners=align).numpy(),
+        x=Input(IMAGES),
+        transform_matrix=Input(matrix),
+        output_height=3,
+        output_width=6,
+        sampling_mode="bilinear",
+        padding_mode="constant",
+        padding_value=0.0,
+        coordinates_mode=SIGNED,
+        align_corners=align,
+    )

@@ -20,10 +20,14 @@ def check(source, expected, feeds, **options):
 def test_attention(axis, outputs, fused):
     feeds = {name: normal(1, 2, 3, 4, seed=i) for i, name in enumerate("qkv")} | {"m": normal(3, 3)}
     source = program(
-        "q[1, 2, ?, 4], k[1, 2, ?, 4], v[1, 2, ?, 4], m[?, ?]", outputs,
-        "s[1, 2, ?, ?] = matmul(x=q, y=k, transpose_y=true)", "t[1, 2, ?, ?] = real_div(x=s, y=3.0)",
-        "u[1, 2, ?, ?] = add(x=m, y=t)", f"p[1, 2, ?, ?] = softmax(x=u, axis={axis})", "y[1, 2, ?, 4] = matmul(x=p, y=v)",
-    )  # fmt: skip
+        "q[1, 2, ?, 4], k[1, 2, ?, 4], v[1, 2, ?, 4], m[?, ?]",
+        outputs,
+        "s[1, 2, ?, ?] = matmul(x=q, y=k, transpose_y=true)",
+        "t[1, 2, ?, ?] = real_div(x=s, y=3.0)",
+        "u[1, 2, ?, ?] = add(x=m, y=t)",
+        f"p[1, 2, ?, ?] = softmax(x=u, axis={axis})",
+        "y[1, 2, ?, 4] = matmul(x=p, y=v)",
+    )
     expected = T(feeds["q"] @ feeds["k"].swapaxes(2, 3) / 3 + feeds["m"]).softmax(axis).numpy() @ feeds["v"]
     check(source, expected, feeds)
     assert check(source, expected, feeds, target="cuda")["MultiHeadAttention"] == fused
@@ -33,9 +37,11 @@ def test_attention(axis, outputs, fused):
 def test_a_mask_is_not_tiled_unless_that_adds_rows(queries, expands):
     feeds = {"q": normal(1, queries, 4), "k": normal(1, 5, 4), "m": normal(1, 1, 5)}
     source = program(
-        f"q[1, {queries}, 4], k[1, 5, 4], m[1, 1, 5]", "y", "t[1, 3, 5] = tile(x=m, reps=[1, 3, 1])",
+        f"q[1, {queries}, 4], k[1, 5, 4], m[1, 1, 5]",
+        "y",
+        "t[1, 3, 5] = tile(x=m, reps=[1, 3, 1])",
         "y[1, 3, 4] = scaled_dot_product_attention(query=q, key=k, value=k, attn_mask=t)",
-    )  # fmt: skip
+    )
     q, k, m = map(T, feeds.values())
     assert (
         check(source, F.scaled_dot_product_attention(q.expand(1, 3, 4), k, k, m), feeds)["Expand"] == expands
@@ -46,12 +52,13 @@ def test_a_mask_is_not_tiled_unless_that_adds_rows(queries, expands):
 def test_grouped_queries(axis, mask_heads, expands):
     feeds = {"q": normal(1, 6, 3, 4), "k": normal(1, 2, 5, 4), "m": normal(1, mask_heads, 3, 5)}
     source = program(
-        f"q[1, 6, ?, 4], k[1, 2, 5, 4], m[1, {mask_heads}, ?, 5]", "y",
+        f"q[1, 6, ?, 4], k[1, 2, 5, 4], m[1, {mask_heads}, ?, 5]",
+        "y",
         f"e[1, ?, ?, 5, 4] = expand_dims(x=k, axes=[{axis}])",
         f"t[1, ?, ?, 5, 4] = tile(x=e, reps={[3 if i == axis else 1 for i in range(5)]})",
         "r[1, 6, 5, 4] = reshape(x=t, shape=[1, 6, 5, 4])",
         "y[1, 6, ?, 4] = scaled_dot_product_attention(query=q, key=r, value=r, attn_mask=m)",
-    )  # fmt: skip
+    )
     q, k, m = map(T, feeds.values())
     k = k.repeat_interleave(3, 1) if axis == 2 else k.repeat(1, 3, 1, 1)
     assert check(source, F.scaled_dot_product_attention(q, k, k, m), feeds)["Expand"] == expands
@@ -69,13 +76,19 @@ def test_grouped_queries(axis, mask_heads, expands):
 def test_norms(centred, axis, other, fused):
     feeds, shape = {"a": normal(2, 3, 3), "b": normal(2, 3, 3, seed=1)}, [2, 3, 1] if axis == 2 else [2, 1, 3]
     source = program(
-        "a[2, 3, 3], b[2, 3, 3]", "y", "x[2, 3, 3] = add(x=a, y=b)",
+        "a[2, 3, 3], b[2, 3, 3]",
+        "y",
+        "x[2, 3, 3] = add(x=a, y=b)",
         f"u{shape} = reduce_mean(x=x, axes=[{axis}], keep_dims=true)",
-        "c[2, 3, 3] = " + ("sub(x=x, y=u)" if centred else "identity(x=x)"), "s[2, 3, 3] = square(x=c)",
-        f"v{shape} = reduce_mean(x=s, axes=[{axis}], keep_dims=true)", f"e{shape} = add(x=v, y=0.25)",
-        f"r{shape} = sqrt(x=e)", f"n[2, 3, 3] = real_div(x={other}, y=r)",
-        "g[2, 3, 3] = mul(x=n, y=[1.0, 2.0, 3.0])", "y[2, 3, 3] = add(x=g, y=[4.0, 5.0, 6.0])",
-    )  # fmt: skip
+        "c[2, 3, 3] = " + ("sub(x=x, y=u)" if centred else "identity(x=x)"),
+        "s[2, 3, 3] = square(x=c)",
+        f"v{shape} = reduce_mean(x=s, axes=[{axis}], keep_dims=true)",
+        f"e{shape} = add(x=v, y=0.25)",
+        f"r{shape} = sqrt(x=e)",
+        f"n[2, 3, 3] = real_div(x={other}, y=r)",
+        "g[2, 3, 3] = mul(x=n, y=[1.0, 2.0, 3.0])",
+        "y[2, 3, 3] = add(x=g, y=[4.0, 5.0, 6.0])",
+    )
     x = feeds["a"] + feeds["b"]
     c = x - centred * x.mean(axis, keepdims=True)
     expected = (c if other == "c" else feeds["a"]) / np.sqrt((c * c).mean(axis, keepdims=True) + 0.25) * [
@@ -101,9 +114,12 @@ def test_norms(centred, axis, other, fused):
 def test_adain(target, shape, folded):
     feeds = {"x": normal(2, 3, 3), "g": normal(*shape), "h": normal(*shape, seed=1)}
     source = program(
-        f"x[2, 3, 3], g{shape}, h{shape}", "y", "n[2, 3, 3] = instance_norm(x=x)",
-        "s[2, 3, 3] = mul(x=g, y=n)", "y[2, 3, 3] = add(x=s, y=h)",
-    )  # fmt: skip
+        f"x[2, 3, 3], g{shape}, h{shape}",
+        "y",
+        "n[2, 3, 3] = instance_norm(x=x)",
+        "s[2, 3, 3] = mul(x=g, y=n)",
+        "y[2, 3, 3] = add(x=s, y=h)",
+    )
     ops = check(
         source, F.instance_norm(T(feeds["x"])).numpy() * feeds["g"] + feeds["h"], feeds, target=target
     )
@@ -120,11 +136,17 @@ def test_rotary_embedding(sign, halves_match, fused):
         f"{name}[12] = identity(x={values.ravel().tolist()})" for name, values in (("c0", cos), ("s0", sin))
     ]
     source = program(
-        "x[2, 2, ?, 4], rows:int32[?]", "y", *tables,
-        *(f"{n}1[3, 4] = reshape(x={n}0, shape=[3, 4])" for n in "cs"), *(f"{n}[?, 4] = gather(x={n}1, indices=rows)" for n in "cs"),
-        "a[2, 2, ?, 2], b[2, 2, ?, 2] = split(x=x, num_splits=2, axis=-1)", f"n[2, 2, ?, 2] = mul(x=b, y={sign})",
-        "t[2, 2, ?, 4] = concat(values=(n, a), axis=-1)", "p[2, 2, ?, 4] = mul(x=x, y=c)",
-        "q[2, 2, ?, 4] = mul(x=t, y=s)", "y[2, 2, ?, 4] = add(x=p, y=q)",
-    )  # fmt: skip
+        "x[2, 2, ?, 4], rows:int32[?]",
+        "y",
+        *tables,
+        *(f"{n}1[3, 4] = reshape(x={n}0, shape=[3, 4])" for n in "cs"),
+        *(f"{n}[?, 4] = gather(x={n}1, indices=rows)" for n in "cs"),
+        "a[2, 2, ?, 2], b[2, 2, ?, 2] = split(x=x, num_splits=2, axis=-1)",
+        f"n[2, 2, ?, 2] = mul(x=b, y={sign})",
+        "t[2, 2, ?, 4] = concat(values=(n, a), axis=-1)",
+        "p[2, 2, ?, 4] = mul(x=x, y=c)",
+        "q[2, 2, ?, 4] = mul(x=t, y=s)",
+        "y[2, 2, ?, 4] = add(x=p, y=q)",
+    )
     expected = x * cos[rows] + np.concatenate([sign * x[..., 2:], x[..., :2]], -1) * sin[rows]
     assert check(source, expected, {"x": x, "rows": rows}, target="cpu")["RotaryEmbedding"] == fused

@@ -35,7 +35,8 @@ def test_any_writes_and_reads_agree_with_numpy(steps, same_span, at_run_time):
             f"b{i}:int32[3] = concat(values=(int32({layer[0]}), {start}, int32(0)), axis=0)",
             f"e{i}:int32[3] = concat(values=(int32({layer[1]}), {end}, int32(2)), axis=0)",
             f"c{i + 1}[3, 4, 2] = slice_update(x=c{i}, update=u{i}, begin=b{i}, end=e{i})",
-            f"l{i}[?, 4, 2] = slice_by_index(x=c{i + 1}, begin=[{read_layer[0]}, 0, 0], end=[{read_layer[1]}, 4, 2])",
+            f"l{i}[?, 4, 2] = slice_by_index(x=c{i + 1}, "
+            f"begin=[{read_layer[0]}, 0, 0], end=[{read_layer[1]}, 4, 2])",
             f"f{i}:int32[3] = concat(values=(int32(3), {read_end}, int32(2)), axis=0)",
             f"r{i}[?, ?, 2] = slice_by_index(x=l{i}, begin=[0, {read_span[0]}, 0], end=f{i})",
         ]

@@ -18,7 +18,7 @@ def table(text, row="| {} | |"):
 
 SPELLINGS = {
     "title": f"Decoder.mlmodelc/model.mil\n\n{TEXT}".encode(),
-    "page": f"someone's picture\nA program(1.3) export\nRaw History Blame\n12 kB\n{TEXT}\nFooter {{ links }}".encode(),
+    "page": f"someone's picture\nA program(1.3) export\nRaw\n12 kB\n{TEXT}\nFooter {{ links }}".encode(),
     "pipes": table(TEXT).encode(),
     "numbered table": ("| line | text |\n|---|:--|\n" + table(TEXT, "| 12 | {} |")).encode(),
     "fence": f"Here it is:\n```mil\n{TEXT}```\nThanks!".encode(),

@@ -61,7 +61,8 @@ def test_unpacking_reads_one_little_endian_bit_stream(width, data, signed):
 
 def test_a_blob_beyond_4_gib(tmp_path):
     offset = 5 << 30
-    blob = f'tensor<fp16, [6]>(BLOBFILE(path = string("@model_path/weights/weight.bin"), offset = uint64({offset})))'
+    place = f'path = string("@model_path/weights/weight.bin"), offset = uint64({offset})'
+    blob = f"tensor<fp16, [6]>(BLOBFILE({place}))"
     folder = write_program(
         tmp_path, main_function("tensor<fp16, [6]> x", f"tensor<fp16, [6]> y = add(x = x, y = {blob});", "y")
     )

@@ -22,9 +22,17 @@ def convolved(channels, length, flexible=False, options=X86, taps=3, pad=(1, 1),
     x, weight, bias = normal(2, channels, length), normal(512, channels, taps) / 32, normal(512)
     expected = F.conv1d(F.pad(T(x), pad), T(weight), T(bias), stride).numpy()
     (y,), converted = run_op(
-        "conv", [expected], flexible=flexible, options=options, x=Input(x), weight=Weight(weight), bias=Weight(bias),
-        pad_type="custom", pad=list(pad), strides=[stride],
-    )  # fmt: skip
+        "conv",
+        [expected],
+        flexible=flexible,
+        options=options,
+        x=Input(x),
+        weight=Weight(weight),
+        bias=Weight(bias),
+        pad_type="custom",
+        pad=list(pad),
+        strides=[stride],
+    )
     assert snr(y, expected) > 115
     return converted.ops()
 
@@ -56,11 +64,19 @@ def test_linear_layers_as_convolutions(rows, arch, convolutions):
         normal(128, 256) / 8,
         WeightWriter(),
     )
-    source = program(
-        f"x[1, {rows}, 128]", "y", f"h[1, {rows}, 256] = linear(x=x, weight=FIRST)", f"g[1, {rows}, 256] = gelu(x=h)",
-        f"o[1, {rows}, 128] = linear(x=g, weight=SECOND)", f"s[1, {rows}, 128] = add(x=x, y=o)",
-        f"y[1, {rows}, 128] = layer_norm(x=s, axes=[-1])",
-    ).replace("FIRST", stored(weights, first, "fp32")).replace("SECOND", stored(weights, second, "fp32"))  # fmt: skip
+    source = (
+        program(
+            f"x[1, {rows}, 128]",
+            "y",
+            f"h[1, {rows}, 256] = linear(x=x, weight=FIRST)",
+            f"g[1, {rows}, 256] = gelu(x=h)",
+            f"o[1, {rows}, 128] = linear(x=g, weight=SECOND)",
+            f"s[1, {rows}, 128] = add(x=x, y=o)",
+            f"y[1, {rows}, 128] = layer_norm(x=s, axes=[-1])",
+        )
+        .replace("FIRST", stored(weights, first, "fp32"))
+        .replace("SECOND", stored(weights, second, "fp32"))
+    )
     converted = Converted(source, weights, target="cpu", arch=arch)
     assert_close(
         converted.run(x=x)[0], F.layer_norm(T(x) + F.gelu(T(x @ first.T)) @ T(second.T), [128]).numpy()
@@ -81,9 +97,12 @@ def test_a_pointwise_convolution_goes_before_upsampling(rank, op, taps, is_moved
     )
     expected, last = F.conv2d(big, T(weight)).numpy(), ", 1" * (rank == 4)
     source = program(
-        "x[1, 2, ?, 1]", "y", f"u[1, 2, ?, 1] = upsample_{op}(x=x, scale_factor_height=2)",
-        f"s[1, 2, ?{last}] = " + ("identity(x=u)" if last else "squeeze(x=u, axes=[3])"), f"y[1, 3, ?{last}] = conv(x=s, weight=W)",
-    ).replace("=W", "=" + stored(weights, weight.reshape(weight.shape[:rank]), "fp32"))  # fmt: skip
+        "x[1, 2, ?, 1]",
+        "y",
+        f"u[1, 2, ?, 1] = upsample_{op}(x=x, scale_factor_height=2)",
+        f"s[1, 2, ?{last}] = " + ("identity(x=u)" if last else "squeeze(x=u, axes=[3])"),
+        f"y[1, 3, ?{last}] = conv(x=s, weight=W)",
+    ).replace("=W", "=" + stored(weights, weight.reshape(weight.shape[:rank]), "fp32"))
     converted = Converted(source, weights)
     assert_close(converted.run(x=x)[0], expected.reshape(expected.shape[:rank]))
     order = [node.op_type for node in converted.model.graph.node]
@@ -118,9 +137,11 @@ def test_four_bit_weights(kind, groups, offset, fused, op):
         f"{name} = {stored(weights, a.astype(DType[t].numpy), t)}" for name, (a, t) in parts.items()
     )
     source = program(
-        f"x{list(x.shape)}", "y", f"w{list(data.shape)} = constexpr_blockwise_shift_scale(ARGUMENTS)",
+        f"x{list(x.shape)}",
+        "y",
+        f"w{list(data.shape)} = constexpr_blockwise_shift_scale(ARGUMENTS)",
         f"y{[2, 5, *ones]} = {op}(x=x, weight=w, bias=[1.0, 2.0, 3.0, 4.0, 5.0])",
-    ).replace("ARGUMENTS", arguments)  # fmt: skip
+    ).replace("ARGUMENTS", arguments)
     dense = (data - zeros.repeat(96 // groups, 1)) * scale.repeat(96 // groups, 1)
     expected = x.reshape(2, 96) @ dense.reshape(5, 96).T + np.arange(1, 6)
     converted = Converted(source, weights, **X86)

@@ -1,0 +1,56 @@
+"""Fuzzes one reader, starting from the example models. Only Mil2OnnxError may come out of it.
+
+    pip install -e ".[test]" atheris && python -m scripts.fuzz text|weights|coremldata|package [SECONDS]
+
+A finding is saved in tests/fuzz_findings, where the tests replay it.
+"""
+
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["mil2onnx.readers", "mil2onnx.mil", "mil2onnx.inputs"]):
+    import mil2onnx.readers.stripped  # noqa: F401
+    from scripts.fuzz_targets import FINDINGS, MODELS, TARGETS
+
+from tests.examples import coremldata
+
+
+def seeds(name: str) -> list[bytes]:
+    if name == "text":
+        texts = [path.read_bytes() for path in MODELS.glob("*.mlmodelc/model.mil")]
+        stripped = [re.sub(rb"<[^<>]*>", b"", re.sub(rb"<[^<>]*>", b"", text)) for text in texts]
+        return texts + stripped
+    if name == "weights":
+        return [path.read_bytes() for path in MODELS.glob("*.mlmodelc/weights/weight.bin")]
+    packages = [path.read_bytes() for path in MODELS.glob("*.mlpackage/Data/*/model.mlmodel")]
+    if name == "package":
+        return packages
+    from coremltools.proto import Model_pb2
+
+    models = [Model_pb2.Model.FromString(data) for data in packages]
+    joint = Model_pb2.ModelDescription()
+    array = joint.input.add(name="frames").type.multiArrayType
+    array.shape.extend([1, 2, 24])
+    array.enumeratedShapes.shapes.add().shape.extend([1, 2, 24])
+    stages = [coremldata(610, model.pipeline.models[-1]) for model in models if model.pipeline.models]
+    return [coremldata(502, each) for each in (joint, *(model.description for model in models))] + stages
+
+
+def main(name: str, seconds: str = "600") -> None:
+    FINDINGS.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder:
+        corpus, model = Path(folder, "corpus"), TARGETS[name].prepare(Path(folder))
+        corpus.mkdir()
+        for index, data in enumerate(seeds(name)):
+            (corpus / str(index)).write_bytes(data)
+        flags = [f"-max_total_time={seconds}", "-timeout=20", f"-artifact_prefix={FINDINGS}/{name}-"]
+        atheris.Setup([sys.argv[0], str(corpus), *flags], lambda data: TARGETS[name].attempt(model, data))
+        atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:]) if sys.argv[1:] and sys.argv[1] in TARGETS else sys.exit(__doc__)

@@ -1,0 +1,79 @@
+"""The manual's commands and code run, and it leaves nothing out."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+import mil2onnx
+from mil2onnx import limits
+from mil2onnx.cli import main
+from mil2onnx.opsets.registry import LOWERINGS
+from tests.examples import EXAMPLES, cli
+from tests.programs import Input, run_and_compare
+
+ROOT = Path(__file__).parents[1]
+
+
+def page(name):
+    return (ROOT / name).read_text(encoding="utf-8")
+
+
+def blocks(name, language):
+    return re.findall(f"```{language}\n(.*?)```", page(name), re.DOTALL)
+
+
+@pytest.fixture
+def _beside_the_models(tmp_path, monkeypatch):
+    shutil.copytree(EXAMPLES, tmp_path / "models", ignore=shutil.ignore_patterns("exported"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.usefixtures("_beside_the_models")
+@pytest.mark.parametrize("name", ["README.md", "docs/commands.md"])
+def test_commands_run(name):
+    """Those that install or start the tests aside, which .ci/run runs as they are written."""
+    commands = [
+        shlex.split(part, comments=True) for block in blocks(name, "sh") for part in re.split("&&|\n", block)
+    ]
+    ours = [words[1:] for words in commands if words and words[0].endswith("mil2onnx")]
+    assert len(ours) >= 4
+    for arguments in ours:
+        assert cli(*arguments).stdout
+
+
+def test_ci_runs_the_readme_s_test_command():
+    (command,) = (block.strip() for block in blocks("README.md", "sh") if "pytest" in block)
+    assert command in page(".ci/run")
+
+
+@pytest.mark.usefixtures("_beside_the_models")
+def test_python_examples_run(monkeypatch, capsys):
+    monkeypatch.setitem(LOWERINGS, "mish", {})
+    cli("convert", "models/llm.mlpackage")
+    for code in blocks("docs/python-api.md", "python") + blocks("docs/deployment.md", "python"):
+        exec(code, {})
+    assert "red" in capsys.readouterr().out
+    run_and_compare("mish", [0.0, 0.865098], x=Input([0.0, 1.0]))
+
+
+def test_every_option_name_and_limit_is_documented():
+    flags = {
+        flag
+        for command in main.commands.values()
+        for each in command.params
+        for flag in each.opts
+        if flag[:2] == "--"
+    }
+    assert not [flag for flag in flags if flag not in page("docs/commands.md")]
+    assert not [name for name in mil2onnx.__all__ if name not in page("docs/python-api.md")]
+    sizes = [limits.size_text(value) for name, value in vars(limits).items() if "BYTES" in name]
+    assert not [size for size in sizes if size not in page("docs/errors.md")]
+
+
+def test_links_lead_somewhere():
+    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for link in re.findall(r"\]\((?!http)([^)#]+)", page(path)):
+            assert (path.parent / link).exists(), f"{path.name}: {link}"

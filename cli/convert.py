@@ -1,5 +1,7 @@
 """`mil2onnx convert`."""
 
+import atexit
+import gc
 import sys
 from dataclasses import asdict
 from typing import Any
@@ -46,6 +48,7 @@ def convert(
         if as_json:
             say_json({"error": "the verification failed", "verifications": checks})
         sys.exit(1)
+    atexit.register(gc.freeze)  # Collecting a large graph at exit takes seconds, and serves nothing.
     with progress_bar() as progress:
         report = mil2onnx.convert(
             source, output, all_functions=all_functions, progress=progress, **conversion

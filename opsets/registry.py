@@ -32,7 +32,7 @@ class Lowering:
 
     @cached_property
     def is_built_in(self) -> bool:
-        return self.function.__module__.startswith(f"{__package__}.")
+        return str(self.function.__module__).startswith(f"{__package__}.")
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:

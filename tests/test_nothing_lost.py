@@ -29,7 +29,7 @@ def test_a_failure_leaves_the_earlier_output(owner, step, error, message, tmp_pa
     def fail(*_, **__):
         raise error
 
-    convert("joint", tmp_path)
+    convert("embedder", tmp_path)
     before = contents(tmp_path)
     monkeypatch.setattr(owner, step, fail)
     assert message in convert("tagger", tmp_path, status=1).stderr
@@ -42,7 +42,7 @@ def test_no_moment_has_a_model_beside_the_wrong_data(interrupted_at, tmp_path, m
     """A kill leaves the folder as one of the renames did."""
     convert("tagger", tmp_path)
     new = contents(tmp_path)
-    convert("joint", tmp_path)
+    convert("embedder", tmp_path)
     old, moments, rename = contents(tmp_path), [], Path.replace
 
     def watched(source, target):

@@ -95,16 +95,17 @@ class Emitter:
             )
         if len(node.outputs) == 1 and (simpler := self._folded(node) or self.simplified(node)):
             return [simpler]
-        return self.keep(node)
+        return self._append(node, key)
 
     def keep(self, node: Node) -> list[Tensor]:
         """Append a finished node, unless an equal one is there."""
-        key, is_constant = _key(node, len(node.outputs)), node.output.is_constant
-        if twin := self._computed.get(key):
-            return twin.outputs
+        key = _key(node, len(node.outputs))
+        return twin.outputs if (twin := self._computed.get(key)) else self._append(node, key)
+
+    def _append(self, node: Node, key: Hashable | None) -> list[Tensor]:
         if key is not None:
-            self._computed[key] = node
-        (self._constant_nodes if is_constant else self._nodes).append(node)
+            self._computed.setdefault(key, node)
+        (self._constant_nodes if node.output.is_constant else self._nodes).append(node)
         for tensor in node.outputs:
             self.note_sizes(tensor)
         return node.outputs

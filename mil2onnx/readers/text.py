@@ -17,6 +17,8 @@ _VERSION = re.compile(r"1\.[0-9]+")
 _PLAIN_TENSOR = re.compile(r"tensor<\w++, ?\[[0-9?, ]*+\]>")
 _NAME_ATTRIBUTE = re.compile(r'name ?= ?(?:string|tensor<string, ?\[\]>)\("([^"\\\n]*+)"\)')
 _VARIABLE_OPERAND = re.compile(r"([^\W\d][\w@]*+)(?=\s*+[,)\]])")
+_SHORT_LITERAL = re.compile(r'(?:tensor<\w++, ?\[[0-9]?\]>|\w++)\((?:"\w*+"|[-+\w., \[\]]{1,80}+)\)')
+_NAMED = re.compile(r"([^\W\d][\w@]*+) ?=")
 _CALL = re.compile(r"[^\W\d]\w*+\s*+(?:<\s*+ios[0-9]++\s*+>\s*+)?\(")
 
 
@@ -28,6 +30,7 @@ class Parser:
     def __init__(self, text: str, filename: str) -> None:
         self.scanner = Scanner(text, filename)
         self._tensor_types: dict[str, Type] = {}
+        self._literals: dict[str, Literal | Blob] = {}  # Programs repeat a few short ones endlessly.
         self._block_depth = 0
 
     def program(self) -> Program:
@@ -132,10 +135,12 @@ class Parser:
 
     def _argument(self, operation: Operation) -> str:
         s = self.scanner
-        start, name = s.position, s.name("an argument name")
+        start, named = s.position, s.match(_NAMED)
+        name = named[1] if named else s.name("an argument name")
         if name in operation.arguments:
             raise s.error(f"argument '{name}' is given twice", start)
-        s.expect("=")
+        if not named:
+            s.expect("=")
         operands = s.sequence("(", self.operand, ")") if s.at("(") else [self.operand()]
         operation.arguments[name] = tuple(operands)
         return name
@@ -146,6 +151,15 @@ class Parser:
         return self.value()
 
     def value(self) -> Literal | Blob:
+        s = self.scanner
+        if not (short := s.peek(_SHORT_LITERAL)):
+            return self._spelled_value()
+        if short[0] not in self._literals:
+            self._literals[short[0]] = self._spelled_value()
+        s.move_to(short.end())
+        return self._literals[short[0]]
+
+    def _spelled_value(self) -> Literal | Blob:
         s = self.scanner
         start, declared = s.position, self.type()
         if isinstance(declared, ListType) and isinstance(declared.element, TensorType):

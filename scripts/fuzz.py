@@ -5,9 +5,11 @@
 A finding is saved in tests/fuzz_findings, where the tests replay it.
 """
 
+import random
 import re
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import atheris
@@ -40,6 +42,16 @@ def seeds(name: str) -> list[bytes]:
     return [coremldata(502, each) for each in (joint, *(model.description for model in models))] + stages
 
 
+def swap_words(data: bytes, longest: int, seed: int) -> bytes:
+    """Flipped bytes seldom get past the parser, so half the time a word or number replaces one of its kind."""
+    rng = random.Random(seed)
+    words = list(re.finditer(rng.choice([rb"(?<![\w.])-?[0-9]+|\?", rb"[a-z]\w+", rb"(?<== )\w+"]), data))
+    if not words or rng.random() < 0.5:
+        return atheris.Mutate(data, longest)
+    old, new = rng.choice(words), rng.choice([rng.choice(words)[0]] * 12 + [b"0", b"-1", b"?", b"2147483647"])
+    return (data[: old.start()] + new + data[old.end() :])[:longest]
+
+
 def main(name: str, seconds: str = "600") -> None:
     FINDINGS.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
@@ -48,7 +60,8 @@ def main(name: str, seconds: str = "600") -> None:
         for index, data in enumerate(seeds(name)):
             (corpus / str(index)).write_bytes(data)
         flags = [f"-max_total_time={seconds}", "-timeout=20", f"-artifact_prefix={FINDINGS}/{name}-"]
-        atheris.Setup([sys.argv[0], str(corpus), *flags], lambda data: TARGETS[name].attempt(model, data))
+        mutator = {"custom_mutator": swap_words} if name == "text" else {}
+        atheris.Setup([sys.argv[0], str(corpus), *flags], partial(TARGETS[name].attempt, model), **mutator)
         atheris.Fuzz()
 
 

@@ -6,11 +6,13 @@ const ARRAYS = { float16: Uint16Array, float32: Float32Array, float64: Float64Ar
 ort.env.wasm.numThreads = 1;
 
 for (const name of process.argv.slice(2)) {
+  const session = await ort.InferenceSession.create(readFileSync(`${name}.onnx`));
+  const given = JSON.parse(readFileSync(`${name}.inputs.json`));
   const feeds = {};
-  for (const [key, { dtype, shape, bytes }] of Object.entries(JSON.parse(readFileSync(`${name}.inputs.json`)))) {
+  for (const key of session.inputNames) {
+    const { dtype, shape, bytes } = given[key];
     feeds[key] = new ort.Tensor(dtype, new ARRAYS[dtype](Uint8Array.from(bytes).buffer), shape);
   }
-  const session = await ort.InferenceSession.create(readFileSync(`${name}.onnx`));
   const outputs = Object.entries(await session.run(feeds)).map(([key, { dims, data }]) => [
     key,
     { shape: dims, values: Array.from(data, String) },

@@ -137,7 +137,7 @@ def test_unsupported_ops_are_reported_together_before_anything_is_written(tmp_pa
             r"declared as tensor<fp32, \[5\]>, but the op gives float32\[4\]",
         ),
         ("tensor<int32, [4]> y = relu(x = x);", "declared as tensor<int32"),
-        ("tensor<fp16, [4]> y = relu(x = x);", "no operand has that element type"),
+        ("tensor<fp16, [4]> y = relu(x = x);", "no operand has that type"),
         ("tensor<fp32, [4]> y = add(x = x, y = int32(1));", "operands must have one type"),
         ("tensor<fp32, [4]> y = softmax(x = x, axis = x);", "'axis': it must be a constant"),
         ("tensor<fp32, [4]> y = softmax(x = x, axis = int32(1));", "axis 1 is out of range"),

@@ -43,7 +43,7 @@ def seeds(name: str) -> list[bytes]:
 
 
 def swap_words(data: bytes, longest: int, seed: int) -> bytes:
-    """Flipped bytes seldom get past the parser, so half the time a word or number replaces one of its kind."""
+    """Flipped bytes seldom get past the parser, so half the time a word or number replaces another."""
     rng = random.Random(seed)
     words = list(re.finditer(rng.choice([rb"(?<![\w.])-?[0-9]+|\?", rb"[a-z]\w+", rb"(?<== )\w+"]), data))
     if not words or rng.random() < 0.5:

@@ -58,7 +58,7 @@ def write_program(folder, functions, weights=None):
     folder = Path(folder, "test.mlmodelc")
     (folder / "weights").mkdir(parents=True, exist_ok=True)
     text = functions if isinstance(functions, str) else print_program(Program({f.name: f for f in functions}))
-    (folder / "model.mil").write_text(text, encoding="utf-8")
+    (folder / "model.mil").write_text(text, encoding="utf-8", newline="\n")
     (folder / "weights/weight.bin").write_bytes((weights or WeightWriter()).to_bytes())
     return folder
 

@@ -14,7 +14,7 @@ from mil2onnx.evaluation import apple, trial
 from mil2onnx.evaluation.comparison import Comparison, compare
 from mil2onnx.evaluation.divergence import Divergence, Side, first_divergence
 from mil2onnx.inputs import stage_function
-from mil2onnx.interface import SYNTHETIC_WARNING
+from mil2onnx.interface import SYNTHETIC_WARNING, Interface
 from mil2onnx.mil.model import Model
 from mil2onnx.mil.types import Array
 from mil2onnx.options import REFERENCES, PathLike, require_choice
@@ -65,15 +65,14 @@ def verify(
     provider = settings.candidates()[0]
     providers.require_present(provider)
     run = trial.plan(local_path(source), provider, options, inputs, seed)
-    made_up = {port.name for port in run.interface.inputs if port.default is None} - set(inputs or ())
-    notes = [SYNTHETIC_WARNING] * run.interface.synthetic_weights
-    notes += [f"made up from seed {seed}: {listing(sorted(made_up))}"] * bool(made_up)
-    if run.interface.precision == "source" and provider == "cpu":
-        notes.append(
-            "the CPU provider computes fp16 in fp32, so an overflow on other hardware would not show"
-        )
+    made_up = [p.name for p in run.interface.inputs if p.default is None and p.name not in (inputs or ())]
+    notes = _caveats(run.interface, provider, made_up, seed)
 
-    with ExitStack() as stack, random_inputs.advising(bool(made_up)):
+    def outputs_of(side: Side) -> dict[str, Array]:
+        with random_inputs.advising(bool(made_up)):
+            return side.run(run.feeds)
+
+    with ExitStack() as stack:
         opened = run.options and stack.enter_context(open_model(run.model, run.options))
         # With the runtime's own rewrites off too, the two sides share as little as they can.
         unoptimized = providers.RunSettings("cpu", threads=threads, optimizes=False)
@@ -87,7 +86,7 @@ def verify(
         elif against == "coreml":
             raise Mil2OnnxError(f"cannot compare with Core ML: {obstacle}")
         else:
-            reference, name = plain.run(run.feeds), _LOWERING
+            reference, name = outputs_of(plain), _LOWERING
             notes.append("this checks the target, precision and provider, and not our reading of the MIL ops")
         if save_case is not None:
             _save_case(save_case, run.feeds, reference, opened.paths if opened else [run.model])
@@ -97,14 +96,9 @@ def verify(
         )
         floor = min_snr if min_snr is not None else SAME_PRECISION_DB if is_exact else HALF_PRECISION_DB
         ours = Side(stack.enter_context(run.onnx()), provider, settings)
-        actual = ours.run(run.feeds)
-        if (unknown := reference.keys() - actual.keys()) or not reference:
-            raise Mil2OnnxError(
-                f"the expected outputs are {listing(unknown)}, but the model's are {listing(actual)}"
-            )
+        outputs = _compare_all(outputs_of(ours), reference, floor)
         if skipped := [port.name for port in run.interface.outputs if port.name not in reference]:
             notes.append(f"not compared, as nothing was expected of them: {listing(skipped)}")
-        outputs = [compare(key, actual[key], reference[key], floor) for key in actual if key in reference]
         passed, divergence = all(each.passed for each in outputs), None
         if not passed and opened and plain:
             ops = _ops_by_result(opened.model, run.interface.function)
@@ -114,6 +108,25 @@ def verify(
     return Verification(
         passed, name, provider, interface.target, interface.precision, floor, outputs, divergence, notes
     )
+
+
+def _caveats(interface: Interface, provider: str, made_up: list[str], seed: int) -> list[str]:
+    notes = [SYNTHETIC_WARNING] * interface.synthetic_weights
+    if made_up:
+        notes.append(f"made up from seed {seed}: {listing(made_up)}")
+    if interface.precision == "source" and provider == "cpu":
+        notes.append("the CPU provider computes fp16 in fp32, so an overflow elsewhere would not show")
+    return notes
+
+
+def _compare_all(
+    actual: Mapping[str, Array], expected: Mapping[str, Array], floor: float
+) -> list[Comparison]:
+    if (unknown := sorted(expected.keys() - actual.keys())) or not expected:
+        raise Mil2OnnxError(
+            f"the expected outputs are {listing(unknown)}, but the model's are {listing(actual)}"
+        )
+    return [compare(name, actual[name], expected[name], floor) for name in actual if name in expected]
 
 
 def _expected_arrays(expected: Mapping[str, Any] | PathLike) -> tuple[dict[str, Array], str]:

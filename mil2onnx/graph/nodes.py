@@ -16,7 +16,6 @@ from mil2onnx.mil.types import Array
 ElementType: TypeAlias = np.dtype[Any]
 
 BOOL: ElementType = np.dtype(np.bool_)
-STRING: ElementType = np.dtype(object)
 F16: ElementType = np.dtype(np.float16)
 F32: ElementType = np.dtype(np.float32)
 F64: ElementType = np.dtype(np.float64)

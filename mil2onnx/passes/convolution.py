@@ -86,20 +86,18 @@ def winograd(b: Rewriter, node: Node) -> Tensor | None:
         return None
     pairs, before = dims.ceil_div(length, 2), node.attributes["pads"][1]
     x = b.Pad(x, [0, 0, 0, before, 0, 0, 0, 2 * pairs + 2 - before - x.shape[3]])
-    # The even places and then the odd ones, as a slice with a step is slow.
-    (twos,) = b.emit("Reshape", [x, [0, 0, -1, 2]], {}, [(F32, (*x.shape[:2], pairs + 1, 2))])
-    x = _transposed_row(b, twos)
-    d0, d1, d2, d3 = (b.slice(x, 3, first, first + pairs) for first in (0, pairs + 1, 1, pairs + 2))
+    # Even and odd places part by one large transpose: slices with a step, or many small ones, are slow.
+    planes = b.reshape(b.transpose(b.reshape(x, [-1, 2]), [1, 0]), [2 * x.shape[0], x.shape[1], 1, pairs + 1])
+    d0, d1, d2, d3 = (
+        b.Slice(planes, [odd * x.shape[0], ahead], [(odd + 1) * x.shape[0], ahead + pairs], [0, 3])
+        for ahead in (0, 1)
+        for odd in (0, 1)
+    )
     g0, g1, g2 = (b.Gather(weight, [tap], axis=3) for tap in range(3))
     ends = b.Add(g0, g2)
     m0, m3 = b.Conv(b.Sub(d0, d2), g0), b.Conv(b.Sub(d3, d1), g2)
     m1 = b.Conv(b.Add(d1, d2), b.Mul(b.Add(ends, g1), 0.5), bias)
     m2 = b.Conv(b.Sub(d2, d1), b.Mul(b.Sub(ends, g1), 0.5))
-    both = b.Concat(b.Add(b.Add(m1, m2), m0), b.Add(b.Sub(m1, m2), m3), axis=2)
-    return b.slice(_transposed_row(b, both), 3, 0, length)
-
-
-def _transposed_row(b: Rewriter, x: Tensor) -> Tensor:
-    """The last two axes swapped, and laid out as one row."""
-    shape = (*x.shape[:2], 1, x.shape[2] * x.shape[3])
-    return b.emit("Reshape", [b.transpose(x, [0, 1, 3, 2]), [0, 0, 1, -1]], {}, [(x.dtype, shape)])[0]
+    planes = b.Concat(b.Add(b.Add(m1, m2), m0), b.Add(b.Sub(m1, m2), m3), axis=0)
+    woven = b.reshape(b.transpose(b.reshape(planes, [2, -1]), [1, 0]), [*lead, 2 * pairs])
+    return b.slice(woven, 3, 0, length)

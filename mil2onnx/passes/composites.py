@@ -50,16 +50,24 @@ def rms_norm(b: Rewriter, node: Node) -> Tensor:
 
 def slice_positions(b: Rewriter, node: Node) -> dict[int, Tensor]:
     """The indices that a SliceUpdate writes to, for each axis that it names."""
-    return {axis: b.slice(b.arange(node[0].shape[axis]), 0, *at) for axis, at in slice_ranges(node).items()}
+    positions = {}
+    for axis, (start, end, step) in slice_ranges(node).items():
+        indices = b.slice(b.arange(node[0].shape[axis]), 0, start, end, step)
+        # Backwards from before the first element, ONNX takes one where the update has none.
+        positions[axis] = b.Expand(indices, [node[5].shape[axis]]) if step < 0 else indices
+    return positions
 
 
 def scattered(b: Rewriter, x: Tensor, positions: dict[int, Tensor], update: Tensor) -> Tensor:
     """Whole trailing axes are copied in one piece."""
-    depth, columns = max(positions) + 1, []
-    for axis in range(depth):
-        indices = positions.get(axis) or b.arange(x.shape[axis])
-        column = b.Unsqueeze(indices, [i for i in range(depth + 1) if i != axis])
-        columns.append(b.Expand(column, [*update.shape[:depth], 1]))
+    depth = max(positions) + 1
+    indices = [positions.get(axis) or b.arange(x.shape[axis]) for axis in range(depth)]
+    # The slice's own sizes, so that an update that does not fit it fails the run.
+    shape = [*(each.size for each in indices), 1]
+    columns = [
+        b.Expand(b.Unsqueeze(each, [i for i in range(depth + 1) if i != axis]), shape)
+        for axis, each in enumerate(indices)
+    ]
     return b.ScatterND(x, b.Concat(*columns, axis=depth), update)
 
 

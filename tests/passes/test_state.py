@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -46,3 +47,10 @@ def test_any_writes_and_reads_agree_with_numpy(steps, same_span, at_run_time):
     np.testing.assert_equal(
         Converted(program(", ".join(inputs), outputs, *lines)).run(**feeds), [*expected, cache]
     )
+
+
+def test_an_update_that_runs_past_the_end_fails():
+    line = "y[4] = slice_update(x=x, update=u, begin=b, end=e)"
+    converted = Converted(program("x[4], u[2], b:int32[1], e:int32[1]", "y", line))
+    with pytest.raises(Exception, match="ScatterND"):
+        converted.run(x=normal(4), u=normal(2), b=np.array([3], np.int32), e=np.array([5], np.int32))

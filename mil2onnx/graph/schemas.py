@@ -9,7 +9,7 @@ import onnx
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph import dims
 from mil2onnx.graph.dims import Dim, Shape
-from mil2onnx.graph.nodes import ElementType, Node
+from mil2onnx.graph.nodes import CONTROL_FLOW, ElementType, Node
 
 OPSET = 18
 IR_VERSION = 8
@@ -38,7 +38,7 @@ def input_type_parameters(op: str, count: int) -> tuple[str, ...]:
     """For each of `count` inputs, a name that it shares with those that must have its type."""
     if "." in op:
         return tuple(map(str, range(count)))
-    if op in ("If", "Loop"):
+    if op in CONTROL_FLOW:
         return tuple(f"V{index}" for index in range(count))
     names = COMPOSITES.get(op) or tuple(formal.type_str for formal in _schema(op).inputs)
     return (names + names[-1:] * count)[:count]

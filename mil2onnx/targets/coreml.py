@@ -9,6 +9,10 @@ from mil2onnx.passes.layout import as_two_dimensional
 from mil2onnx.targets.coreml_facts import INTEGER_OPS
 
 
+def _absolute(b: Rewriter, x: Tensor) -> Tensor:
+    return b.Max(x, b.Mul(x, -1))
+
+
 @rule("Abs", "Floor", "Min", "Neg", "Reciprocal", "Softsign")
 def arithmetic(b: Rewriter, node: Node) -> Tensor | None:
     """The provider lacks these, or for Reciprocal adds 1e-4 to the divisor."""
@@ -19,20 +23,20 @@ def arithmetic(b: Rewriter, node: Node) -> Tensor | None:
         case "Neg":
             return b.Mul(x, -1)
         case "Abs":
-            return b.Max(x, b.Mul(x, -1))
+            return _absolute(b, x)
         case "Floor":
             return b.Mul(b.Ceil(b.Mul(x, -1)), -1)
         case "Min":  # The lowest integer has no negative.
             return b.Mul(b.Max(*(b.Mul(y, -1) for y in node.operands)), -1) if x.is_float else None
         case "Softsign":
-            return b.Div(x, b.Add(b.Max(x, b.Mul(x, -1)), 1))
+            return b.Div(x, b.Add(_absolute(b, x), 1))
     return b.Div(1, x)
 
 
 @rule("ReduceL1", "ReduceL2", "ReduceSumSquare")
 def norm_as_sum(b: Rewriter, node: Node) -> Tensor:
     x = node[0]
-    terms = b.Max(x, b.Mul(x, -1)) if node.op == "ReduceL1" else b.Mul(x, x)
+    terms = _absolute(b, x) if node.op == "ReduceL1" else b.Mul(x, x)
     total = b.ReduceSum(terms, reduced_axes(node), **node.attributes)
     return b.Sqrt(total) if node.op == "ReduceL2" else total
 

@@ -10,7 +10,7 @@ from mil2onnx.graph.dims import Dim, Shape
 from mil2onnx.interface import Port
 from mil2onnx.mil.model import Feature, Model, ProgramStage, SuppressionStage
 from mil2onnx.mil.program import Function, Variable
-from mil2onnx.mil.shapes import FlexibleShape, shape_text
+from mil2onnx.mil.shapes import FlexibleShape, combinations, shape_text
 from mil2onnx.mil.types import DType, StateType, TensorType
 
 
@@ -56,9 +56,17 @@ def model_inputs(model: Model, function: str, pinned: Mapping[str, Sequence[int]
     order = sorted(
         found, key=lambda name: list(described).index(name) if name in described else len(described)
     )
-    pinned = _with_partners(pinned, {name: feature.shape for name, (_, feature) in found.items()})
+    shapes = _as_integers(pinned)
+    flexible = {name: feature.shape for name, (_, feature) in found.items()}
+    for name, choices in _choices_left(shapes, flexible).items():
+        variable, feature = found[name]
+        if len(set(choices)) == 1:
+            shapes[name] = choices[0]
+        else:
+            default = feature.shape.default if feature.shape.default in choices else choices[0]
+            found[name] = variable, replace(feature, shape=FlexibleShape(default, enumerated=choices))
     shared: dict[tuple[int, ...], tuple[str, Dim]] = {}
-    inputs = [_input(*found[name], pinned.get(name), shared) for name in order]
+    inputs = [_input(*found[name], shapes.get(name), shared) for name in order]
     return sorted(inputs, key=lambda each: each.is_state)
 
 
@@ -87,25 +95,25 @@ def _suppression_inputs(
     return wanted
 
 
-def _with_partners(
-    pinned: Mapping[str, Sequence[int]], flexible: Mapping[str, FlexibleShape]
-) -> dict[str, tuple[int, ...]]:
-    """Enumerated shapes are chosen for all inputs at once, so pinning one may settle the others."""
+def _as_integers(pinned: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
     try:
-        shapes = {name: tuple(map(int, shape)) for name, shape in pinned.items()}
+        return {name: tuple(map(int, shape)) for name, shape in pinned.items()}
     except (TypeError, ValueError):
         raise Mil2OnnxError("a pinned shape is a list of integers, such as (1, 128)") from None
-    lists = {name: shape.enumerated for name, shape in flexible.items() if len(shape.enumerated) > 1}
-    given = [name for name in lists if name in shapes and shapes[name] in lists[name]]
-    if not given or len(set(map(len, lists.values()))) > 1:
-        return shapes
-    rows = [i for i in range(len(lists[given[0]])) if all(lists[name][i] == shapes[name] for name in given)]
+
+
+def _choices_left(
+    pinned: Mapping[str, tuple[int, ...]], flexible: Mapping[str, FlexibleShape]
+) -> dict[str, tuple[tuple[int, ...], ...]]:
+    """Enumerated shapes are chosen for all inputs at once, so pinning one leaves the others fewer."""
+    rows = combinations(flexible)
+    given = [name for name in pinned if any(row.get(name) == pinned[name] for row in rows)]
+    if not given:
+        return {}
+    rows = [row for row in rows if all(row[name] == pinned[name] for name in given)]
     if not rows:
         raise Mil2OnnxError(f"the shapes pinned for {listing(given)} are not one of the model's combinations")
-    for name, choices in lists.items():
-        if len({choices[row] for row in rows}) == 1:
-            shapes.setdefault(name, choices[rows[0]])
-    return shapes
+    return {name: tuple(row[name] for row in rows) for name in rows[0] if name not in pinned}
 
 
 def _input(

@@ -1,6 +1,6 @@
 """The shapes that a flexible input may take."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 
@@ -33,3 +33,14 @@ class FlexibleShape:
                 allowed = f"at least {low}" if high is None else low if low == high else f"{low} to {high}"
                 return f"axis {axis} must be {allowed}"
         return None
+
+
+def combinations(flexible: Mapping[str, FlexibleShape]) -> list[dict[str, tuple[int, ...]]]:
+    """The shapes that inputs may have together: the first of each enumerated list, the second, and so on.
+
+    Lists of different lengths cannot be paired, and give no combinations.
+    """
+    lists = {name: shape.enumerated for name, shape in flexible.items() if len(shape.enumerated) > 1}
+    if len({len(choices) for choices in lists.values()}) != 1:
+        return []
+    return [dict(zip(lists, shapes)) for shapes in zip(*lists.values())]

@@ -11,7 +11,7 @@ import numpy as np
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.interface import Interface, Port
-from mil2onnx.mil.shapes import shape_text
+from mil2onnx.mil.shapes import combinations, shape_text
 from mil2onnx.mil.types import Array
 from mil2onnx.runtime import files, images
 
@@ -25,6 +25,7 @@ def fit_given(interface: Interface, given: Mapping[str, Any]) -> dict[str, Array
         raise Mil2OnnxError(f"unknown input {listing(unknown)}; the model's inputs are {listing(ports)}")
     feeds = {name: _fit(ports[name], value) for name, value in given.items()}
     _require_sizes(interface, feeds)
+    _require_combination(interface, feeds)
     return feeds
 
 
@@ -58,6 +59,12 @@ def require_fillable(port: Port, shape: tuple[int, ...]) -> None:
 
 def default_shape(interface: Interface, port: Port, feeds: Mapping[str, Array]) -> tuple[int, ...]:
     """The model's default, except for dims that the weights fix or that the other inputs suggest."""
+    rows = _fitting_combinations(interface, feeds)
+    if rows and port.name in rows[0]:
+        defaults = {each.name: each.flexible.default for each in interface.inputs}
+        return max(rows, key=lambda row: sum(shape == defaults[name] for name, shape in row.items()))[
+            port.name
+        ]
     known = dict(interface.required_sizes)
     default = port.flexible.default
     for other in interface.inputs:
@@ -136,3 +143,37 @@ def _require_sizes(interface: Interface, feeds: Mapping[str, Array]) -> None:
                         f"input '{printable(port.name)}' has the shape {shape_text(feeds[port.name].shape)}, "
                         f"but on axis {axis} {reason} {wanted}"
                     )
+
+
+def _combinations(interface: Interface) -> list[dict[str, tuple[int, ...]]]:
+    return combinations({port.name: port.flexible for port in interface.inputs})
+
+
+def _fitting_combinations(
+    interface: Interface, feeds: Mapping[str, Array]
+) -> list[dict[str, tuple[int, ...]]]:
+    """Those that agree with the given inputs, with pinned shapes and with the sizes that the weights fix."""
+
+    def fits(port: Port, shape: tuple[int, ...]) -> bool:
+        if port.name in feeds:
+            return shape == feeds[port.name].shape
+        wanted = (
+            interface.required_sizes.get(size) if isinstance(size, str) else size for size in port.shape
+        )
+        return all(size in (None, n) for size, n in zip(wanted, shape))
+
+    ports = {port.name: port for port in interface.inputs}
+    return [row for row in _combinations(interface) if all(fits(ports[name], row[name]) for name in row)]
+
+
+def _require_combination(interface: Interface, feeds: Mapping[str, Array]) -> None:
+    rows = _combinations(interface)
+    given = [name for name in feeds if rows and name in rows[0]]
+    allowed = [[row[name] for name in given] for row in rows]
+    shapes = [feeds[name].shape for name in given]
+    if given and shapes not in allowed:
+        choices = dict.fromkeys(" with ".join(map(shape_text, each)) for each in allowed)
+        raise Mil2OnnxError(
+            f"inputs {listing(given)} have the shapes {' and '.join(map(shape_text, shapes))}, "
+            f"but the model takes only {listing(choices)}"
+        )

@@ -9,6 +9,7 @@ from mil2onnx.graph.nodes import F32, ElementType, Graph, Origin, Tensor
 from mil2onnx.graph.usage import safe_integer
 from mil2onnx.inputs import Input, model_inputs, stage_function
 from mil2onnx.interface import STATE_SUFFIX, Interface, Port
+from mil2onnx.mil.int16 import without_int16_detours
 from mil2onnx.mil.model import Feature, Model, ProgramStage
 from mil2onnx.mil.program import Function, Variable
 from mil2onnx.mil.types import DictType, StateType, TensorType
@@ -99,7 +100,7 @@ def _parameter_type(b: Builder, each: Input) -> ElementType:
 
 def _run_program(b: Builder, stage: ProgramStage, function: Function, features: Features) -> Features:
     arguments = [_argument(b, variable, features) for variable in function.body.inputs]
-    results = b.lower_function(function, stage.weights, arguments)
+    results = b.lower_function(without_int16_detours(function), stage.weights, arguments)
     if not results and not b.states:
         raise Mil2OnnxError(f"function '{printable(function.name)}' returns nothing")
     variables = function.body.inputs + [

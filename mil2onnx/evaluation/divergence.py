@@ -9,7 +9,7 @@ import numpy as np
 from mil2onnx.evaluation.comparison import Comparison, compare
 from mil2onnx.interface import STATE_SUFFIX, Port
 from mil2onnx.mil.types import Array
-from mil2onnx.passes.softmax import MASKED
+from mil2onnx.passes.masks import MASKED_IN_FP16
 from mil2onnx.runtime.engine import Engine
 from mil2onnx.runtime.onnx_file import interface_of, read_onnx
 from mil2onnx.runtime.providers import RunSettings
@@ -62,7 +62,7 @@ def first_divergence(
         for name in batch:
             got, want = actual[name], expected[name]
             if got.dtype.kind == "f" and got.shape == want.shape:  # We raise masks on purpose.
-                is_masked = (got <= MASKED / 2) & (want <= MASKED / 2)
+                is_masked = (got <= MASKED_IN_FP16 / 2) & (want <= MASKED_IN_FP16 / 2)
                 got, want = np.where(is_masked, 0, got), np.where(is_masked, 0, want)
             if not (comparison := compare(name, got, want, min_snr)).passed:
                 return Divergence(ops[name][0], name, ops[name][1], comparison)

@@ -121,7 +121,10 @@ class Emitter:
             return None
         loads = [t.load for t in node.operands if t.load and t.has_at_most(_FOLDED_OPERAND_ELEMENTS)]
         value = folding.compute(node, [load() for load in loads]) if len(loads) == len(node.inputs) else None
-        return None if value is None else self.constant(value)
+        # A NaN is left to be computed, as a rule may read `0 * -inf` in a mask as 0.
+        if value is None or (result.is_float and np.isnan(value).any()):
+            return None
+        return self.constant(value)
 
     def note_sizes(self, tensor: Tensor, like: Tensor | None = None) -> None:
         """Remember that a run finds these sizes in `tensor`: its own, or those of its equal `like`."""

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from mil2onnx.graph.builder import GraphBuilder, UnreachableSizeError
 from mil2onnx.graph.nodes import ElementType, Graph, Node, Tensor
 from mil2onnx.graph.schemas import input_type_parameters, output_type_parameter
 
 Replacement: TypeAlias = Tensor | Sequence[Tensor] | None
+Finding = TypeVar("Finding")
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ def rewrite(graph: Graph, rules: Iterable[Rule]) -> Graph:
 class Rewriter(GraphBuilder):
     def __init__(self, graph: Graph, rules: dict[str, list[Rule]]) -> None:
         super().__init__()
-        self._rules = rules
+        self._graph, self._rules = graph, rules
+        self._findings: dict[object, Any] = {}
         self._replaced: dict[Tensor, Tensor] = {}
         self._users: dict[Tensor, list[Node | None]] = defaultdict(list)
         self.marked: set[Tensor] = set()  # Casts that later nodes may reach past.
@@ -61,6 +63,13 @@ class Rewriter(GraphBuilder):
     def private(self, tensor: Tensor, *ops: str) -> Node | None:
         """The node that makes `tensor`, if it is one of `ops` and would go with its one user."""
         return tensor.made_by(*ops) if len(self.users(tensor)) <= 1 else None
+
+    def survey(self, study: Callable[[Graph], Finding]) -> Finding:
+        """What `study` finds in the whole graph. It is called once for the sweep."""
+        if study not in self._findings:
+            self._findings[study] = study(self._graph)
+        finding: Finding = self._findings[study]
+        return finding
 
     def current(self, tensor: Tensor) -> Tensor:
         """What stands for an operand of a node that the sweep has not reached."""

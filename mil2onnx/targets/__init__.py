@@ -11,6 +11,7 @@ from mil2onnx.passes import (
     convolution,
     half,
     kernels,
+    masks,
     normalization,
     quantized,
     rotary,
@@ -33,7 +34,13 @@ def tune(graph: Graph, options: Options, has_state: bool, plain: bool = False) -
 
 def _sweeps(options: Options, has_state: bool, plain: bool) -> Sweeps:
     target = options.target
-    meaning = softmax.log_softmax, softmax.mask_factor
+    meaning = (
+        softmax.log_softmax,
+        masks.other_triangle,
+        masks.mask_product,
+        masks.mask_difference,
+        masks.wholly_masked_row,
+    )
     yield from [meaning] if plain else _for_every_target(meaning)
     if target in ("portable", "cpu") and not plain:
         yield [attention.grouped_queries]
@@ -41,7 +48,7 @@ def _sweeps(options: Options, has_state: bool, plain: bool) -> Sweeps:
         yield [normalization.adaptive_instance_norm]
     if options.chosen_precision == "source":
         # On Core ML, an instance norm becomes the very op that the source has.
-        yield softmax.finite_half_mask, *half.RULES, *[half.widen_instance_norm] * (target != "coreml")
+        yield masks.finite_half_mask, *half.RULES, *[half.widen_instance_norm] * (target != "coreml")
     if target == "cpu":
         yield from _for_cpu(options, has_state)
     if target == "cuda":

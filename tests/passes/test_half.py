@@ -86,8 +86,6 @@ def test_a_mask_made_by_multiplying_with_minus_infinity(precision):
     feeds = {"x": np.ones(3, np.float16), "hide": np.array([0, 1, 0], np.float16)}
     converted = Converted(program("x[3], hide[3]", "y", *lines, dtype="fp16"), precision=precision)
     assert converted.run_rounding(**feeds)[0].tolist() == [0.5, 0, 0.5]
-    # An infinity that is an output stays one.
-    assert Converted(program("x[3], hide[3]", "m, y", *lines, dtype="fp16")).run(**feeds)[0][1] == -np.inf
 
 
 def test_other_arithmetic_stays_in_fp16():

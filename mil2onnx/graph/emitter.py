@@ -51,6 +51,10 @@ class Emitter:
             array = array.astype(object)
         if array.size > FOLDED_ELEMENTS or array.dtype == object:
             return self.stored(array.dtype, array.shape, lambda: array)
+        return self.shared_constant(array)
+
+    def shared_constant(self, array: Array) -> Tensor:
+        """A constant that the file holds once, however often it is asked for."""
         key = (array.dtype, array.shape, array.tobytes())
         if key not in self._stored:
             self._stored[key] = self.stored(array.dtype, array.shape, lambda: array)

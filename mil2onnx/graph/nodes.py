@@ -77,7 +77,7 @@ class Origin:
 
 @dataclass(slots=True, eq=False)
 class Node:
-    """An ONNX node, or one of the composites that `passes/composites.py` expands into ONNX nodes."""
+    """An ONNX node, or one of the composites that a pass later expands into ONNX nodes."""
 
     op: str  # With its domain, if it has one: "com.microsoft.MatMulNBits".
     inputs: list[Tensor | None]

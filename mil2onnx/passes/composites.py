@@ -2,10 +2,8 @@
 
 import math
 
-import numpy as np
-
 from mil2onnx.graph.inference import slice_ranges
-from mil2onnx.graph.nodes import F32, I8, Node, Tensor
+from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 
 
@@ -77,52 +75,4 @@ def slice_update(b: Rewriter, node: Node) -> Tensor:
     return scattered(b, node[0], slice_positions(b, node), node[5])
 
 
-@rule("Unpack")
-def unpack(b: Rewriter, node: Node) -> Tensor:
-    """Bytes to sub-byte elements. The runtime keeps every step while it loads, so they are few and narrow."""
-    width, count = node.attributes["bits"], math.prod(node.attributes["shape"])
-    period = math.lcm(width, 8)
-    group_bytes, group_values = period // 8, period // width
-    groups = -(-count // group_values)
-    data = b.slice(b.reshape(node[0], [-1]), 0, 0, groups * group_bytes)
-    data = b.reshape(b.Pad(data, [0, groups * group_bytes - data.size]), [groups, group_bytes])
-    first, shift = np.divmod(np.arange(group_values) * width, 8)
-    if group_bytes == 1:
-        values = b.BitShift(data, shift, direction="RIGHT")
-    else:
-        # An element that starts late in one byte ends in the next. For the others, the mask drops that part.
-        spills = shift + width > 8
-        low = b.BitShift(b.Gather(data, first, axis=1), shift, direction="RIGHT")
-        high = b.BitShift(
-            b.Gather(data, first + spills, axis=1), np.where(spills, 8 - shift, 7), direction="LEFT"
-        )
-        values = b.BitwiseOr(low, high)
-    values = b.BitwiseAnd(values, (1 << width) - 1)
-    if node.attributes["signed"]:
-        # Flipping the sign bit gives the value plus half the range.
-        half = 1 << width - 1
-        values = b.Sub(b.cast(b.BitwiseXor(values, half), I8), half)
-    return b.reshape(
-        b.slice(b.reshape(values, [-1]), 0, 0, count) if count % group_values else values, node.output.shape
-    )
-
-
-@rule("Dequantize")
-def dequantize(b: Rewriter, node: Node) -> Tensor:
-    """scale * (data - offset), with one scale and offset for each block. All have the same rank."""
-    data, scale, offset = node[0], node[1], node.optional(2)
-    blocks, spread = [], []
-    for size, count in zip(data.shape, scale.shape):
-        is_blocked = count not in (1, size)
-        blocks += [count, size // count] if is_blocked else [size]
-        spread += [count, 1] if is_blocked else [count]
-    # In fp32, as the CPU provider, which does the folding for all providers, has no fp16 arithmetic.
-    values = b.cast(b.reshape(data, blocks), F32)
-    if offset:
-        values = b.Sub(values, b.cast(b.reshape(offset, spread), F32))
-    values = b.Mul(values, b.reshape(b.cast(scale, F32), spread))
-    return b.cast(b.reshape(values, data.shape), node.output.dtype)
-
-
 ARITHMETIC = (linear, attention, gelu, rms_norm, slice_update)
-WEIGHTS = (unpack, dequantize)

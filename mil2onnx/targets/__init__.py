@@ -18,6 +18,7 @@ from mil2onnx.passes import (
     shapes,
     softmax,
     state,
+    unpacking,
     weights,
 )
 from mil2onnx.targets import coreml, cpu, cuda
@@ -55,7 +56,7 @@ def _sweeps(options: Options, has_state: bool, plain: bool) -> Sweeps:
         yield cuda.FUSIONS
     yield composites.ARITHMETIC
     yield [weights.store_dense] * options.expand_weights
-    yield composites.WEIGHTS
+    yield unpacking.RULES
     yield kernels.RULES
     if target == "cuda":
         yield cuda.KERNELS

@@ -10,6 +10,7 @@ from mil2onnx.mil.program import Block, Function, Operation, Variable
 from mil2onnx.mil.types import DType, TensorType
 from models.printer import WeightWriter
 from tests.programs import Converted, Input, Weight, assert_close, normal, run_and_compare, single_op
+from tests.storage_forms import looked_up, repeated
 
 BITS = [1, 2, 3, 4, 6, 8]
 RNG = np.random.default_rng(0)
@@ -24,21 +25,6 @@ def check(op, expected, **arguments):
 def stream(values, bits):
     number = sum(int(value) << i * bits for i, value in enumerate(values.ravel()))
     return np.frombuffer(number.to_bytes((values.size * bits + 7) // 8, "little"), np.uint8)
-
-
-def repeated(values, shape):
-    for axis, size in enumerate(shape):
-        values = np.repeat(values, size // values.shape[axis], axis)
-    return values
-
-
-def looked_up(indices, lut, vector_axis=None):
-    vectors = np.take_along_axis(repeated(lut, indices.shape), indices[..., None, None].astype(int), -2)[
-        ..., 0, :
-    ]
-    axis = (vector_axis or 0) % indices.ndim
-    parts = np.split(vectors, indices.shape[axis], axis)
-    return np.concatenate([part[..., i] for part in parts for i in range(lut.shape[-1])], axis)
 
 
 @given(st.sampled_from(BITS), st.integers(1, 40), st.integers(1, 23))

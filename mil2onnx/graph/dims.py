@@ -19,8 +19,8 @@ class Atom:
     """An integer known only at run time.
 
     Kinds: "input" is a dim of a model input, "size" any other dim, "item" an element of a tensor,
-    "floordiv", "max" and "min" are computed from `operands`, and the rest name a size that follows
-    from its operands, so that equal sizes are recognised.
+    and "floordiv", "max", "min", "broadcast" and "position" (an index as Slice clamps it) are computed
+    from `operands`.
     """
 
     __slots__ = ("depth", "derived", "high", "kind", "low", "name", "operands", "required", "serial")
@@ -269,6 +269,11 @@ def broadcast(*shapes: Shape) -> Shape:
             least = max(map(low, parts)) if min(map(low, parts)) >= 1 else 0
             result.append(derived("broadcast", parts, least, max(map(high, parts))))
     return tuple(reversed(result))
+
+
+def may_stretch(size: Dim, other: Dim) -> bool:
+    """Whether a run can have 1 for `size`, and broadcast it to a different `other`."""
+    return low(size) <= 1 <= high(size) and broadcast((size,), (other,)) != (size,)
 
 
 def _broadcast_parts(size: Dim) -> tuple[Dim, ...]:

@@ -3,6 +3,7 @@
 from mil2onnx.graph import dims
 from mil2onnx.graph.nodes import Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
+from mil2onnx.passes.layout import stretched
 from mil2onnx.passes.matching import either_way, unscaled
 
 
@@ -36,12 +37,20 @@ def unexpanded_mask(b: Rewriter, node: Node) -> Tensor | None:
     lead = dims.broadcast(node[0].shape[:-2], node[1].shape[:-2])
     if mask.rank > len(lead) + 2 or dims.broadcast(lead, mask.shape[:-2]) != lead:
         return None
-    # A single query or key could be broadcast to the mask's size, and would lose that without the copies.
-    for size, masked in zip((node[1].shape[-2], node[0].shape[-2]), mask.shape[::-1]):
-        if size == 1 != masked:
-            return None
-    result = node.output.dtype, node.output.shape
-    return b.emit("Attention", [*node.inputs[:3], expand[0]], node.attributes, [result])[0]
+    query, key, value = node.operands[:3]
+    rows, columns = (1, 1, *mask.shape)[-2:]
+    if query.shape[-2] == 1 != rows:
+        return None
+    # Without the copies, the mask no longer broadcasts a single query or key to its own size.
+    mask = b.Expand(expand[0], [columns]) if key_may_stretch(node) else expand[0]
+    inputs = [stretched(b, query, -2, rows), key, value, mask]
+    return b.emit("Attention", inputs, node.attributes, [(node.output.dtype, node.output.shape)])[0]
+
+
+def key_may_stretch(node: Node) -> bool:
+    """Whether the mask can broadcast the score of a single key over several values."""
+    keys, values, mask = node[1].shape[-2], node[2].shape[-2], node.optional(3)
+    return mask is not None and keys != values and dims.may_stretch(keys, (1, *mask.shape)[-1])
 
 
 def _shared_heads(x: Tensor) -> Tensor | None:

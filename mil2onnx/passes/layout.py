@@ -1,5 +1,7 @@
 """The same work in another arrangement of axes."""
 
+from mil2onnx.graph import dims
+from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.nodes import Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter
 
@@ -13,3 +15,13 @@ def as_two_dimensional(b: Rewriter, node: Node) -> Tensor:
         attributes["pads"] = (0, attributes["pads"][0], 0, attributes["pads"][1])
     inputs = [b.Unsqueeze(x, [2]) if x.rank == 3 else x for x in node.operands]
     return b.Squeeze(b.emit(node.op, inputs, attributes)[0], [2])
+
+
+def stretched(b: Rewriter, x: Tensor, axis: int, size: Dim) -> Tensor:
+    """`x` broadcast to `size` on an axis counted from the end, for an op that would not broadcast it.
+
+    A flexible size can be 1 in any run. Once stretched it is known to fit, so later layers copy nothing.
+    """
+    if not dims.may_stretch(x.shape[axis], size):
+        return x
+    return b.Expand(x, [size] + [1] * (-axis - 1))

@@ -6,6 +6,7 @@ from mil2onnx.graph import dims, folding
 from mil2onnx.graph.inference import slice_ranges
 from mil2onnx.graph.nodes import Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
+from mil2onnx.passes.layout import stretched
 from mil2onnx.passes.matching import either_way, with_scalar
 
 
@@ -68,13 +69,9 @@ def rotary_embedding(b: Rewriter, node: Node) -> Tensor | None:
             ):
                 continue
             tables = [_half_table(b, angles, width) for angles in (cosines, sines)]
-            if (
-                tables[0]
-                and tables[1]
-                and dims.static(x.shape[1:2])
-                and (x.shape[2] != 1 or cosines.shape[-2] == 1)
-            ):
-                # The op needs a row for each position, where a product would broadcast a single one.
+            if tables[0] and tables[1] and dims.static(x.shape[1:2]):
+                # The op broadcasts neither a single position nor a single row, as the products do.
+                x = stretched(b, x, -2, cosines.shape[-2])
                 rows = [b.Expand(table, [x.shape[2], 1]) for table in tables]
                 return b.emit(
                     "com.microsoft.RotaryEmbedding", [x, [0], *rows], {}, [(x.dtype, node.output.shape)]

@@ -4,23 +4,28 @@ from mil2onnx.graph import dims
 from mil2onnx.graph.nodes import F32, F64, I32, I64, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, Rule, rule
 from mil2onnx.graph.schemas import input_type_parameters
+from mil2onnx.passes.attention import key_may_stretch
 from mil2onnx.passes.kernels import holding
+from mil2onnx.passes.layout import stretched
 from mil2onnx.targets import cuda_facts
 
 
 @rule("Attention")
 def fused_attention(b: Rewriter, node: Node) -> Tensor | None:
-    operands, mask = node.operands[:3], node.optional(3)
-    query, key, value = operands
-    if any(x.rank != 4 or x.shape[:2] != query.shape[:2] for x in operands) or not node.attributes["scale"]:
+    query, key, value, mask = node[0], node[1], node[2], node.optional(3)
+    if any(x.rank != 4 or x.shape[:2] != query.shape[:2] for x in (query, key, value)):
         return None
-    batch, heads, length, width = query.shape
-    if dims.static([heads, width, value.shape[3]]) is None or node.output.shape[:2] != (batch, heads):
+    batch, heads, _, width = query.shape
+    if dims.static([heads, width, value.shape[3]]) is None or not node.attributes["scale"]:
         return None
+    if node.output.rank != 4 or node.output.shape[:2] != (batch, heads):
+        return None
+    # The op broadcasts only the first two axes of the mask, and neither the query nor the key.
+    query = stretched(b, query, -2, node.output.shape[2])
+    key = stretched(b, key, -2, value.shape[2]) if key_may_stretch(node) else key
+    operands, length = (query, key, value), query.shape[2]
     if mask:
-        if mask.rank > 4 or (length == 1 and node.output.shape[2] != 1):
-            return None
-        mask = b.Expand(mask, [1, 1, length, key.shape[2]])  # The op broadcasts only the first two axes.
+        mask = b.Expand(mask, [1, 1, length, key.shape[2]])
     flat = [b.reshape(b.move_axis(x, 1, 2), [batch, x.shape[2], heads * x.shape[3]]) for x in operands]
     (mixed,) = b.emit(
         "com.microsoft.MultiHeadAttention",

@@ -10,7 +10,9 @@ from mil2onnx.targets.coreml_facts import INTEGER_OPS
 
 
 def _absolute(b: Rewriter, x: Tensor) -> Tensor:
-    return b.Max(x, b.Mul(x, -1))
+    larger = b.Max(x, b.Mul(x, -1))
+    # The larger of 0 and -0 may be either. Runtimes drop an addition of 0, but keep a subtraction from it.
+    return b.Sub(0, b.Mul(larger, -1)) if x.is_float else larger
 
 
 @rule("Abs", "Floor", "Min", "Neg", "Reciprocal", "Softsign")

@@ -84,3 +84,21 @@ def test_the_provider_takes_every_node(target, op):
 def test_integer_division_is_kept_from_core_ml_which_may_round_it_down():
     _, converted = run_op("real_div", [INTS], options={"target": "coreml"}, x=Input(INTS), y=2)
     assert [node.op for node in forecast(converted.model, "coreml").cpu_nodes] == ["Div"]
+
+
+@pytest.mark.parametrize(
+    ("op", "arguments", "function"),
+    [
+        ("abs", {}, np.abs),
+        ("floor", {}, np.floor),
+        ("softsign", {}, lambda x: x / (1 + abs(x))),
+        ("minimum", {"y": 0.25}, lambda x: np.minimum(x, np.float32(0.25))),
+        ("reduce_l1_norm", {"axes": [1]}, lambda x: abs(x).sum(1)),
+    ],
+)
+def test_core_ml_forms_keep_the_sign_of_zero(op, arguments, function):
+    x = np.tile(np.float32([0.0, -0.0, 0.5, -0.5]), 5)[:, None]
+    expected = function(x)
+    (actual,), _ = run_op(op, [expected], options={"target": "coreml"}, x=Input(x), **arguments)
+    assert_close(actual, expected)
+    assert_close(np.signbit(actual), np.signbit(expected))

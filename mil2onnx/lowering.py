@@ -79,7 +79,7 @@ def lower_model(model: Model, function: str, options: Options) -> tuple[Graph, I
         tuple(_input_port(each, x, graph) for each, x in zip(inputs, parameters) if not each.is_state),
         tuple(ports),
         tuple(replace(each.port, dtype=x.dtype.name) for each, x in zip(inputs, parameters) if each.is_state),
-        _required_sizes(inputs, graph),
+        _required_sizes(inputs),
         tuple(b.labels),
         function,
         options.target,
@@ -146,9 +146,7 @@ def _output_port(feature: Feature, tensor: Tensor, role: str | None, symbols: di
     )
 
 
-def _required_sizes(inputs: list[Input], graph: Graph) -> dict[str, int]:
-    if any(node.op == "If" for node in graph.walk()):
-        return {}  # What one branch requires, another may not.
+def _required_sizes(inputs: list[Input]) -> dict[str, int]:
     atoms = (atom for each in inputs for size in each.shape for atom in dims.atoms(size))
     return {atom.name: atom.required for atom in atoms if atom.required is not None}
 

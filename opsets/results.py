@@ -52,9 +52,7 @@ def conform(b: GraphBuilder, result: Tensor, variable: Variable, dtype: ElementT
             raise mismatch()
         if any(atom.kind in ("size", "item") for atom in dims.atoms(size)):
             shape[axis] = expected  # The program knows what we could not infer.
-    if result.node is not None:
-        result.shape = tuple(shape)
-    return result
+    return b.with_shape(result, tuple(shape))
 
 
 def check_float_source(operation: Operation, operands: Sequence[Type]) -> None:

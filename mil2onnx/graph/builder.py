@@ -10,7 +10,7 @@ import numpy as np
 
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph import dims, inference
-from mil2onnx.graph.dims import Atom, Dim, Symbolic
+from mil2onnx.graph.dims import Atom, Dim, Shape, Symbolic
 from mil2onnx.graph.emitter import Emitter
 from mil2onnx.graph.inference import TensorInfo, axis_indices
 from mil2onnx.graph.nodes import F32, I64, ElementType, Node, Tensor
@@ -107,11 +107,19 @@ class GraphBuilder(Emitter):
         return result
 
     def _atom_tensor(self, atom: Atom) -> Tensor:
-        if atom.kind == "broadcast" and atom.low >= 1:
-            return self.Max(*map(self._size_tensor, atom.operands))
-        if atom.kind not in ("floordiv", "max", "min"):
+        if not atom.operands:
             raise UnreachableSizeError("a size is needed where no tensor has it")
-        a, b = map(self._size_tensor, atom.operands)
+        operands = list(map(self._size_tensor, atom.operands))
+        if atom.kind == "broadcast":
+            if atom.low >= 1:
+                return self.Max(*operands)
+            return reduce(lambda size, other: self.Where(self.Equal(size, 1), other, size), operands)
+        if atom.kind == "position":
+            index, size, first, last = operands
+            return self.Min(
+                self.Max(self.Where(self.Less(index, 0), self.Add(index, size), index), first), last
+            )
+        a, b = operands
         if atom.kind != "floordiv":
             return self.Max(a, b) if atom.kind == "max" else self.Min(a, b)
         truncates_down = all(dims.low(operand) >= 0 for operand in atom.operands)
@@ -131,6 +139,14 @@ class GraphBuilder(Emitter):
             sizes = self.ints(shape)
         may_be_empty = any(dims.low(size) < 1 for size in target)
         return self.emit("Reshape", [x, sizes], {"allowzero": may_be_empty or None}, [(x.dtype, target)])[0]
+
+    def with_shape(self, x: Tensor, shape: Shape) -> Tensor:
+        """`x`, which is known from here on to have this shape."""
+        if self.is_outer(x):
+            return self.reshape(x, shape)  # What holds in a branch or a loop need not hold outside it.
+        if x.node is not None:
+            x.shape = shape
+        return x
 
     def transpose(self, x: Tensor, perm: Sequence[int]) -> Tensor:
         return self.Transpose(x, perm=axis_indices(perm, x.rank))

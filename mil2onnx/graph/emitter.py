@@ -12,7 +12,7 @@ import numpy as np
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph import dims, folding
-from mil2onnx.graph.dims import Dim, Shape
+from mil2onnx.graph.dims import Atom, Dim, Shape
 from mil2onnx.graph.inference import TensorInfo, infer
 from mil2onnx.graph.nodes import CONTROL_FLOW, ElementType, Graph, Node, Origin, Tensor
 from mil2onnx.graph.schemas import input_type_parameters
@@ -35,13 +35,16 @@ class Emitter:
         self._computed: dict[Hashable, Node] = {}  # Those that the graph being built can see.
         # Where a run has each symbolic size: a tensor, an index, and whether into its shape or its items.
         self._sources: ChainMap[Dim, tuple[Tensor, int, bool]] = ChainMap()
+        self._input_sizes: list[Atom] = []
+        self._inner: set[Tensor] | None = None  # What the subgraph being built defines; None outside any.
 
     def input(self, dtype: ElementType, shape: Shape, name: str = "") -> Tensor:
         """An input of the graph or subgraph being built."""
         tensor = Tensor(dtype, shape, name)
         if folding.tracks_items(tensor):
             tensor.items = tuple(folding.unknown_item(tensor) for _ in range(int(dims.high(tensor.size))))
-        self.note_sizes(tensor)
+        self._input_sizes += [atom for size in shape for atom in dims.atoms(size) if atom.kind == "input"]
+        self._note_new(tensor)
         return tensor
 
     def constant(self, value: Any, dtype: ElementType | None = None) -> Tensor:
@@ -111,8 +114,17 @@ class Emitter:
             self._computed.setdefault(key, node)
         (self._constant_nodes if node.output.is_constant else self._nodes).append(node)
         for tensor in node.outputs:
-            self.note_sizes(tensor)
+            self._note_new(tensor)
         return node.outputs
+
+    def _note_new(self, tensor: Tensor) -> None:
+        self.note_sizes(tensor)
+        if self._inner is not None and not tensor.is_constant:
+            self._inner.add(tensor)
+
+    def is_outer(self, tensor: Tensor) -> bool:
+        """Whether a subgraph is being built, and the tensor exists outside it too."""
+        return self._inner is not None and tensor not in self._inner
 
     def simplified(self, node: Node) -> Tensor | None:
         return None
@@ -135,21 +147,28 @@ class Emitter:
         like = like or tensor
         if not like.items and dims.static(like.shape) is not None:
             return
+        sources = self._sources.maps[-1 if tensor.is_constant and like is tensor else 0]
         for in_shape, sizes in ((True, like.shape), (False, like.items or ())):
             for index, size in enumerate(sizes):
                 if not isinstance(size, int) and size not in self._sources:
-                    self._sources[size] = tensor, index, in_shape
+                    sources[size] = tensor, index, in_shape
 
     @contextmanager
     def subgraph(self) -> Iterator[Graph]:
-        """Collects the nodes added inside. The caller sets the graph's inputs and outputs."""
-        outer, known = (self._nodes, self._sources), len(self._computed)
+        """Collects the nodes added inside. The caller sets the graph's inputs and outputs.
+
+        A run may never enter it, so what it requires of the inputs' sizes is forgotten afterwards.
+        """
+        outer, known = (self._nodes, self._sources, self._inner), len(self._computed)
+        required = {atom: atom.required for atom in self._input_sizes}
         graph = Graph([], [], [])
-        self._nodes, self._sources = graph.nodes, self._sources.new_child()
+        self._nodes, self._sources, self._inner = graph.nodes, self._sources.new_child(), set()
         try:
             yield graph
         finally:
-            self._nodes, self._sources = outer
+            self._nodes, self._sources, self._inner = outer
+            for atom, size in required.items():
+                atom.required = size
             added = [self._computed.popitem() for _ in range(len(self._computed) - known)]
             self._computed.update((key, node) for key, node in added if node.output.is_constant)
 

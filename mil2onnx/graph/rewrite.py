@@ -138,7 +138,7 @@ class Rewriter(GraphBuilder):
     def _replace(self, old: Tensor, new: Tensor) -> None:
         assert (new.dtype, new.rank) == (old.dtype, old.rank), f"{old} was replaced by {new}"
         self._replaced[old] = new
-        is_new = not self._users[new] and new.node is not None
+        is_new = not self._users[new] and new.node is not None and (new.is_constant or not self.is_outer(new))
         self._users[new] += self._users[old]
         # Later nodes know the result by its old name, and its sizes by their old formulas.
         new.name = new.name or old.name

@@ -155,7 +155,11 @@ def floor_div(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     return b.Sub(quotient, b.cast(rounded_up, x.dtype))
 
 
-@lowers("mod")
+@lowers(
+    "mod",
+    limits="The result has the sign of `y`, as coremltools computes it. Core ML is reported to give the "
+    "sign of `x`, so the two may differ where the operands' signs do.",
+)
 def mod(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     """The result has the sign of y, which ONNX offers for integers only."""
     if not x.is_float:

@@ -61,15 +61,10 @@ def _windows(
     return _Windows(kernel, steps, padding, overhang, counts)
 
 
-def _bordered(b: Builder, x: Tensor, border: windows.Padding, value: float) -> Tensor:
-    return padded(b, x, [amount for pair in border for amount in pair], value=b.tensor(value, x.dtype))
-
-
-def _pool(b: Builder, op: str, x: Tensor, where: _Windows, fill: float | None, **attributes: int) -> Tensor:
-    """A `fill` of None says that `x` has its border already."""
-    pads = None if fill is None else where.pads
-    if pads is None and fill is not None:
-        x = _bordered(b, x, where.border, fill)
+def _pool(b: Builder, op: str, x: Tensor, where: _Windows, fill: float, **attributes: int) -> Tensor:
+    pads = where.pads
+    if pads is None:
+        x = padded(b, x, [amount for pair in where.border for amount in pair], value=b.tensor(fill, x.dtype))
     window = {"kernel_shape": where.kernel, "strides": where.strides, "pads": pads or [0, 0] * (x.rank - 2)}
     (result,) = b.emit(op, [x], window | attributes)
     for axis, count in enumerate(where.counts or (), 2):
@@ -90,7 +85,10 @@ def max_pool(
     return _pool(b, "MaxPool", x, _windows(x, kernel_sizes, strides, pad_type, pad, ceil_mode), -math.inf)
 
 
-@lowers("avg_pool", limits=_LIMITS)
+@lowers(
+    "avg_pool",
+    limits=f"{_LIMITS} The overhang of `ceil_mode` counts as padding, as in Core ML and unlike PyTorch.",
+)
 def avg_pool(
     b: Builder,
     x: Tensor,
@@ -101,17 +99,15 @@ def avg_pool(
     ceil_mode: bool = False,
     exclude_padding_from_average: bool = False,
 ) -> Tensor:
-    """As in PyTorch, the overhang of `ceil_mode` never counts, whether or not the padding does."""
+    """Core ML takes the overhang of `ceil_mode` for padding, where PyTorch never counts it."""
     where = _windows(x, kernel_sizes, strides, pad_type, pad, ceil_mode)
-    counts_padding = not exclude_padding_from_average and any(pair != (0, 0) for pair in where.padding)
-    if where.pads is not None and not counts_padding:
+    if where.pads is not None and (exclude_padding_from_average or not any(where.pads)):
         return _pool(b, "AveragePool", x, where, 0)
     mean = _pool(b, "AveragePool", x, where, 0, count_include_pad=1)
-    if counts_padding and all(more == 0 for more in where.overhang):
+    if not exclude_padding_from_average:
         return mean
-    counted = _bordered(b, b.full([1, 1, *x.shape[2:]], 1, x.dtype), where.padding, counts_padding)
-    counted = _bordered(b, counted, [(0, more) for more in where.overhang], 0)
-    return b.Div(mean, _pool(b, "AveragePool", counted, where, None))
+    ones = b.full([1, 1, *x.shape[2:]], 1, x.dtype)
+    return b.Div(mean, _pool(b, "AveragePool", ones, where, 0, count_include_pad=1))
 
 
 @lowers("l2_pool")

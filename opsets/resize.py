@@ -22,6 +22,7 @@ _ONNX_MODES = {
     "UNALIGN_CORNERS": "half_pixel",
 }
 _FLOOR = "FLOOR"  # The element whose area a sample starts in, where the modes take the nearest.
+_FRACTIONAL = "At a fractional ratio sources disagree on the element that is taken, and Core ML may differ."
 
 
 def _grid(mode: str, size: Dim, count: Dim) -> tuple[Dim, Dim, Dim]:
@@ -98,7 +99,7 @@ def _scaled_sizes(b: Builder, x: Tensor, *factors: float) -> list[Dim]:
     return sizes
 
 
-@lowers("upsample_nearest_neighbor")
+@lowers("upsample_nearest_neighbor", limits=f"Takes element `floor(i * size / new_size)`. {_FRACTIONAL}")
 def upsample_nearest_neighbor(
     b: Builder, x: Tensor, scale_factor_height: float = 1, scale_factor_width: float = 1
 ) -> Tensor:
@@ -123,7 +124,7 @@ def upsample_bilinear(
     return _resized(b, x, sizes, "STRICT_ALIGN_CORNERS" if align_corners else unaligned, True)
 
 
-@lowers("resize_nearest_neighbor", limits="Samples at pixel centres, as TensorFlow 2 does.")
+@lowers("resize_nearest_neighbor", limits=f"Samples at pixel centres, as TensorFlow 2 does. {_FRACTIONAL}")
 def resize_nearest_neighbor(b: Builder, x: Tensor, target_size_height: int, target_size_width: int) -> Tensor:
     return _resized(b, x, [target_size_height, target_size_width], "UNALIGN_CORNERS", False)
 
@@ -144,7 +145,7 @@ def resize_bilinear(
     "resize",
     since="ios17",
     limits="`LINEAR` on integers is refused, as its rounding is unspecified. `NEAREST_NEIGHBOR` is "
-    "`resize_nearest_neighbor` in the `DEFAULT` mode, and rounds halves up in the others.",
+    f"`resize_nearest_neighbor` in the `DEFAULT` mode, and rounds halves up in the others. {_FRACTIONAL}",
 )
 def resize(
     b: Builder,

@@ -17,6 +17,14 @@ def test_pools_as_pytorch_does(data, rank, kind, ceil_mode):
     how = {} if kind == "max" else {"count_include_pad": kind == "avg"}
     pool = getattr(torch.nn.functional, f"{kind[:3]}_pool{rank}d")
     expected = pool(torch.tensor(x), kernel, strides, pads, ceil_mode=ceil_mode, **how).numpy()
+    if kind == "avg":  # Unlike PyTorch, Core ML divides by the whole kernel where a window overhangs.
+        sums = torch.nn.functional.avg_pool3d(
+            torch.tensor(x[(...,) + (None,) * (3 - rank)]),
+            *(each + [unit] * (3 - rank) for each, unit in ((kernel, 1), (strides, 1), (pads, 0))),
+            ceil_mode=ceil_mode,
+            divisor_override=1,
+        )
+        expected = sums.numpy().reshape(expected.shape) / np.float32(np.prod(kernel))
     run_and_compare(
         f"{kind[:3]}_pool", expected, x=Input(x), kernel_sizes=kernel, strides=strides, pad_type="custom",
         pad=np.repeat(pads, 2).tolist(), ceil_mode=ceil_mode,
@@ -46,6 +54,14 @@ def test_uneven_padding(data, kind, pad_type, kernel, stride, size):
         f"{kind.partition('_')[0]}_pool", expected, x=Input(x), kernel_sizes=[kernel], strides=[stride],
         pad_type=pad_type, pad=custom, exclude_padding_from_average=True if kind == "avg_excluding" else None,
     )  # fmt: skip
+
+
+def test_an_overhanging_average_is_what_core_ml_gives():
+    """The values that coremltools' pull request 2844 reports from a Mac."""
+    x = np.arange(49, dtype=np.float32).reshape(1, 1, 7, 7)
+    expected = [[[[4, 7, 4.75], [25, 28, 15.25], [21.25, 22.75, 12]]]]
+    window = {"kernel_sizes": [2, 2], "strides": [3, 3], "pad_type": "valid", "ceil_mode": True}
+    run_and_compare("avg_pool", expected, x=Input(x), nodes=1, **window)
 
 
 def test_a_ceil_mode_pool_is_one_node():

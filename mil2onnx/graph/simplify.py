@@ -9,7 +9,7 @@ import numpy as np
 
 from mil2onnx.graph import dims
 from mil2onnx.graph.inference import BROADCASTING, UNARY, items
-from mil2onnx.graph.nodes import BOOL, F16, F32, Node, Tensor
+from mil2onnx.graph.nodes import BOOL, Node, Tensor
 
 if TYPE_CHECKING:
     from mil2onnx.graph.builder import GraphBuilder
@@ -88,14 +88,6 @@ def _tile(b: GraphBuilder, node: Node) -> Tensor | None:
     return None
 
 
-def _gather(b: GraphBuilder, node: Node) -> Tensor | None:
-    """Look rows up in an fp16 table before widening them, so that the table never doubles in memory."""
-    widening = node[0].made_by("Cast")
-    if widening and widening[0].load and (widening[0].dtype, node[0].dtype) == (F16, F32):
-        return b.cast(b.Gather(widening[0], node[1], **node.attributes), F32)
-    return None
-
-
 def _broadcast_late(b: GraphBuilder, node: Node) -> Tensor | None:
     """Compute on a tensor before it is broadcast, if that is less work."""
     for index, operand in enumerate(node.operands):
@@ -123,7 +115,6 @@ _RULES: dict[str, Callable[[GraphBuilder, Node], Tensor | None]] = {
     "Cast": _cast,
     "Concat": _concat,
     "Expand": _expand,
-    "Gather": _gather,
     "Identity": _if_same_shape,
     "Pad": _pad,
     "Slice": _slice,

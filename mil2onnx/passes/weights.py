@@ -1,7 +1,7 @@
-"""`--expand-weights`: do at conversion what the runtime would do as it loads the model."""
+"""Whether weights are expanded at conversion, as `--expand-weights` asks, or as late as they can be."""
 
 from mil2onnx.graph import folding
-from mil2onnx.graph.nodes import Node, Tensor
+from mil2onnx.graph.nodes import F16, F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.mil.types import Array
 
@@ -20,3 +20,15 @@ def store_dense(b: Rewriter, node: Node) -> Tensor | None:
         return value
 
     return b.stored(weight.dtype, weight.shape, load)
+
+
+@rule("Gather")
+def gather_before_widening(b: Rewriter, node: Node) -> Tensor | None:
+    """Look rows up in an fp16 table before widening them, so that the table never doubles in memory.
+
+    Not for expanded weights: ONNX Runtime's quantiser gives an fp16 table a scale that opset 18 forbids.
+    """
+    widening = node[0].made_by("Cast")
+    if widening and widening[0].load and (widening[0].dtype, node[0].dtype) == (F16, F32):
+        return b.cast(b.Gather(widening[0], node[1], **node.attributes), F32)
+    return None

@@ -55,7 +55,7 @@ def _sweeps(options: Options, has_state: bool, plain: bool) -> Sweeps:
     if target == "cuda":
         yield cuda.FUSIONS
     yield composites.ARITHMETIC
-    yield [weights.store_dense] * options.expand_weights
+    yield [weights.store_dense if options.expand_weights else weights.gather_before_widening]
     yield unpacking.RULES
     yield kernels.RULES
     if target == "cuda":

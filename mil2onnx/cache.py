@@ -12,10 +12,10 @@ from pathlib import Path
 from mil2onnx import limits, opsets
 from mil2onnx.conversion import write_conversion
 from mil2onnx.errors import Mil2OnnxWarning
-from mil2onnx.inputs import stage_function
 from mil2onnx.locations import cache_dir
-from mil2onnx.lowering import choose_function
-from mil2onnx.opsets.problems import require_lowerings, uses_custom_lowering
+from mil2onnx.lowering.problems import require_lowerings
+from mil2onnx.mil.custom_layers import as_named_op
+from mil2onnx.opsets.registry import has_custom_lowering
 from mil2onnx.options import Options, PathLike, Progress
 from mil2onnx.readers.opening import OpenModel, open_model
 from mil2onnx.version import __version__
@@ -30,14 +30,15 @@ def cached_conversion(
     """The ONNX file and the source as it was read. What cannot be cached goes in `scratch`."""
     with open_model(source, options) as opened:
         model = opened.model
-        name = choose_function(model, options.function)
-        functions = [stage_function(model, stage, name) for stage in model.programs()]
-        require_lowerings(functions)
-        for stage, function in zip(model.programs(), functions):
+        name = model.choose_function(options.function)
+        functions = [function for _, function in model.steps(name)]
+        require_lowerings(model.operations(name))
+        for stage, function in zip(model.stages, functions):
             for blob in function.body.blobs():
                 stage.weights.open(blob)
         # A user's lowering can change without a trace that we could see.
-        folder = None if uses_custom_lowering(functions) else _writable_cache()
+        kinds = {as_named_op(operation).kind for operation in model.operations(name)}
+        folder = None if has_custom_lowering(kinds) else _writable_cache()
         if folder is None:
             return write_conversion(
                 opened, Path(tempfile.mkdtemp(dir=scratch), _MODEL), options, progress=progress

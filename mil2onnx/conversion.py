@@ -3,13 +3,13 @@
 import os
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph.nodes import Graph
 from mil2onnx.interface import SYNTHETIC_WARNING, Interface
-from mil2onnx.lowering import choose_function, lower_model
+from mil2onnx.lowering.pipeline import lower_model
 from mil2onnx.mil.model import Model
 from mil2onnx.options import Options, PathLike, Progress
 from mil2onnx.output.staging import file_names, require_outside, staged
@@ -40,8 +40,10 @@ class Report:
 
 def build(model: Model, function: str, options: Options, plain: bool = False) -> tuple[Graph, Interface]:
     """`plain` leaves out every rewrite that the graph can run without."""
-    graph, interface = lower_model(model, function, options)
-    return tune(graph, options, bool(interface.states), plain), interface
+    lowered = lower_model(model, function, options.shapes, options.chosen_precision)
+    model.notices += [notice for notice in lowered.notices if notice not in model.notices]
+    interface = replace(lowered.interface, target=options.target)
+    return tune(lowered.graph, options, bool(interface.states), plain), interface
 
 
 def convert(
@@ -75,7 +77,7 @@ def convert(
 def source_interface(source: PathLike, options: Options) -> Interface:
     """The interface that a conversion would have, with nothing written."""
     with open_model(source, options) as opened:
-        return lower_model(opened.model, choose_function(opened.model, options.function), options)[1]
+        return build(opened.model, opened.model.choose_function(options.function), options)[1]
 
 
 def write_conversion(
@@ -92,7 +94,7 @@ def write_conversion(
     if all_functions:
         functions = file_names(stem, opened.model.functions, ".onnx")
     else:
-        functions = {path.name: choose_function(opened.model, options.function)}
+        functions = {path.name: opened.model.choose_function(options.function)}
     models = {}
     for index, (name, function) in enumerate(functions.items()):
         progress("Converting", index, len(functions))

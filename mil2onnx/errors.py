@@ -36,3 +36,8 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     words = [printable(str(name)) for name in names]
     rest = f" and {len(words) - most} more" if len(words) > most else ""
     return ", ".join(words[:most]) + rest if words else "none"
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 op" and "3 ops"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

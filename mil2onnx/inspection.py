@@ -10,10 +10,9 @@ from typing import Any
 from mil2onnx.conversion import build
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.evaluation.placement import place
-from mil2onnx.inputs import model_inputs, stage_function
 from mil2onnx.interface import Interface, Port
-from mil2onnx.lowering import choose_function
-from mil2onnx.mil.model import Model, ProgramStage
+from mil2onnx.lowering.signature import model_inputs
+from mil2onnx.mil.model import Model
 from mil2onnx.mil.program import Function
 from mil2onnx.mil.types import TensorType
 from mil2onnx.options import PROVIDERS, Options, PathLike
@@ -76,15 +75,13 @@ def _of_source(path: Path, options: Options) -> Inspection:
     with open_model(path, options) as opened:
         model = opened.model
         sizes: Counter[str] = Counter()
-        for stage in model.programs():
-            for blob in {blob for each in stage.program.functions.values() for blob in each.body.blobs()}:
+        for stage in model.stages:
+            for blob in {blob for each in stage.functions.values() for blob in each.body.blobs()}:
                 sizes[blob.type.dtype.name] += blob.type.nbytes
                 if not options.synthetic_weights:
                     stage.weights.open(blob)
-        names = model.functions if options.function is None else [choose_function(model, options.function)]
-        stages = [
-            "program" if isinstance(s, ProgramStage) else "non-maximum suppression" for s in model.stages
-        ]
+        names = model.functions if options.function is None else [model.choose_function(options.function)]
+        stages = [stage.kind for stage in model.stages]
         return Inspection(
             opened.source.kind,
             [_summary(model, name, options) for name in names],
@@ -97,7 +94,7 @@ def _of_source(path: Path, options: Options) -> Inspection:
 
 
 def _summary(model: Model, name: str, options: Options) -> FunctionSummary:
-    functions = [stage_function(model, stage, name) for stage in model.programs()]
+    functions = [function for _, function in model.steps(name)]
     opset = ", ".join(dict.fromkeys(f"ios{function.opset}" for function in functions))
     ops = (op.kind for function in functions for op in function.body.walk() if op.kind != "const")
     try:

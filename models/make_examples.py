@@ -64,7 +64,7 @@ def save_compiled(model: Any, name: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         model.save(f"{scratch}/model.mlpackage")
         with open_model(scratch, Options()) as opened:
-            (stage,) = opened.model.programs()
+            (stage,) = opened.model.stages
     signature = stage.description.signature("main")
     shapes = {f.name: f.shape for f in signature.inputs if f.shape.ranges or f.shape.enumerated}
     stage.program.functions["main"].flexible_shapes = shapes

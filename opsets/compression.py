@@ -10,6 +10,7 @@ from mil2onnx.graph import dims
 from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.inference import axis_index
 from mil2onnx.graph.nodes import BOOL, I32, U8, Tensor
+from mil2onnx.mil.types import DType
 
 from .builder import Builder
 from .quantization import along_axis
@@ -40,9 +41,9 @@ def _require_blocks(data: Tensor, counts: Sequence[Dim]) -> None:
 
 @lowers("constexpr_cast", since="ios16")
 def constexpr_cast(b: Builder, source_val: Tensor, output_dtype: str) -> Tensor:
-    if output_dtype != b.result_type().dtype.name:
-        raise Mil2OnnxError(f"a cast to {output_dtype} cannot give the declared {b.result_type()}")
-    return b.cast(source_val, b.result_dtype())
+    if (declared := b.result_type()) and output_dtype != declared.dtype.name:
+        raise Mil2OnnxError(f"a cast to {output_dtype} cannot give the declared {declared}")
+    return b.cast(source_val, b.compute_type(DType.named(output_dtype)))
 
 
 @lowers("constexpr_affine_dequantize", since="ios16")
@@ -76,10 +77,9 @@ def constexpr_lut_to_dense(
     """The table has a palette for each block of the indices, and each entry is a vector."""
     *groups, entries, width = lut.shape
     _require_blocks(indices, groups)
-    index_type = b.argument_type(
-        "indices" if "indices" in b.operation.arguments else "indices_nonzero_data"
-    ).dtype
-    if indices.dtype != U8 or index_type.bits != _index_bits(entries):
+    declared = b.program.argument_type("indices") or b.program.argument_type("indices_nonzero_data")
+    if indices.dtype != U8 or (declared and declared.dtype.bits != _index_bits(entries)):
+        index_type = declared.dtype if declared else indices.dtype
         raise Mil2OnnxError(f"{index_type.name} indices do not suit a palette of {entries} entries")
     if width == 1 and dims.product(groups[1:]) == 1 != dims.product(groups):
         # Groups of whole rows, the usual case, need no offsets: one large step fewer at load.

@@ -7,10 +7,10 @@ from mil2onnx.graph import dims
 from mil2onnx.graph.dims import Shape
 from mil2onnx.graph.nodes import BOOL, I64, Tensor
 from mil2onnx.mil.program import Block, Variable
+from mil2onnx.mil.types import Undeclared, held_type
 
 from .builder import Builder
 from .registry import lowers
-from .results import conform, held_type
 
 
 def _two_blocks(b: Builder) -> list[Block]:
@@ -19,10 +19,21 @@ def _two_blocks(b: Builder) -> list[Block]:
     return b.operation.blocks
 
 
+def _states_written(b: Builder) -> list[str]:
+    writes = (op for block in b.operation.blocks for op in block.walk() if op.kind == "write_state")
+    names = {operand for op in writes for operand in op.arguments.get("input", ())}
+    return [name for name in b.states if name in names]
+
+
+def _steady_sizes(variable: Variable, first: Tensor) -> Sequence[int | None]:
+    """A loop variable's size is the same in every turn only if the program declares it."""
+    return [None] * first.rank if isinstance(variable.type, Undeclared) else held_type(variable.type).shape
+
+
 def _as_declared(b: Builder, values: Sequence[Tensor], variables: Sequence[Variable]) -> list[Tensor]:
     if len(values) != len(variables):
         raise Mil2OnnxError(f"{len(values)} values are given for {len(variables)} variables")
-    return [conform(b, x, v, b.compute_type(held_type(v.type).dtype)) for x, v in zip(values, variables)]
+    return [b.program.as_declared(x, v) for x, v in zip(values, variables)]
 
 
 def _common(first: Sequence[object], second: Shape) -> Shape:
@@ -42,12 +53,12 @@ def _truth(b: Builder, values: Sequence[Tensor]) -> Tensor:
 def cond(b: Builder, pred: Tensor) -> list[Tensor]:
     blocks, variables, test = _two_blocks(b), b.operation.outputs, _truth(b, [pred])
     if (known := test.scalar()) is not None:
-        return b.lower_block(blocks[0 if known else 1])
-    written, before, branches = b.states_written(), b.states, []
+        return b.program.lower_block(blocks[0 if known else 1])
+    written, before, branches = _states_written(b), b.states, []
     for block in blocks:
         b.states = dict(before)
         with b.subgraph() as branch:
-            branch.outputs = _as_declared(b, b.lower_block(block), variables) + [
+            branch.outputs = _as_declared(b, b.program.lower_block(block), variables) + [
                 b.states[name] for name in written
             ]
         branches.append(branch)
@@ -65,21 +76,19 @@ def while_loop(b: Builder, loop_vars: list[Tensor]) -> list[Tensor]:
         raise Mil2OnnxError("its condition holds another loop")
 
     def holds(values: Sequence[Tensor]) -> Tensor:
-        return _truth(b, b.lower_block(condition, _as_declared(b, values, condition.inputs)))
+        return _truth(b, b.program.lower_block(condition, _as_declared(b, values, condition.inputs)))
 
-    first, count, written = _as_declared(b, loop_vars, body.inputs), len(loop_vars), b.states_written()
+    first, count, written = _as_declared(b, loop_vars, body.inputs), len(loop_vars), _states_written(b)
     enters = holds(first)
     before = dict(b.states)
-    # A size is the same in every turn only if the program declares it.
-    declared = [held_type(variable.type).shape for variable in body.inputs] + [
-        before[name].shape for name in written
-    ]
+    declared: list[Sequence[object]] = [_steady_sizes(v, x) for v, x in zip(body.inputs, first)]
+    declared += [before[name].shape for name in written]
     first += [before[name] for name in written]
     with b.subgraph() as turn:
         carried = [b.input(x.dtype, _common(shape, x.shape)) for x, shape in zip(first, declared)]
         turn.inputs = [b.input(I64, ()), b.input(BOOL, ()), *carried]
         b.states.update(zip(written, carried[count:]))
-        following = _as_declared(b, b.lower_block(body, carried[:count]), body.inputs)
+        following = _as_declared(b, b.program.lower_block(body, carried[:count]), body.inputs)
         turn.outputs = [holds(following), *following, *(b.states[name] for name in written)]
     types = [(x.dtype, _common(shape, x.shape)) for x, shape in zip(first, declared)]
     results = b.emit("Loop", [None, enters, *first], {"body": turn}, types)

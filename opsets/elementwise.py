@@ -129,10 +129,10 @@ def threshold(b: Builder, x: Tensor, alpha: Tensor) -> Tensor:
 def cast(b: Builder, x: Tensor, dtype: str) -> Tensor:
     # coremltools saves a cast to a 64-bit type with a 32-bit result.
     target = DType.named({"int64": "int32", "fp64": "fp32"}.get(dtype, dtype))
-    declared = b.result_type().dtype
+    declared = result.dtype if (result := b.result_type()) else target
     if declared not in (target, DType.named(dtype)) or target.bits < 8 or target is DType.string:
         raise Mil2OnnxError(f"a cast to {dtype} cannot give the declared {declared.name}")
-    return b.cast(x, b.result_dtype())
+    return b.cast(x, b.compute_type(declared))
 
 
 @lowers("not_equal")

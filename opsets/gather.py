@@ -84,5 +84,7 @@ def gather_nd(
     if not 0 <= batch_dims < indices.rank:
         raise Mil2OnnxError(f"batch_dims, {batch_dims}, does not suit indices of rank {indices.rank}")
     free = x.rank - batch_dims
-    count = coordinate_count(indices, indices.rank - 1 + free - len(b.result_type().shape), free)
+    declared = b.result_shape()
+    implied = 0 if declared is None else indices.rank - 1 + free - len(declared)
+    count = coordinate_count(indices, implied, free)
     return gather_slices(b, x, indices, count, batch_dims)

@@ -16,8 +16,8 @@ RANK_LIMITS = "The length of `shape` must be fixed, as ONNX needs the rank"
 
 def requested_shape(b: Builder, shape: Tensor) -> list[Dim]:
     """The sizes in the `shape` argument of an op that makes a tensor."""
-    declared = b.result_type()
-    sizes = b.items(shape) if declared.variadic else counted_items(b, shape, len(declared.shape))
+    declared = b.result_shape()
+    sizes = b.items(shape) if declared is None else counted_items(b, shape, len(declared))
     if any(dims.high(size) < 0 for size in sizes):
         raise Mil2OnnxError(f"the shape {sizes} has a negative size")
     return sizes
@@ -67,7 +67,7 @@ def range_1d(b: Builder, start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     if step.scalar() == 0:
         raise Mil2OnnxError("the step is 0")
     start, end, step = (b.cast(bound, F32) for bound in (start, end, step))
-    declared = b.result_type().shape
+    declared = b.result_shape()
     if start.is_constant and end.is_constant and step.is_constant and declared and declared[0] is not None:
         count = b.tensor(declared[0])  # Rounding in the declared type decides whether a last step fits.
     else:

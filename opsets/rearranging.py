@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph import dims
-from mil2onnx.graph.builder import END
 from mil2onnx.graph.dims import Dim, Shape
+from mil2onnx.graph.graph_builder import END
 from mil2onnx.graph.inference import axis_index, axis_indices, fixed_items
 from mil2onnx.graph.nodes import I64, Tensor
 

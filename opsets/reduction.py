@@ -29,8 +29,10 @@ def _arg_reduction(op: str, onnx_op: str) -> None:
     def reduce(
         b: Builder, x: Tensor, axis: int = -1, keep_dims: bool = False, output_dtype: str = "int32"
     ) -> Tensor:
-        if output_dtype.lower() != (declared := b.result_type().dtype.name):
-            raise Mil2OnnxError(f"output_dtype {output_dtype!r} cannot give the declared {declared}")
+        if (declared := b.result_type()) and output_dtype.lower() != declared.dtype.name:
+            raise Mil2OnnxError(
+                f"output_dtype {output_dtype!r} cannot give the declared {declared.dtype.name}"
+            )
         return b.emit(onnx_op, [x], {"axis": axis_index(axis, x.rank), "keepdims": keep_dims})[0]
 
 

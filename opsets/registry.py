@@ -3,7 +3,7 @@
 import inspect
 import types
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -19,7 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Parameter:
-    kind: type  # Tensor, State, np.ndarray, int, float, bool or str.
+    kind: type  # Tensor, StateHandle, np.ndarray, int, float, bool or str.
     is_list: bool
     is_required: bool
 
@@ -81,3 +81,7 @@ def find(op: str, opset: int) -> Lowering | None:
         return None
     # An op used before the opset that brought it can only mean what it first meant.
     return versions[max((since for since in versions if since <= opset), default=min(versions))]
+
+
+def has_custom_lowering(ops: Iterable[str]) -> bool:
+    return any(not lowering.is_built_in for op in ops for lowering in LOWERINGS.get(op, {}).values())

@@ -86,7 +86,7 @@ def _scaled_sizes(b: Builder, x: Tensor, *factors: float) -> list[Dim]:
     if x.rank < 3 or not all(0 < factor < math.inf for factor in factors):
         raise Mil2OnnxError("x needs a rank of at least 3, and the scale factors must be positive")
     sizes: list[Dim] = []
-    declared = b.result_type().shape[-2:] or (None, None)
+    declared = (b.result_shape() or (None, None))[-2:]
     for size, factor, stated in zip(x.shape[-2:], factors, declared):
         numerator, denominator = factor.as_integer_ratio()
         if denominator <= 64:

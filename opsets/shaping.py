@@ -53,8 +53,10 @@ def expand_dims(b: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
 def squeeze(b: Builder, x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
     """Axes that are not declared as 1 stay, unless the declared rank of the result says that they go."""
     chosen = sorted(axis_indices(range(x.rank) if axes is None else axes, x.rank))
-    if len(b.result_type().shape) != x.rank - len(chosen):
-        declared = b.argument_type("x").shape
+    result_shape = b.result_shape()
+    if result_shape is None or len(result_shape) != x.rank - len(chosen):
+        x_type = b.program.argument_type("x")
+        declared = x_type.shape if x_type and len(x_type.shape) == x.rank else x.shape
         chosen = [axis for axis in chosen if declared[axis] == 1]
     return b.Squeeze(x, chosen) if chosen else x
 
@@ -98,7 +100,7 @@ def split(
     "which MIL forbids. They are read as 1, with a notice.",
 )
 def tile(b: Builder, x: Tensor, reps: Tensor) -> Tensor:
-    repeats, sizes = counted_items(b, reps, x.rank), b.source_of("reps", "real_div", "x")
+    repeats, sizes = counted_items(b, reps, x.rank), b.program.source_of("reps", "real_div", "x")
     if sizes and sizes.items and len(sizes.items) == x.rank and -1 in sizes.items:
         b.notices.append(
             f"tile '{printable(b.operation.label)}' has repeats of -1 / size, a slip of coremltools' "

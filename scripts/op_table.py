@@ -3,6 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
+from mil2onnx.mil.program import is_mil_op
 from mil2onnx.opsets.registry import LOWERINGS
 
 PAGE = Path(__file__).parents[1] / "docs/ops.md"
@@ -31,7 +32,7 @@ def render() -> str:
     families: dict[str, list[str]] = defaultdict(list)
     limits: dict[str, list[str]] = defaultdict(list)
     for op, versions in sorted(LOWERINGS.items()):
-        built_in = [lowering for lowering in versions.values() if lowering.is_built_in]
+        built_in = [lowering for lowering in versions.values() if lowering.is_built_in and is_mil_op(op)]
         if built_in:
             families[built_in[0].function.__module__.rpartition(".")[2].replace("_", " ")].append(f"`{op}`")
         for text in dict.fromkeys(lowering.limits for lowering in built_in if lowering.limits):

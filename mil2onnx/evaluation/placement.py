@@ -11,7 +11,6 @@ from mil2onnx.conversion import build
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.evaluation import trial
 from mil2onnx.graph.nodes import Tensor
-from mil2onnx.lowering import choose_function
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.output.export import to_proto
 from mil2onnx.readers.opening import open_model
@@ -58,5 +57,5 @@ def _without_weights(run: trial.Trial) -> onnx.ModelProto:
         return onnx_file.read_onnx(run.model)
     with open_model(run.model, run.options) as opened:
         return to_proto(
-            *build(opened.model, choose_function(opened.model, run.options.function), run.options), store
+            *build(opened.model, opened.model.choose_function(run.options.function), run.options), store
         )

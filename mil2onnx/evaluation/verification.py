@@ -13,7 +13,6 @@ from mil2onnx.errors import Mil2OnnxError, listing
 from mil2onnx.evaluation import apple, trial
 from mil2onnx.evaluation.comparison import Comparison, compare
 from mil2onnx.evaluation.divergence import Divergence, Side, first_divergence
-from mil2onnx.inputs import stage_function
 from mil2onnx.interface import SYNTHETIC_WARNING, Interface
 from mil2onnx.mil.model import Model
 from mil2onnx.mil.types import Array
@@ -149,7 +148,7 @@ def _save_case(
 
 
 def _ops_by_result(model: Model, function: str) -> dict[str, tuple[str, str]]:
-    functions = (stage_function(model, stage, function) for stage in model.programs())
+    functions = (each for _, each in model.steps(function))
     return {
         v.name: (op.kind, op.place) for each in functions for op in each.body.operations for v in op.outputs
     }

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
-from mil2onnx.graph.builder import GraphBuilder, UnreachableSizeError
+from mil2onnx.graph.graph_builder import GraphBuilder, UnreachableSizeError
 from mil2onnx.graph.nodes import ElementType, Graph, Node, Tensor
 from mil2onnx.graph.schemas import input_type_parameters, output_type_parameter
 

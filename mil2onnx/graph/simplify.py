@@ -12,7 +12,7 @@ from mil2onnx.graph.inference import BROADCASTING, UNARY, items
 from mil2onnx.graph.nodes import BOOL, Node, Tensor
 
 if TYPE_CHECKING:
-    from mil2onnx.graph.builder import GraphBuilder
+    from mil2onnx.graph.graph_builder import GraphBuilder
 
 RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
 

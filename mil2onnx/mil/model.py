@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from mil2onnx.mil.program import Blob, Program
+from mil2onnx.errors import Mil2OnnxError, listing, printable
+from mil2onnx.mil.program import Blob, Function, Operation, Program, Variable
 from mil2onnx.mil.shapes import FlexibleShape
 from mil2onnx.mil.types import Array, DType
 
 
 class Weights(Protocol):
+    is_synthetic: bool
+
     def open(self, blob: Blob) -> Callable[[], Array]:
         """Check the blob, and return what loads it: shaped, or as packed bytes if it is sub-byte."""
+
+
+class NoWeights:
+    """For a stage that has no weight file."""
+
+    is_synthetic = False
+
+    def open(self, blob: Blob) -> Callable[[], Array]:
+        raise Mil2OnnxError("this kind of model has no weight file")
 
 
 @dataclass(frozen=True)
@@ -46,54 +58,98 @@ class Description:
         return self.signatures.get(function) or self.signatures.get("") or Signature()
 
 
-@dataclass
+class Stage(Protocol):
+    """A model, or one step of a pipeline. Each kind presents itself as MIL, so one interpreter serves all."""
+
+    @property
+    def kind(self) -> str:
+        """What `inspect` calls it."""
+
+    @property
+    def functions(self) -> Mapping[str, Function]: ...
+
+    @property
+    def weights(self) -> Weights: ...
+
+    @property
+    def description(self) -> Description: ...
+
+    def inputs(self, function: Function, described: Mapping[str, Feature]) -> list[tuple[Variable, Feature]]:
+        """What it takes from outside, given the inputs that the whole model describes."""
+
+
+@dataclass(frozen=True)
 class ProgramStage:
     program: Program
     weights: Weights
     description: Description
+    kind = "program"
 
+    @property
+    def functions(self) -> Mapping[str, Function]:
+        return self.program.functions
 
-@dataclass
-class SuppressionStage:
-    """The non-maximum-suppression model that ends a detector's pipeline."""
-
-    description: Description
-    confidence_input: str
-    coordinates_input: str
-    iou_threshold_input: str
-    confidence_threshold_input: str
-    confidence_output: str
-    coordinates_output: str
-    iou_threshold: float
-    confidence_threshold: float
-    per_class: bool
-    labels: list[str] | list[int]
+    def inputs(self, function: Function, described: Mapping[str, Feature]) -> list[tuple[Variable, Feature]]:
+        own = {feature.name: feature for feature in self.description.signature(function.name).inputs}
+        found = []
+        for variable in function.body.inputs:
+            feature = described.get(variable.name) or own.get(variable.name) or Feature(variable.name)
+            shape = function.flexible_shapes.get(variable.name, feature.shape)
+            found.append((variable, replace(feature, shape=shape)))
+        return found
 
 
 @dataclass
 class Model:
     """Stages run in order, wired by feature name. Anything but a pipeline has one."""
 
-    stages: list[ProgramStage | SuppressionStage]
+    stages: list[Stage]
     description: Description
     is_pipeline: bool = False
     notices: list[str] = field(default_factory=list)
 
-    def programs(self) -> Iterator[ProgramStage]:
-        return (stage for stage in self.stages if isinstance(stage, ProgramStage))
-
     @property
     def functions(self) -> list[str]:
-        only = self.stages[0]
-        if self.is_pipeline or isinstance(only, SuppressionStage):
-            return ["main"]
-        return list(only.program.functions)
+        return ["main"] if self.is_pipeline else list(self.stages[0].functions)
 
     @property
     def default_function(self) -> str | None:
         """None where there are several and nothing says which."""
-        names = self.functions
-        for name in (self.description.default_function, "main"):
-            if name in names:
-                return name
-        return names[0] if len(names) == 1 else None
+        return _default_function(self.functions, self.description)
+
+    def choose_function(self, wanted: str | None) -> str:
+        name = self.default_function if wanted is None else wanted
+        if name is None:
+            raise Mil2OnnxError(
+                f"the model has the functions {listing(self.functions)} and no default: "
+                "choose one with --function NAME, or take --all-functions"
+            )
+        if name not in self.functions:
+            raise Mil2OnnxError(
+                f"there is no function '{printable(name)}'; the model has {listing(self.functions)}"
+            )
+        return name
+
+    def steps(self, function: str) -> list[tuple[Stage, Function]]:
+        """Each stage, with the function that it runs for this function of the model."""
+        steps = []
+        for stage in self.stages:
+            name = (
+                _default_function(list(stage.functions), stage.description) if self.is_pipeline else function
+            )
+            if name is None:
+                raise Mil2OnnxError(
+                    f"a stage has the functions {listing(stage.functions)}, and nothing says which to run"
+                )
+            steps.append((stage, stage.functions[name]))
+        return steps
+
+    def operations(self, function: str) -> Iterator[Operation]:
+        return (operation for _, each in self.steps(function) for operation in each.body.walk())
+
+
+def _default_function(names: list[str], description: Description) -> str | None:
+    for name in (description.default_function, "main"):
+        if name in names:
+            return name
+    return names[0] if len(names) == 1 else None

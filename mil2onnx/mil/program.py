@@ -52,6 +52,10 @@ class Operation:
     def label(self) -> str:
         return self.name or (self.outputs[0].name if self.outputs else self.kind)
 
+    @property
+    def is_mil(self) -> bool:
+        return is_mil_op(self.kind)
+
 
 @dataclass(slots=True, eq=False)
 class Block:
@@ -84,6 +88,13 @@ class Function:
 class Program:
     functions: dict[str, Function]
 
+
+def is_mil_op(kind: str) -> bool:
+    """An op that stands for another part of a model has a dot in its kind, which no MIL name has."""
+    return "." not in kind
+
+
+SUPPRESSION_STAGE = "pipeline.suppression"
 
 # ios19 is the name that the ios26 opset had before its release.
 OPSETS = {"ios15": 15, "ios16": 16, "ios17": 17, "ios18": 18, "ios19": 26, "ios26": 26}

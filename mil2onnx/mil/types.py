@@ -123,4 +123,27 @@ class TupleType:
         return f"tuple<{', '.join(map(str, self.items))}>"
 
 
-Type: TypeAlias = TensorType | ListType | StateType | DictType | TupleType
+@dataclass(frozen=True, slots=True)
+class Undeclared:
+    """The type of a value whose model does not state one. It is whatever the op gives."""
+
+    def __str__(self) -> str:
+        return "undeclared"
+
+
+Type: TypeAlias = TensorType | ListType | StateType | DictType | TupleType | Undeclared
+
+
+def held_type(declared: Type) -> TensorType:
+    """The tensor that stands for a value of any type in the graph."""
+    match declared:
+        case TensorType():
+            return declared
+        case StateType(wrapped):
+            return wrapped
+        case ListType(TensorType() as element):
+            # A list may grow past its declared length.
+            return TensorType(element.dtype, (None, *element.shape), element.variadic)
+        case DictType(value=TensorType() as value):
+            return TensorType(value.dtype, variadic=True)
+    raise Mil2OnnxError(f"values of type {declared} are not supported")

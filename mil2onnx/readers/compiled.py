@@ -6,12 +6,12 @@ from pathlib import Path
 
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError
-from mil2onnx.mil.model import Description, Model, ProgramStage, SuppressionStage
+from mil2onnx.mil.model import Description, Model, ProgramStage
 from mil2onnx.readers import description, pasted
 from mil2onnx.readers.coremldata import CompiledData, model_type, read_coremldata
 from mil2onnx.readers.folder import Folder, read_file
-from mil2onnx.readers.package import suppression_stage
 from mil2onnx.readers.refusals import not_a_program
+from mil2onnx.readers.suppression_model import SuppressionStage
 from mil2onnx.readers.text import parse_program
 from mil2onnx.readers.weight_choice import WeightChoice
 
@@ -39,7 +39,8 @@ def read_text(path: Path, folder: Folder, weights: WeightChoice, about: Descript
         program = parse_program(text.text, path.name)
     about = about or Description()
     notices = [f"{path.name} is not as the compiler wrote it: {'; '.join(notes)}"] if notes else []
-    return Model([ProgramStage(program, weights.for_program(program, folder), about)], about, notices=notices)
+    stage = ProgramStage(program, weights.for_program(program, folder), about)
+    return Model([stage], about, notices=notices)
 
 
 def _looks_encrypted(data: bytes) -> bool:
@@ -79,8 +80,7 @@ def _read(folder: Folder, weights: WeightChoice, others: list[str], depth: int) 
         else None
     )
     if kind == "nonMaximumSuppression":
-        stage = _suppression(folder)
-        return Model([stage], stage.description)
+        return _suppression(folder)
     if folder.has("model.espresso.net"):
         others.append("espresso")
     elif folder.locate("SC_Info").exists():  # Where Apple's key files go.
@@ -93,11 +93,11 @@ def _read(folder: Folder, weights: WeightChoice, others: list[str], depth: int) 
     return Model([], Description())
 
 
-def _suppression(folder: Folder) -> SuppressionStage:
+def _suppression(folder: Folder) -> Model:
     specification = _coremldata(folder).specification
     if specification is None or specification.WhichOneof("kind") != "nonMaximumSuppression":
         raise Mil2OnnxError(f"{folder.path / 'coremldata.bin'} is damaged: it lacks the suppression settings")
-    return suppression_stage(specification)
+    return Model([SuppressionStage(specification)], description.from_proto(specification.description))
 
 
 def _coremldata(folder: Folder) -> CompiledData:

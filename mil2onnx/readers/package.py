@@ -6,11 +6,12 @@ from typing import Any
 
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError
-from mil2onnx.mil.model import Model, ProgramStage, SuppressionStage
+from mil2onnx.mil.model import Model, ProgramStage, Stage
 from mil2onnx.readers import description, schema
 from mil2onnx.readers.folder import Folder, read_file
 from mil2onnx.readers.program_proto import read_program
 from mil2onnx.readers.refusals import not_a_program
+from mil2onnx.readers.suppression_model import SuppressionStage
 from mil2onnx.readers.weight_choice import WeightChoice
 
 
@@ -35,14 +36,14 @@ def read_specification(path: Path, root: Path, weights: WeightChoice) -> Model:
         raise Mil2OnnxError(f"{path} holds no model, or one of a type that is newer than this mil2onnx")
     if others := [kind for kind in kinds if kind not in ("mlProgram", "nonMaximumSuppression")]:
         raise not_a_program(str(root if root != path.parent else path), others)
-    stages: list[ProgramStage | SuppressionStage] = []
+    stages: list[Stage] = []
     for part, kind in zip(parts, kinds):
         if kind == "mlProgram":
             program = read_program(part.mlProgram, path.name)
             source = weights.for_program(program, Folder(path.parent, root))
             stages.append(ProgramStage(program, source, description.from_proto(part.description)))
         else:
-            stages.append(suppression_stage(part))
+            stages.append(SuppressionStage(part))
     return Model(stages, description.from_proto(proto.description), is_pipeline=parts[0] is not proto)
 
 
@@ -54,20 +55,3 @@ def _parts(proto: Any) -> Iterator[Any]:
         return
     for model in (proto if kind == "pipeline" else getattr(proto, kind)).pipeline.models:
         yield from _parts(model)
-
-
-def suppression_stage(model: Any) -> SuppressionStage:
-    proto = model.nonMaximumSuppression
-    return SuppressionStage(
-        description.from_proto(model.description),
-        proto.confidenceInputFeatureName,
-        proto.coordinatesInputFeatureName,
-        proto.iouThresholdInputFeatureName,
-        proto.confidenceThresholdInputFeatureName,
-        proto.confidenceOutputFeatureName,
-        proto.coordinatesOutputFeatureName,
-        proto.iouThreshold,
-        proto.confidenceThreshold,
-        proto.pickTop.perClass,
-        list(proto.stringClassLabels.vector) or list(proto.int64ClassLabels.vector),
-    )

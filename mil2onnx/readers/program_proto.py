@@ -11,7 +11,7 @@ from mil2onnx.mil import bits
 from mil2onnx.mil.program import Blob, Block, Function, Literal, Operand, Operation, Program, Variable
 from mil2onnx.mil.types import Array, DictType, DType, ListType, StateType, TensorType, Type
 
-OPSETS = {"CoreML5": 15, "CoreML6": 16, "CoreML7": 17, "CoreML8": 18, "CoreML9": 26}
+_IOS_VERSIONS = {"CoreML5": 15, "CoreML6": 16, "CoreML7": 17, "CoreML8": 18, "CoreML9": 26}
 DTYPE_CODES = {
     1: DType.bool,
     2: DType.string,
@@ -45,8 +45,10 @@ def read_program(proto: Any, filename: str) -> Program:
 
 def _function(name: str, proto: Any, filename: str) -> Function:
     where = f"{filename}, function '{printable(name)}'"
-    if proto.opset not in OPSETS:
-        raise Mil2OnnxError(f"{where}: unknown opset '{printable(proto.opset)}' (known: {listing(OPSETS)})")
+    if proto.opset not in _IOS_VERSIONS:
+        raise Mil2OnnxError(
+            f"{where}: unknown opset '{printable(proto.opset)}' (known: {listing(_IOS_VERSIONS)})"
+        )
     bodies = {entry.key: entry.value for entry in proto.block_specializations}
     if proto.opset not in bodies:
         raise Mil2OnnxError(f"{where} has no body for its opset, {proto.opset}")
@@ -63,7 +65,7 @@ def _function(name: str, proto: Any, filename: str) -> Function:
 
     body = block(bodies[proto.opset], 0)
     body.inputs = list(map(_variable, proto.inputs))
-    return Function(name, OPSETS[proto.opset], body)
+    return Function(name, _IOS_VERSIONS[proto.opset], body)
 
 
 def _operation(proto: Any, place: str) -> Operation:

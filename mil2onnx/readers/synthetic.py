@@ -20,6 +20,8 @@ _NEED_POSITIVE = _DIVISORS | {(kind, "x") for kind in ("sqrt", "rsqrt", "log", "
 
 
 class SyntheticWeights:
+    is_synthetic = True
+
     def __init__(self, program: Program) -> None:
         self._uses: dict[Blob, tuple[Operation, str]] = {}
         self._types: dict[str, TensorType] = {}

@@ -89,6 +89,8 @@ class WeightFile:
 class StoredWeights:
     """The weight files that one program names. `elsewhere` is a file or folder to use instead."""
 
+    is_synthetic = False
+
     def __init__(self, folder: Folder, elsewhere: Path | None, opened: list[Path]) -> None:
         self._folder, self._elsewhere, self._opened = folder, elsewhere, opened
         self._files: dict[str, WeightFile] = {}

@@ -7,6 +7,7 @@ from mil2onnx.graph.rewrite import Rule, rewrite
 from mil2onnx.options import Options
 from mil2onnx.passes import (
     attention,
+    cache_writes,
     composites,
     convolution,
     half,
@@ -14,10 +15,9 @@ from mil2onnx.passes import (
     masks,
     normalization,
     quantized,
+    reshapes,
     rotary,
-    shapes,
     softmax,
-    state,
     unpacking,
     weights,
 )
@@ -63,7 +63,7 @@ def _sweeps(options: Options, has_state: bool, plain: bool) -> Sweeps:
     if target == "coreml":
         yield coreml.FORMS
         yield [coreml.int32_as_int64]
-    yield shapes.constant_reshape, *[coreml.expand_as_tile] * (target == "coreml")
+    yield reshapes.constant_reshape, *[coreml.expand_as_tile] * (target == "coreml")
 
 
 def _for_every_target(first: Sequence[Rule]) -> Sweeps:
@@ -73,10 +73,10 @@ def _for_every_target(first: Sequence[Rule]) -> Sweeps:
         normalization.written_out_norm,
         normalization.norm_weights,
         convolution.convolved_before_upsampling,
-        state.merged_slices,
+        cache_writes.merged_slices,
     )
-    yield attention.unexpanded_mask, state.forwarded_read
-    yield [state.scattered_once]
+    yield attention.unexpanded_mask, cache_writes.forwarded_read
+    yield [cache_writes.scattered_once]
 
 
 def _for_cpu(options: Options, has_state: bool) -> Sweeps:

@@ -24,7 +24,7 @@ def test_every_op_and_argument_that_coremltools_knows(op):
             if not name.startswith("_"):
                 parameter = lowering.parameters[name]
                 assert not (spec.optional and parameter.is_required), name
-                assert spec.const or parameter.kind.__name__ in ("Tensor", "State"), (
+                assert spec.const or parameter.kind.__name__ in ("Tensor", "StateHandle"), (
                     f"{name} may be a run-time value"
                 )
 

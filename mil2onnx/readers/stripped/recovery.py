@@ -14,7 +14,7 @@ from mil2onnx.readers.stripped.elements import ElementTypes, Records
 from mil2onnx.readers.stripped.network import Call, Network, Value, refusal
 from mil2onnx.readers.stripped.parser import StrippedParser
 from mil2onnx.readers.stripped.rules import RULES
-from mil2onnx.readers.stripped.shapes import ByteRanges, Shapes
+from mil2onnx.readers.stripped.shape_constraints import ByteRanges, Shapes
 from mil2onnx.readers.stripped.solver import Exhausted
 from mil2onnx.readers.weights import ALIGNMENT
 

@@ -8,8 +8,8 @@ from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.graph import dims
 from mil2onnx.graph.dims import Dim, Shape
 from mil2onnx.interface import Port
-from mil2onnx.mil.model import Feature, Model, ProgramStage, SuppressionStage
-from mil2onnx.mil.program import Function, Variable
+from mil2onnx.mil.model import Feature, Model
+from mil2onnx.mil.program import Variable
 from mil2onnx.mil.shapes import FlexibleShape, combinations, shape_text
 from mil2onnx.mil.types import DType, StateType, TensorType
 
@@ -22,35 +22,16 @@ class Input:
     is_state: bool = False
 
 
-def stage_function(model: Model, stage: ProgramStage, name: str) -> Function:
-    functions = stage.program.functions
-    if model.is_pipeline:
-        name = Model([stage], stage.description).default_function or ""
-    if name not in functions:
-        raise Mil2OnnxError(f"a stage has the functions {listing(functions)}, and nothing says which to run")
-    return functions[name]
-
-
 def model_inputs(model: Model, function: str, pinned: Mapping[str, Sequence[int]]) -> list[Input]:
     """In the description's order, then the program's; states last."""
     described = {feature.name: feature for feature in model.description.signature(function).inputs}
     found: dict[str, tuple[Variable, Feature]] = {}
     produced: set[str] = set()
-    for stage in model.stages:
-        if isinstance(stage, SuppressionStage):
-            wanted, results = (
-                _suppression_inputs(stage, described),
-                [stage.confidence_output, stage.coordinates_output],
-            )
-        else:
-            chosen = stage_function(model, stage, function)
-            own = {feature.name: feature for feature in stage.description.signature(chosen.name).inputs}
-            wanted = [(v, _feature(v, chosen, {**own, **described})) for v in chosen.body.inputs]
-            results = chosen.body.outputs
-        found |= {
-            v.name: (v, feature) for v, feature in wanted if v.name not in produced and v.name not in found
-        }
-        produced.update(results)
+    for stage, chosen in model.steps(function):
+        for variable, feature in stage.inputs(chosen, described):
+            if variable.name not in produced:
+                found.setdefault(variable.name, (variable, feature))
+        produced.update(chosen.body.outputs)
     if unknown := pinned.keys() - found.keys():
         raise Mil2OnnxError(f"--shape names {listing(sorted(unknown))}, but the inputs are {listing(found)}")
     order = sorted(
@@ -68,31 +49,6 @@ def model_inputs(model: Model, function: str, pinned: Mapping[str, Sequence[int]
     shared: dict[tuple[int, ...], tuple[str, Dim]] = {}
     inputs = [_input(*found[name], shapes.get(name), shared) for name in order]
     return sorted(inputs, key=lambda each: each.is_state)
-
-
-def _feature(variable: Variable, function: Function, described: Mapping[str, Feature]) -> Feature:
-    feature = described.get(variable.name) or Feature(variable.name)
-    return replace(feature, shape=function.flexible_shapes.get(variable.name, feature.shape))
-
-
-def _suppression_inputs(
-    stage: SuppressionStage, described: Mapping[str, Feature]
-) -> list[tuple[Variable, Feature]]:
-    features = {feature.name: feature for feature in stage.description.signature("").inputs}
-    wanted = []
-    for name, columns in ((stage.confidence_input, len(stage.labels) or None), (stage.coordinates_input, 4)):
-        feature = features.get(name) or Feature(name)
-        is_fixed = feature.shape.default and not (feature.shape.ranges or feature.shape.enumerated)
-        shape = feature.shape.default if is_fixed and feature.shape.default else (None, columns)
-        wanted.append((Variable(name, TensorType(feature.dtype or DType.fp64, shape)), feature))
-    for name, default in (
-        (stage.iou_threshold_input, stage.iou_threshold),
-        (stage.confidence_threshold_input, stage.confidence_threshold),
-    ):
-        if name in described or (name in features and not described):
-            feature = replace(described.get(name) or features[name], optional=True, default=default)
-            wanted.append((Variable(name, TensorType(DType.fp64, (1,))), feature))
-    return wanted
 
 
 def _as_integers(pinned: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:

@@ -9,18 +9,10 @@ from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph.nodes import Tensor
 from mil2onnx.mil.program import Blob, Literal, Operation
 from mil2onnx.mil.types import Array, Type
+from mil2onnx.opsets.builder import StateHandle
+from mil2onnx.opsets.registry import Parameter
 
-from .registry import Parameter
-
-
-@dataclass(frozen=True)
-class State:
-    """A state input. `Builder.states` has what it holds at present."""
-
-    name: str
-
-
-Value: TypeAlias = Tensor | State | Literal | Blob
+Value: TypeAlias = Tensor | StateHandle | Literal | Blob
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,29 +4,18 @@ from collections.abc import Sequence
 
 from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.graph import dims
-from mil2onnx.graph.builder import GraphBuilder
-from mil2onnx.graph.nodes import I64, ElementType, Tensor
+from mil2onnx.graph.nodes import I64, Tensor
 from mil2onnx.mil.program import Operation, Variable
-from mil2onnx.mil.types import DictType, ListType, StateType, TensorType, Type
+from mil2onnx.mil.types import TensorType, Type, Undeclared, held_type
+from mil2onnx.opsets.builder import Builder
 
 
-def held_type(declared: Type) -> TensorType:
-    """The tensor that stands for a value of any type in the graph."""
-    match declared:
-        case TensorType():
-            return declared
-        case StateType(wrapped):
-            return wrapped
-        case ListType(TensorType() as element):
-            # A list may grow past its declared length.
-            return TensorType(element.dtype, (None, *element.shape), element.variadic)
-        case DictType(value=TensorType() as value):
-            return TensorType(value.dtype, variadic=True)
-    raise Mil2OnnxError(f"values of type {declared} are not supported")
-
-
-def conform(b: GraphBuilder, result: Tensor, variable: Variable, dtype: ElementType) -> Tensor:
+def conform(b: Builder, result: Tensor, variable: Variable) -> Tensor:
+    """`result` in the type of `variable`, or an error if it cannot be of that type."""
+    if isinstance(variable.type, Undeclared):
+        return result
     declared = held_type(variable.type)
+    dtype = b.compute_type(declared.dtype)
 
     def mismatch() -> Mil2OnnxError:
         return Mil2OnnxError(
@@ -35,7 +24,8 @@ def conform(b: GraphBuilder, result: Tensor, variable: Variable, dtype: ElementT
 
     if result.dtype != dtype:
         # ONNX gives int64 for indices and sizes, and mixed floats are computed in the wider type.
-        if dtype.kind not in ("iu" if result.dtype == I64 else "f" if result.is_float else ""):
+        is_index = result.dtype == I64 and dtype.kind in "iu"
+        if not is_index and not (result.is_float and dtype.kind == "f"):
             raise mismatch()
         result = b.cast(result, dtype)
     if declared.variadic or not isinstance(variable.type, TensorType):

@@ -3,11 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from mil2onnx.errors import Mil2OnnxError, printable
-from mil2onnx.mil.program import Function, Operation
-
-from .custom import as_named_op
-from .registry import LOWERINGS
+from mil2onnx.errors import Mil2OnnxError, counted, printable
+from mil2onnx.mil.custom_layers import as_named_op
+from mil2onnx.mil.program import Operation
+from mil2onnx.opsets.registry import LOWERINGS
 
 _MOST_SHOWN = 40
 
@@ -40,22 +39,16 @@ class Problems:
         if not problems:
             return
         total = sum(problem.count for problem in problems)
-        lines = [f"cannot convert {total} op{'s' * (total > 1)}:", *map(str, problems[:_MOST_SHOWN])]
+        lines = [f"cannot convert {counted(total, 'op')}:", *map(str, problems[:_MOST_SHOWN])]
         if len(problems) > _MOST_SHOWN:
             lines.append(f"and {len(problems) - _MOST_SHOWN} more")
         raise Mil2OnnxError("\n  ".join(lines)) from problems[0].cause
 
 
-def uses_custom_lowering(functions: Iterable[Function]) -> bool:
-    kinds = {as_named_op(operation).kind for function in functions for operation in function.body.walk()}
-    return any(not each.is_built_in for kind in kinds for each in LOWERINGS.get(kind, {}).values())
-
-
-def require_lowerings(functions: Iterable[Function]) -> None:
+def require_lowerings(operations: Iterable[Operation]) -> None:
     """Needs no weights, so that users learn of unsupported ops before they go looking for those."""
     problems = Problems()
-    for function in functions:
-        for operation in map(as_named_op, function.body.walk()):
-            if operation.kind != "const" and operation.kind not in LOWERINGS:
-                problems.add(operation, "unsupported op; mil2onnx.lowers() can register a lowering for it")
+    for operation in map(as_named_op, operations):
+        if operation.kind != "const" and operation.kind not in LOWERINGS:
+            problems.add(operation, "unsupported op; mil2onnx.lowers() can register a lowering for it")
     problems.raise_any()

@@ -1,0 +1,1 @@
+"""Walks a model and its stages, and calls each op's lowering to build one graph."""

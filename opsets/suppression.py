@@ -2,6 +2,7 @@
 
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph import dims
+from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.nodes import F32, I64, Tensor
 
 from .builder import Builder
@@ -13,11 +14,40 @@ from .selection import ranked
 _LIMITS = "Of boxes with equal scores the first wins, and a negative `iou_threshold` is refused"
 
 
-def _corners(b: Builder, boxes: Tensor) -> Tensor:
-    """Given corners and not centres, ONNX also handles negative sizes, which flipped boxes have."""
-    centres, sizes = b.split(b.cast(boxes, F32), [2, 2], 2)
+def descending_ranks(b: Builder, count: Dim) -> Tensor:
+    """Scores for boxes that come best first: from `count` down to 1."""
+    return b.cast(b.Sub(count, b.arange(count)), F32)
+
+
+def without_overlaps(
+    b: Builder,
+    centres: Tensor,
+    sizes: Tensor,
+    ranks: Tensor,
+    labels: Tensor | None,
+    classes: Dim,
+    iou: Tensor,
+    most: int,
+) -> Tensor:
+    """`ranks`, which is [images, boxes], with 0 for each box that a better one of its label suppresses.
+
+    Ranks stand in for scores, as they have no ties and are never negative, which OpenCV refuses. A rank of 0
+    leaves a box out. The search stops at `most` boxes of each label.
+    """
+    # A box with no area overlaps nothing, but OpenCV takes any two of them for the same box.
+    has_area = b.And(*(b.Greater(b.Gather(sizes, side, axis=2), 0) for side in (0, 1)))
+    table = b.Unsqueeze(b.Where(has_area, ranks, 0), [1])
+    if labels:
+        # ONNX suppresses within each row of scores, so each box scores only in the row of its label.
+        table = b.Where(b.Equal(b.Unsqueeze(labels, [1]), b.Unsqueeze(b.arange(classes), [1])), table, 0)
     reach = b.Mul(sizes, 0.5)
-    return b.Concat(b.Sub(centres, reach), b.Add(centres, reach), axis=2)
+    corners = b.Concat(b.Sub(centres, reach), b.Add(centres, reach), axis=2)
+    (picked,) = b.emit(
+        "NonMaxSuppression", [corners, table, [most], iou, [0.5]], results=[(I64, (dims.unknown(), 3))]
+    )
+    image_and_place = b.Gather(picked, [0, 2], axis=1)
+    stays = b.ScatterND(b.cast(b.Not(has_area), F32), image_and_place, b.full(picked.shape[:1], 1, F32))
+    return b.Mul(stays, ranks)
 
 
 def _survivors(
@@ -31,32 +61,24 @@ def _survivors(
     _, count, classes = scores.shape
     scores = b.cast(scores, F32)
     best, order = ranked(b, b.ReduceMax(scores, [2], keepdims=0), count, 1)
-
-    # ONNX gets ranks for scores, counting down to 1, which settles ties and frees 0 to mean "left out".
-    places = b.arange(count)
-    ranks = b.Expand(b.cast(b.Sub(count, places), F32), list(best.shape))
+    ranks = b.Expand(descending_ranks(b, count), list(best.shape))
     if least is not None:
-        ranks = b.Where(b.Or(b.GreaterOrEqual(best, least), b.Equal(places, 0)), ranks, 0)
-    table = b.Unsqueeze(ranks, [1])
-    if per_class:
-        labels = b.GatherElements(b.ArgMax(scores, axis=2, keepdims=0), order, axis=1)
-        table = b.Where(b.Equal(b.Unsqueeze(labels, [1]), b.Unsqueeze(b.arange(classes), [1])), table, 0)
-    (picked,) = b.emit(
-        "NonMaxSuppression",
-        [gather(b, _corners(b, boxes), order, 1, 1), table, [most], [min(iou, 1.0)], [0.5]],
-        results=[(I64, (dims.unknown(), 3))],
+        ranks = b.Where(b.Or(b.GreaterOrEqual(best, least), b.Equal(b.arange(count), 0)), ranks, 0)
+    labels = b.GatherElements(b.ArgMax(scores, axis=2, keepdims=0), order, axis=1) if per_class else None
+    centres, sizes = b.split(gather(b, b.cast(boxes, F32), order, 1, 1), [2, 2], 2)
+    # Flipped boxes have negative sizes.
+    ranks = without_overlaps(
+        b, centres, b.Abs(sizes), ranks, labels, classes, b.tensor([min(iou, 1.0)]), most
     )
 
-    image_and_place = b.Gather(picked, [0, 2], axis=1)
-    stays = b.ScatterND(b.full(best.shape, 0, F32), image_and_place, b.full(picked.shape[:1], 1, F32))
-    is_box, first = ranked(b, stays, dims.minimum(count, most), 1)
-    indices = b.Where(b.Greater(is_box, 0), b.GatherElements(order, first, axis=1), -1)
+    best_ranks, first = ranked(b, ranks, dims.minimum(count, most), 1)
+    indices = b.Where(b.Greater(best_ranks, 0), b.GatherElements(order, first, axis=1), -1)
     return padded(b, indices, [0, most - indices.shape[1]], value=b.tensor(-1))
 
 
 def _rows(b: Builder, x: Tensor, indices: Tensor) -> Tensor:
-    """An index of -1 finds the row of zeros added here."""
-    return gather(b, padded(b, x, [0, 1, 0, 0]), indices, axis=1, batch_dims=1)
+    """An index of -1 finds the row of zeros put in front. OpenCV misreads negative indices here."""
+    return gather(b, padded(b, x, [1, 0, 0, 0]), b.Add(indices, 1), axis=1, batch_dims=1)
 
 
 @lowers("non_maximum_suppression", limits=f"{_LIMITS}; a score equal to `score_threshold` passes.")

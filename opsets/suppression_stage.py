@@ -6,12 +6,16 @@ from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph import dims
 from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.graph_builder import END
-from mil2onnx.graph.nodes import F32, I64, Tensor
+from mil2onnx.graph.nodes import F32, Tensor
 from mil2onnx.mil.program import SUPPRESSION_STAGE
 from mil2onnx.mil.types import Array
 
 from .builder import Builder
 from .registry import lowers
+from .selection import ranked
+from .suppression import descending_ranks, without_overlaps
+
+_ANY_NUMBER = 2**31 - 1  # Of boxes.
 
 
 @lowers(SUPPRESSION_STAGE)
@@ -36,10 +40,11 @@ def suppress(
     best = b.ReduceMax(scores, [1], keepdims=0)
     passed = b.GreaterOrEqual(best, b.reshape(b.cast(confidence_threshold, F32), [1]))
     rows = b.Squeeze(b.NonZero(passed), [0])
+    _, order = ranked(b, b.Gather(best, rows), rows.shape[0], 0)
+    rows = b.Gather(rows, order)
     kept = _pick_top(
         b,
         b.Gather(b.cast(coordinates, F32), rows),
-        b.Gather(best, rows),
         b.Gather(b.ArgMax(scores, axis=1, keepdims=0), rows) if per_class else None,
         confidence.shape[1],
         b.reshape(b.cast(iou_threshold, F32), [1]),
@@ -60,20 +65,10 @@ def _matrix(b: Builder, x: Tensor, name: str) -> Tensor:
     return b.reshape(x, x.shape[-2:])
 
 
-def _pick_top(
-    b: Builder, boxes: Tensor, scores: Tensor, labels: Tensor | None, classes: Dim, iou: Tensor
-) -> Tensor:
-    # ONNX suppresses within each row of scores, so each box scores only in the row of its label.
-    if labels is None:
-        table = b.Unsqueeze(scores, [0])
-    else:
-        table = b.Where(b.Equal(b.Unsqueeze(b.arange(classes), [1]), labels), scores, float("-inf"))
-    (picked,) = b.emit(
-        "NonMaxSuppression",
-        [b.Unsqueeze(boxes, [0]), b.Unsqueeze(table, [0]), [2**31 - 1], b.Clip(iou, 0, 1), [-3e38]],
-        {"center_point_box": 1},
-        [(I64, (dims.unknown(), 3))],
-    )
-    kept = b.Gather(picked, 2, axis=1)
-    _, order = b.emit("TopK", [b.Gather(scores, kept), [kept.shape[0]]], {"axis": 0}, 2)
-    return b.Gather(kept, order)
+def _pick_top(b: Builder, boxes: Tensor, labels: Tensor | None, classes: Dim, iou: Tensor) -> Tensor:
+    """The places of the boxes that stay, in order. The boxes come best first."""
+    centres, sizes = b.split(b.Unsqueeze(boxes, [0]), [2, 2], 2)
+    ranks = b.Unsqueeze(descending_ranks(b, boxes.shape[0]), [0])
+    labels = b.Unsqueeze(labels, [0]) if labels else None
+    ranks = without_overlaps(b, centres, sizes, ranks, labels, classes, b.Clip(iou, 0, 1), _ANY_NUMBER)
+    return b.Gather(b.NonZero(ranks), 1)

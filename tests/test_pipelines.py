@@ -1,45 +1,19 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
-from coremltools.proto import Model_pb2
 from hypothesis import given
 from hypothesis import strategies as st
 
 from mil2onnx import Session
-from tests.examples import case, cli, coremldata, example
-from tests.programs import Converted, main_function, write_program
+from tests.detectors import LEAST, SCENES, compiled_detector, kept_by_stage, scene
+from tests.examples import case, cli, example
+from tests.programs import Converted
 
 # Centre and size. The first two overlap by 0.6, as do the first and third; the last stands apart.
 BOXES = np.array([[2, 2, 4, 4], [3, 2, 4, 4], [2, 3, 4, 4], [9, 9, 2, 2]], np.float32)
 SCORES = np.array([[0.8, 0.1], [0.9, 0.0], [0.2, 0.7], [0.0, 0.3]], np.float32)
-
-
-def compiled_detector(folder, per_class=True, rows=(0, -1)):
-    """A compiled pipeline: a program that passes scores and boxes on, then suppression."""
-    top = folder / "detector.mlmodelc"
-    body = "tensor<fp32, [?, 2]> s = identity(x = scores); tensor<fp32, [?, 4]> b = identity(x = boxes);"
-    write_program(
-        top, main_function("tensor<fp32, [?, 2]> scores, tensor<fp32, [?, 4]> boxes", body, "s, b")
-    ).rename(top / "model0")
-    stage, whole = Model_pb2.Model(), Model_pb2.ModelDescription()
-    settings = stage.nonMaximumSuppression
-    settings.confidenceInputFeatureName, settings.coordinatesInputFeatureName = "s", "b"
-    settings.confidenceOutputFeatureName, settings.coordinatesOutputFeatureName = "confidence", "coordinates"
-    settings.iouThresholdInputFeatureName, settings.confidenceThresholdInputFeatureName = "iou", "least"
-    settings.iouThreshold, settings.confidenceThreshold, settings.pickTop.perClass = 0.5, 0.25, per_class
-    settings.stringClassLabels.vector.extend(["cat", "dog"])
-    for name, columns in (("confidence", 2), ("coordinates", 4)):
-        ranges = stage.description.output.add(name=name).type.multiArrayType.shapeRange.sizeRanges
-        for low, high in (rows, (columns, columns)):
-            ranges.add(lowerBound=low, upperBound=high)
-    whole.output.extend(stage.description.output)
-    for name in ("iou", "least"):
-        whole.input.add(name=name).type.doubleType.SetInParent()
-    (top / "model1").mkdir()
-    (top / "model1/coremldata.bin").write_bytes(coremldata(610, stage))
-    (top / "coremldata.bin").write_bytes(coremldata(202, whole))
-    return top
 
 
 @pytest.mark.parametrize(
@@ -81,6 +55,27 @@ def test_against_greedy_suppression_with_no_thresholds_given(converted, seed, pe
     for index in np.argsort(-scores.max(1)):
         kept += [index] * bool(scores[index].max() >= 0.25 and not clash[index, kept].any())
     np.testing.assert_equal(converted[per_class].run(scores=scores, boxes=boxes), [scores[kept], boxes[kept]])
+
+
+@pytest.mark.parametrize("per_class", [False, True])
+def test_awkward_scores_and_boxes(per_class, tmp_path):
+    converted = Converted(compiled_detector(tmp_path, per_class, least=LEAST))
+    for name in SCENES:
+        scores, boxes = scene(name)
+        kept = kept_by_stage(scores, boxes, per_class)
+        np.testing.assert_equal(converted.run(scores=scores, boxes=boxes), [scores[kept], boxes[kept]], name)
+
+
+def test_of_equal_scores_the_first_box_wins(converted):
+    _, boxes = converted[False].run(scores=np.ones_like(SCORES), boxes=BOXES)
+    np.testing.assert_array_equal(boxes, BOXES[[0, 3]])
+
+
+def test_the_score_threshold_is_one_that_opencv_takes(converted):
+    graph = converted[True].model.graph
+    (node,) = (node for node in graph.node if node.op_type == "NonMaxSuppression")
+    (threshold,) = (tensor for tensor in graph.initializer if tensor.name == node.input[4])
+    assert onnx.numpy_helper.to_array(threshold) >= 0
 
 
 @pytest.mark.parametrize(("rows", "count"), [((0, 2), 2), ((5, 5), 5)])

@@ -37,9 +37,6 @@ def matmul(b: Builder, x: Tensor, y: Tensor, transpose_x: bool = False, transpos
     x = _transposed(b, x) if transpose_x else x
     if y.is_constant and y.rank == 2:
         product = b.Linear(x, y if transpose_y else b.transpose(y, [1, 0]))
-    elif y.rank == 1:
-        # ONNX Runtime fuses a transpose of x into the product, wrongly if y is a vector.
-        product = b.Squeeze(b.MatMul(x, b.Unsqueeze(y, [1])), [-1])
     else:
         product = b.MatMul(x, _transposed(b, y) if transpose_y else y)
     return b.cast(product, b.result_dtype()) if is_mixed else product

@@ -26,9 +26,7 @@ def padded(
     for index, amount in enumerate(amounts if mode == "reflect" else ()):
         if amount != 0 and dims.low(amount - x.shape[index // 2]) >= 0:
             raise Mil2OnnxError(f"axis {index // 2} of {x} is too short to reflect {amount} elements")
-    # Given no axes, ONNX Runtime merges zeros into the padding of a following pool, which ignores them.
-    # Given only some, it fails when it moves a transpose past the node.
-    return b.Pad(x, [*amounts[::2], *amounts[1::2]], value, list(range(x.rank)), mode=mode) if amounts else x
+    return b.Pad(x, [*amounts[::2], *amounts[1::2]], value, mode=mode) if amounts else x
 
 
 @lowers("pad", limits="Amounts known only at run time are not checked against the bounds that MIL sets.")

@@ -10,6 +10,7 @@ from mil2onnx.passes import (
     cache_writes,
     composites,
     convolution,
+    guards,
     half,
     kernels,
     masks,
@@ -63,7 +64,7 @@ def _sweeps(options: Options, has_state: bool, plain: bool) -> Sweeps:
     if target == "coreml":
         yield coreml.FORMS
         yield [coreml.int32_as_int64]
-    yield reshapes.constant_reshape, *[coreml.expand_as_tile] * (target == "coreml")
+    yield reshapes.constant_reshape, *[coreml.expand_as_tile] * (target == "coreml"), *guards.GUARDS
 
 
 def _for_every_target(first: Sequence[Rule]) -> Sweeps:

@@ -1,0 +1,223 @@
+"""Forms that ONNX Runtime's optimiser cannot mistake. Each guard names the fusion that it avoids.
+
+Users load the file with the default optimiser, so the guards run last for every target. Each gives the same
+values in another form, and leaves alone the pattern that the fusion was made for.
+
+One guard is elsewhere: `opsets/quantization.py` writes plain arithmetic, because QuantizeLinear and
+DequantizeLinear would be fused into inexact kernels.
+"""
+
+from collections.abc import Callable, Iterator
+
+from mil2onnx.graph import dims, folding
+from mil2onnx.graph.inference import BROADCASTING, UNARY, items, reduced_axes
+from mil2onnx.graph.nodes import F16, F32, Node, Tensor
+from mil2onnx.graph.rewrite import Rewriter, Rule, rule
+from mil2onnx.passes.matching import either_way, with_scalar
+
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
+# The runtime may move a transpose from before one of these to after it.
+_PASS_TRANSPOSES = UNARY | BROADCASTING | {"Clip", "Concat", "Pad", "Slice", "Softmax", "Split", "Transpose"}
+_MOST_LOOKED_AT = 32  # Nodes, for one question, which keeps the work linear.
+
+
+def _may_be(x: Tensor, number: int) -> bool:
+    """Whether the runtime may fold `x` into a constant that holds just this number."""
+    if not x.is_constant or x.size != 1:
+        return False
+    value = folding.evaluate(x)
+    return value is None or bool(value.item() == number)
+
+
+def _may_vanish(node: Node) -> bool:
+    """Before it fuses, the runtime drops no-op arithmetic, and merges or moves casts and transposes."""
+    if node.op in _NEUTRAL:
+        return any(_may_be(operand, _NEUTRAL[node.op]) for operand in node.operands)
+    return node.op in ("Cast", "Transpose")
+
+
+def _makers(x: Tensor, op: str, passes: Callable[[Node], bool] = _may_vanish) -> Iterator[Node]:
+    """The nodes of one kind that make `x`, directly or through nodes that the search `passes`."""
+    waiting = [x]
+    for _ in range(_MOST_LOOKED_AT):
+        if waiting and (node := waiting.pop(0).node):
+            if node.op == op:
+                yield node
+            if passes(node):
+                waiting += [operand for operand in node.operands if not operand.is_constant]
+
+
+def _hidden(b: Rewriter, x: Tensor) -> Tensor:
+    """`x`, behind nodes that the runtime neither removes nor fuses."""
+    return b.Neg(b.Neg(x))
+
+
+def _only_reader(b: Rewriter, node: Node | None, op: str) -> Node | None:
+    users = b.users(node.output) if node else []
+    return users[0] if len(users) == 1 and users[0] and users[0].op == op else None
+
+
+def _is_rms_norm(b: Rewriter, add: Node) -> bool:
+    """Whether `add` is the epsilon's in x / sqrt(mean(x ** 2) + epsilon) * scale, over the last axis."""
+    mean = add[0].made_by("ReduceMean")
+    power = with_scalar(mean[0], "Pow") if mean else None
+    if mean is None or power is None or power[1] != 2 or add[1].scalar() is None:
+        return False
+    x = power[0]
+    if x.dtype != F32 or reduced_axes(mean) != [x.rank - 1] or add.output.shape != (*x.shape[:-1], 1):
+        return False
+    # LayerNormFusion would take any difference from a mean for centring. On CUDA, any cast is dropped.
+    is_centred = any(any(_makers(y, "ReduceMean")) for sub in _makers(x, "Sub") for y in sub.operands)
+    if is_centred or ((cast := x.made_by("Cast")) and not cast[0].is_float):
+        return False
+    quotient = _only_reader(b, _only_reader(b, add, "Sqrt"), "Div")
+    if quotient is None or b.current(quotient[0]) is not x:
+        return False
+    return _is_scaled_along_last_axis(b, _only_reader(b, quotient, "Cast") or quotient)
+
+
+def _is_scaled_along_last_axis(b: Rewriter, node: Node) -> bool:
+    """Whether the result goes only into a product with one factor for each index of its last axis."""
+    product = _only_reader(b, node, "Mul")
+    if product and product[1].scalar() == 1:  # The runtime drops this, and takes the next for the scale.
+        node, product = product, _only_reader(b, product, "Mul")
+    x = node.output
+    if product is None or dims.low(x.shape[-1]) < 2:
+        return False
+    # The fusion takes the last operand of rank 1 for the scale.
+    scale = product[1] if product[1].rank == 1 else product[0]
+    return scale is not x and scale.shape == x.shape[-1:]
+
+
+@rule("Add")
+def norm_near_miss(b: Rewriter, node: Node) -> Tensor | None:
+    """LayerNormFusion and SimplifiedLayerNormFusion match the ops of a norm, and little else about them.
+
+    They check neither the power, the order of operands, the kept axes, the epsilon nor the scale's shape.
+    Both need an Add after the mean. True layer norms are one node by now, so only RMS norms need to match.
+    """
+    for variance, epsilon in either_way(node):
+        is_like_norm = any(any(_makers(mean[0], "Pow")) for mean in _makers(variance, "ReduceMean"))
+        if is_like_norm and variance.is_float and not _is_rms_norm(b, node):
+            return b.Sub(variance, b.Mul(epsilon, -1))
+    return None
+
+
+def _inversion(x: Tensor) -> Node | None:
+    return next((div for div in _makers(x, "Div") if _may_be(div[0], 1)), None)
+
+
+@rule("Mul")
+def product_with_inverse(b: Rewriter, node: Node) -> Tensor | None:
+    """DivMulFusion turns (1 / x) * y into y / x, even for integers or where the 1 adds axes.
+
+    It also loses the edge from y, so that another fusion may remove y. The valid case is fused here instead.
+    """
+    if node.output.is_constant or not any(map(_inversion, node.operands)):
+        return None
+    for inverse, y in either_way(node):
+        div = inverse.made_by("Div")
+        if div and inverse.is_float and div[0].scalar() == 1 and div[1].shape == inverse.shape:
+            return b.Div(y, div[1])
+    return b.Mul(*(_hidden(b, x) if _inversion(x) else x for x in node.operands))
+
+
+@rule("Add", "Div", "Mul", "Pow")
+def constant_that_adds_axes(b: Rewriter, node: Node) -> Tensor | None:
+    """QuickGeluFusion and MatMulScaleFusion take a one-element constant for a scalar, and lose its axes."""
+    rank = node.output.rank
+    x, constant = sorted(node.operands, key=lambda operand: operand.rank)
+    if not x.is_float or x.rank == rank or x.is_constant or not (constant.is_constant and constant.size == 1):
+        return None
+    lifted = b.Unsqueeze(x, list(range(rank - x.rank)))
+    return b.emit(node.op, [lifted if operand is x else operand for operand in node.operands])[0]
+
+
+def _is_slice(b: Rewriter, indices: Node) -> bool:
+    """Whether a slice with the bounds of this Range takes the same elements, and can stand in for it."""
+    if indices.output.is_float or None in b.users(indices.output):
+        return False
+    start, limit, step = (dims.low(items(operand)[0]) for operand in indices.operands)
+    return start >= 0 and limit >= 0 and step > 0
+
+
+@rule("Gather")
+def gather_by_range(b: Rewriter, node: Node) -> Tensor | None:
+    """GatherToSliceFusion gives a Range's bounds to a Slice, which counts negative ones from the end."""
+    if node[1].is_constant or all(_is_slice(b, indices) for indices in _makers(node[1], "Range")):
+        return None
+    return b.Gather(node[0], _hidden(b, node[1]), **node.attributes)
+
+
+def _is_cast_after_batch_moved(x: Tensor) -> bool:
+    """Whether a cast lies between `x` and a transpose of the first axis. The CPU provider casts all fp16."""
+    return not x.is_constant and any(
+        x.rank >= 3
+        and transpose.attributes["perm"][0] != 0
+        and (x.dtype == F16 or transpose[0].dtype != x.dtype)
+        for transpose in _makers(x, "Transpose", lambda node: node.op in _PASS_TRANSPOSES)
+    )
+
+
+@rule("MatMul")
+def transposed_operand(b: Rewriter, node: Node) -> Tensor | None:
+    """MatmulTransposeFusion is wrong where the second operand is a vector, so that becomes a column.
+
+    It also crashes on a cast after a transpose that moves the batch, if the operands differ in rank.
+    Under one more axis, the transpose no longer moves the first.
+    """
+    x, y = node.operands
+    added_axes = []
+    if y.rank == 1 < x.rank:
+        y, added_axes = b.Unsqueeze(y, [1]), [-1]
+    if x.rank != y.rank:
+        rank = max(x.rank, y.rank)
+        x, y = (b.Unsqueeze(each, [0]) if _is_cast_after_batch_moved(each) else each for each in (x, y))
+        if max(x.rank, y.rank) > rank:
+            added_axes.append(0)
+    if [x, y] == node.operands:
+        return None
+    return b.Squeeze(b.MatMul(x, y), added_axes) if added_axes else b.MatMul(x, y)
+
+
+@rule("Add")
+def bias_next_to_product(b: Rewriter, node: Node) -> Tensor | None:
+    """Drops the axis that `transposed_operand` adds after the bias, so that MatMulAddFusion still works."""
+    squeeze = b.private(node[0], "Squeeze")
+    if not (squeeze and squeeze[0].made_by("MatMul") and node[1].rank == 1 <= node[0].rank):
+        return None
+    return b.Squeeze(b.Add(squeeze[0], node[1]), [0]) if squeeze[0].shape == (1, *node[0].shape) else None
+
+
+@rule("Pad")
+def pad_with_axes(b: Rewriter, node: Node) -> Tensor | None:
+    """PadFusion merges zeros into a pool's padding, which is ignored, and pads a Conv's data for its weight.
+
+    It leaves a Pad that has axes. All are named, as TransposeOptimizer fails on a Pad that has only some.
+    """
+    is_safe = all(
+        user and user.op in ("Conv", "Reshape") and node.output not in user.inputs[1:]
+        for user in b.users(node.output)
+    )
+    if is_safe or node.optional(3):
+        return None
+    inputs = [node[0], node[1], node.optional(2), list(range(node[0].rank))]
+    return b.emit("Pad", inputs, node.attributes, [(node.output.dtype, node.output.shape)])[0]
+
+
+@rule("Relu")
+def integer_relu(b: Rewriter, node: Node) -> Tensor | None:
+    """FuseReluClip fails to load the model if a Clip of integers follows."""
+    return None if node[0].is_float else b.Max(node[0], 0)
+
+
+GUARDS: tuple[Rule, ...] = (
+    norm_near_miss,
+    product_with_inverse,
+    constant_that_adds_axes,
+    gather_by_range,
+    transposed_operand,
+    bias_next_to_product,
+    pad_with_axes,
+    integer_relu,
+)

@@ -103,8 +103,10 @@ def norm_near_miss(b: Rewriter, node: Node) -> Tensor | None:
     return None
 
 
-def _inversion(x: Tensor) -> Node | None:
-    return next((div for div in _makers(x, "Div") if _may_be(div[0], 1)), None)
+def _is_inverse(x: Tensor) -> bool:
+    """Whether `x` is 1 / y. A cast ends the search, as casts are merged only after DivMulFusion."""
+    quotients = _makers(x, "Div", lambda node: node.op != "Cast" and _may_vanish(node))
+    return any(_may_be(div[0], 1) for div in quotients)
 
 
 @rule("Mul")
@@ -113,13 +115,13 @@ def product_with_inverse(b: Rewriter, node: Node) -> Tensor | None:
 
     It also loses the edge from y, so that another fusion may remove y. The valid case is fused here instead.
     """
-    if node.output.is_constant or not any(map(_inversion, node.operands)):
+    if node.output.is_constant or not any(map(_is_inverse, node.operands)):
         return None
     for inverse, y in either_way(node):
         div = inverse.made_by("Div")
         if div and inverse.is_float and div[0].scalar() == 1 and div[1].shape == inverse.shape:
             return b.Div(y, div[1])
-    return b.Mul(*(_hidden(b, x) if _inversion(x) else x for x in node.operands))
+    return b.Mul(*(_hidden(b, x) if _is_inverse(x) else x for x in node.operands))
 
 
 @rule("Add", "Div", "Mul", "Pow")

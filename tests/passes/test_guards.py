@@ -134,6 +134,12 @@ def test_a_float_inverse_keeps_its_axes_and_its_factor(one, tmp_path):
     assert "Mul" not in optimised_ops(source, tmp_path)
 
 
+def test_an_inverse_in_another_precision_stays_on_core_ml():
+    lines = "q:fp32[3] = inverse(x=a)", "h[3] = cast(x=q, dtype='fp16')", "y[3] = mul(x=b, y=h)"
+    converted = Converted(program("a:fp32[3], b[3]", "y", *lines, dtype="fp16"), target="coreml")
+    assert "Neg" not in converted.ops()  # Which the provider lacks.
+
+
 def test_a_constant_with_one_element_keeps_its_axes():
     lines = "p[1] = mul(x=x, y=[1.5])", "s[1] = sigmoid(x=p)", "y[1] = mul(x=x, y=s)"
     check(program("x[]", "y", *lines), [2 / (1 + np.exp(-3))], x=np.array(2, np.float32))

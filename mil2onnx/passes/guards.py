@@ -103,6 +103,16 @@ def norm_near_miss(b: Rewriter, node: Node) -> Tensor | None:
     return None
 
 
+@rule("LayerNormalization")
+def norm_of_sum_over_several_axes(b: Rewriter, node: Node) -> Tensor | None:
+    """SkipLayerNormFusion, in ONNX Runtime 1.24, assumes the last axis alone. It leaves any rank but 3."""
+    x, axis = node[0], node.attributes.get("axis", -1)
+    if x.rank != 3 or axis % 3 == 2 or not any(_makers(x, "Add")):
+        return None
+    attributes = node.attributes | {"axis": axis % 3 + 1}
+    return b.Squeeze(b.LayerNormalization(b.Unsqueeze(x, [0]), *node.inputs[1:], **attributes), [0])
+
+
 def _is_inverse(x: Tensor) -> bool:
     """Whether `x` is 1 / y. A cast ends the search, as casts are merged only after DivMulFusion."""
     quotients = _makers(x, "Div", lambda node: node.op != "Cast" and _may_vanish(node))
@@ -215,6 +225,7 @@ def integer_relu(b: Rewriter, node: Node) -> Tensor | None:
 
 GUARDS: tuple[Rule, ...] = (
     norm_near_miss,
+    norm_of_sum_over_several_axes,
     product_with_inverse,
     constant_that_adds_axes,
     gather_by_range,

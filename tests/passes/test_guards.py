@@ -97,6 +97,13 @@ def test_real_norms_are_fused(target, tmp_path):
     assert layer == {"LayerNormalization": 1}
 
 
+def test_a_norm_of_a_sum_over_two_axes():
+    a, b = normal(2, 3, 4), normal(2, 3, 4, seed=1)
+    lines = "s[2, 3, 4] = add(x=a, y=b)", "y[2, 3, 4] = layer_norm(x=s, axes=[1, 2])"
+    expected = torch.layer_norm(torch.tensor(a + b), [3, 4])
+    check(program("a[2, 3, 4], b[2, 3, 4]", "y", *lines), expected, a=a, b=b)
+
+
 @pytest.mark.parametrize("between", ["identity(x=q)", "add(x=q, y=0)", "mul(x=q, y=1)"])
 def test_an_integer_inverse_is_rounded_before_the_product(between):
     lines = "q[4] = real_div(x=1, y=a)", f"r[4] = {between}", "y[4] = mul(x=b, y=r)"

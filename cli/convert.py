@@ -1,10 +1,10 @@
 """`mil2onnx convert`."""
 
-import atexit
-import gc
+from __future__ import annotations
+
 import sys
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,6 +14,10 @@ from mil2onnx.limits import size_text
 from .options import PLACE, conversion_options
 from .output import progress_bar, reporting, say, say_json, tell
 from .verify import print_verification
+
+if TYPE_CHECKING:
+    from mil2onnx.evaluation.verification import Verification
+    from mil2onnx.output.publishing import Report
 
 
 @click.command()
@@ -40,23 +44,20 @@ def convert(
     """
     if all_functions and "function" in conversion:
         raise click.UsageError("--function and --all-functions exclude each other")
-    checks = _verifications(source, all_functions, conversion) if verify else []
-    for check in () if as_json else checks:
-        print_verification(check)
-    if not all(check.passed for check in checks):
-        tell("the verification failed, so nothing was written", "error")
-        if as_json:
-            say_json({"error": "the verification failed", "verifications": checks})
-        sys.exit(1)
-    atexit.register(gc.freeze)  # Collecting a large graph at exit takes seconds, and serves nothing.
-    with progress_bar() as progress:
-        report = mil2onnx.convert(
-            source, output, all_functions=all_functions, progress=progress, **conversion
-        )
+    checks: list[Verification] = []
+    if verify:
+        report, checks = _verified(source, output, all_functions, conversion, as_json)
+    else:
+        with progress_bar() as progress:
+            report = mil2onnx.convert(
+                source, output, all_functions=all_functions, progress=progress, **conversion
+            )
     for notice in report.notices:
         tell(notice, "notice")
     if as_json:
         return say_json(asdict(report) | {"verifications": checks})
+    for check in checks:
+        print_verification(check)
     for model in report.models:
         made = f"target {model.interface.target}, precision {model.interface.precision}"
         say(f"{model.path}: {model.nodes} nodes, {made}")
@@ -65,13 +66,19 @@ def convert(
     say(f"{size_text(report.size)} written and checked in {report.seconds:.1f} s")
 
 
-def _verifications(source: str, all_functions: bool, conversion: dict[str, Any]) -> list[Any]:
-    """On the target's own provider if it is here, and otherwise on the CPU."""
-    from mil2onnx.runtime.providers import present
+def _verified(
+    source: str, output: str | None, all_functions: bool, conversion: dict[str, Any], as_json: bool
+) -> tuple[Report, list[Verification]]:
+    from mil2onnx.evaluation.verification import VerificationError, convert_verified
 
-    options = {"target": "portable", **conversion}
-    ep = options["target"] if options["target"] in present() else "cpu"
-    if not all_functions:
-        return [mil2onnx.verify(source, ep, **options)]
-    functions = mil2onnx.inspect(source, **options).functions
-    return [mil2onnx.verify(source, ep, function=function.name, **options) for function in functions]
+    try:
+        with progress_bar() as progress:
+            return convert_verified(source, output, all_functions, progress, **conversion)
+    except VerificationError as error:
+        if as_json:
+            say_json({"error": "the verification failed", "verifications": error.verifications})
+        else:
+            for check in error.verifications:
+                print_verification(check)
+        tell(str(error), "error")
+        sys.exit(1)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import mil2onnx
-from mil2onnx.errors import listing
+from mil2onnx.errors import counted, listing
 from mil2onnx.limits import size_text
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.options import PROVIDERS
@@ -16,9 +16,9 @@ from .options import PLACE, conversion_options
 from .output import reporting, say, say_json, say_table, tell
 
 if TYPE_CHECKING:
-    from mil2onnx.inspection import FunctionSummary
+    from mil2onnx.evaluation.inspection import FunctionSummary
     from mil2onnx.interface import Port
-    from mil2onnx.targets.forecast import Placement
+    from mil2onnx.placement.forecast import Placement
 
 
 @click.command()
@@ -47,13 +47,15 @@ def inspect(model: str, ep: str | None, conversion: dict[str, Any], as_json: boo
     for function in found.functions:
         is_default = len(found.functions) > 1 and function.name == found.default_function
         say()
-        say(f"function {function.name} ({function.opset}{', the default' * is_default})")
+        facts_of_function = [function.opset, "the default" if is_default else ""]
+        heading = ", ".join(filter(None, facts_of_function))
+        say(f"function {function.name} ({heading})" if heading else f"function {function.name}")
         _print_function(function)
         if function.problem:
             for line in f"will not convert: {function.problem}".split("\n"):
                 say(f"  {line}")
         elif found.format != "onnx":
-            say("  will convert" + ", given its weights" * bool(found.weights_problem))
+            say("  will convert, given its weights" if found.weights_problem else "  will convert")
     if found.placement:
         _print_placement(found.placement)
 
@@ -66,7 +68,7 @@ def _print_placement(placement: Placement) -> None:
         if placement.is_forecast
         else f"real placement on {ep}:"
     )
-    pieces = f"{count} partition{'s' * (count != 1)}"
+    pieces = counted(count, "partition")
     say(f"  {placement.nodes} nodes on {ep} in {pieces}, {len(placement.cpu_nodes)} left to the CPU")
     groups: dict[tuple[str, str], list[str]] = {}
     for node in placement.cpu_nodes:

@@ -41,6 +41,10 @@ def _shapes(
     return shapes
 
 
+def _names(_: click.Context, __: click.Parameter, items: Sequence[str]) -> list[str]:
+    return [name.strip() for item in items for name in item.split(",")]
+
+
 def _group(key: str, *options: Callable[[Command], Command]) -> Callable[[Command], Command]:
     """Adds the options to a command, which gets those that were given as one dict, `key`."""
 
@@ -71,7 +75,7 @@ conversion_options = _group(
     click.option(
         "--precision",
         type=click.Choice(PRECISIONS),
-        help="Default: source for cuda and coreml, otherwise fp32.",
+        help="fp32, or the source's own types. Default: the target's.",
     ),
     click.option(
         "--function", metavar="NAME", help="Which function of the model. Default: the model's own default."
@@ -99,6 +103,13 @@ conversion_options = _group(
         "--int8-activations",
         is_flag=True,
         help="With the cpu target and 4-bit weights: faster, and much less exact.",
+    ),
+    click.option(
+        "--without",
+        multiple=True,
+        metavar="RULE",
+        callback=_names,
+        help="Switch a rewrite off; repeat it for several. 'mil2onnx rules' lists them.",
     ),
 )
 

@@ -1,7 +1,9 @@
 """How commands speak: results on stdout, everything else on stderr, and never a traceback."""
 
+import atexit
 import dataclasses
 import functools
+import gc
 import json
 import os
 import signal
@@ -18,6 +20,7 @@ from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, printable, system_er
 from mil2onnx.options import Progress
 
 _COLORS = {"error": "red", "warning": "yellow"}
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 1_000_000
 
 
 def say(text: str = "") -> None:
@@ -60,7 +63,7 @@ def reporting(command: Callable[..., None]) -> Callable[..., None]:
                 click.echo(json.dumps({"error": message}))
             sys.exit(1)
 
-        with _plain_warnings(), _termination_as_interrupt():
+        with _plain_warnings(), _termination_as_interrupt(), _rare_cycle_collection():
             try:
                 with system_errors():
                     command(**arguments)
@@ -93,6 +96,18 @@ def _plain_warnings() -> Iterator[None]:
         warnings.simplefilter("always", Mil2OnnxWarning)
         warnings.showwarning = show
         yield
+
+
+@contextmanager
+def _rare_cycle_collection() -> Iterator[None]:
+    """A command builds large graphs that it keeps, so frequent collections would find nothing to free."""
+    before = gc.get_threshold()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # Collecting them at exit takes seconds.
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 import mil2onnx
+from mil2onnx.errors import counted
 
 from .options import FILE, PLACE, conversion_options, ep_option, input_options, provider_options
 from .output import progress_bar, reporting, say, say_json, say_table, tell
@@ -39,8 +40,8 @@ def run(
     as_json: bool,
 ) -> None:
     """Run an ONNX file, or a Core ML model, which is converted once and cached."""
+    from mil2onnx.runtime.predictions import summarize
     from mil2onnx.runtime.random_inputs import advising
-    from mil2onnx.runtime.results import summarize
 
     with progress_bar() as progress:
         session = mil2onnx.Session(
@@ -87,7 +88,7 @@ def _print(result: Mapping[str, Any]) -> None:
         say("top labels:")
         say_table([(f"{each.probability:.4f}", each.label) for each in result["labels"]])
     if (detections := result["detections"]) is not None:
-        say(f"{len(detections)} detection{'s' * (len(detections) != 1)}")
+        say(counted(len(detections), "detection"))
         say_table(
             [
                 (

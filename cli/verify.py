@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import mil2onnx
-from mil2onnx.options import REFERENCES
+from mil2onnx.errors import counted
 
 from .options import FILE, PLACE, conversion_options, ep_option, input_options, provider_options
 from .output import reporting, say, say_json, say_table
@@ -23,13 +23,12 @@ if TYPE_CHECKING:
 @click.option("--expected", type=FILE, help="Compare with the outputs in this .npz or JSON file.")
 @click.option(
     "--against",
-    type=click.Choice(REFERENCES),
+    metavar="auto|lowering|coreml|MODEL",
     default="auto",
-    help="Default: Core ML on a Mac with coremltools, otherwise the plain fp32 lowering.",
+    help="What to compare with; MODEL is another .onnx, or a source. Default: Core ML on a Mac "
+    "with coremltools, otherwise the plain fp32 lowering.",
 )
-@click.option(
-    "--min-snr", type=float, metavar="DB", help="Default: 60 at fp32 against the lowering, else 35."
-)
+@click.option("--min-snr", type=float, metavar="DB", help="Default: 60 where both sides are fp32, else 35.")
 @click.option(
     "--save-case", type=FILE, metavar="PREFIX", help="Save PREFIX.inputs.npz and PREFIX.expected.npz."
 )
@@ -49,19 +48,29 @@ def verify(
 
 
 def _cells(each: Comparison) -> list[str]:
-    figures = (
-        [] if each.snr_db is None else [f"SNR {each.snr_db:.1f} dB", f"largest error {each.max_error:.3g}"]
-    )
-    return [*(figures or ["", ""]), each.note or ""]
+    return [
+        "" if each.snr_db is None else f"SNR {each.snr_db:.1f} dB",
+        "" if each.cosine is None else f"cosine {each.cosine:.6f}",
+        "" if each.max_error is None else f"largest error {each.max_error:.3g}",
+        each.note or "",
+    ]
+
+
+def _print_comparisons(comparisons: list[Comparison]) -> None:
+    say_table([["ok" if each.passed else "FAIL", each.name, *_cells(each)] for each in comparisons])
 
 
 def print_verification(result: Verification) -> None:
     ours = f"target {result.target} at {result.precision} precision" if result.target else "the model"
     say(f"compared {ours} on {result.provider} against {result.against}")
-    say_table([["ok" if each.passed else "FAIL", each.name, *_cells(each)] for each in result.outputs])
+    _print_comparisons(result.outputs)
+    if result.suppression_inputs:
+        say("before suppression:")
+        _print_comparisons(result.suppression_inputs)
     if first := result.first_divergence:
         figures = ", ".join(filter(None, _cells(first.comparison)))
         say(f"first op to diverge: {first.op} '{first.name}' at {first.place} ({figures})")
     for note in result.notes:
         say(f"note: {note}")
-    say(f"{'passed' if result.passed else 'FAILED'}, with a floor of {result.min_snr:g} dB")
+    verdict = "passed" if result.passed else "FAILED"
+    say(f"{verdict}: {counted(result.values, 'value')} compared, with a floor of {result.min_snr:g} dB")

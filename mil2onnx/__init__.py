@@ -13,11 +13,11 @@ from mil2onnx.version import __version__
 if TYPE_CHECKING:
     from mil2onnx.conversion import convert
     from mil2onnx.evaluation.benchmarking import bench
+    from mil2onnx.evaluation.inspection import inspect
     from mil2onnx.evaluation.verification import verify
     from mil2onnx.graph.nodes import Tensor
-    from mil2onnx.inspection import inspect
-    from mil2onnx.locations import cache_dir, clear_cache
     from mil2onnx.opsets import Builder, lowers
+    from mil2onnx.runtime.locations import cache_dir, clear_cache
     from mil2onnx.session import Session
 
 # Loaded on first use, so that `mil2onnx --help` does not wait for NumPy and ONNX.
@@ -26,10 +26,10 @@ _HOMES = {
     "Session": "session",
     "Tensor": "graph.nodes",
     "bench": "evaluation.benchmarking",
-    "cache_dir": "locations",
-    "clear_cache": "locations",
+    "cache_dir": "runtime.locations",
+    "clear_cache": "runtime.locations",
     "convert": "conversion",
-    "inspect": "inspection",
+    "inspect": "evaluation.inspection",
     "lowers": "opsets",
     "verify": "evaluation.verification",
 }

@@ -1,56 +1,47 @@
-"""`convert`: read, lower, tune for the target, write, check."""
+"""`Conversion`, which serves every command: it reads a source once, and lowers it as it is asked to."""
 
+from __future__ import annotations
+
+import json
 import os
+import shutil
+import tempfile
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from mil2onnx.errors import Mil2OnnxError
+from mil2onnx import targets
+from mil2onnx.errors import Mil2OnnxError, system_errors
 from mil2onnx.graph.nodes import Graph
 from mil2onnx.interface import SYNTHETIC_WARNING, Interface
-from mil2onnx.lowering.pipeline import lower_model
-from mil2onnx.mil.model import Model
-from mil2onnx.options import Options, PathLike, Progress
-from mil2onnx.output.staging import file_names, require_outside, staged
-from mil2onnx.output.writer import write_models
+from mil2onnx.lowering.pipeline import Lowered, lower_model
+from mil2onnx.mil.custom_layers import as_named_op
+from mil2onnx.mil.types import Array
+from mil2onnx.opsets.registry import has_custom_lowering
+from mil2onnx.options import DEFAULT_TARGET, OptionKeywords, Options, PathLike, Progress
+from mil2onnx.output.publishing import Report, output_path, publish
+from mil2onnx.output.staging import file_names
 from mil2onnx.readers.opening import OpenModel, open_model
-from mil2onnx.targets import tune
+from mil2onnx.readers.sources import local_path, model_path
+from mil2onnx.runtime import cache
+from mil2onnx.runtime.onnx_file import OnnxFile
+from mil2onnx.runtime.runnable import ConvertedFile, Runnable
 
+if TYPE_CHECKING:
+    from mil2onnx.runtime.providers import Provider
 
-@dataclass(frozen=True)
-class ConvertedModel:
-    path: Path
-    interface: Interface
-    nodes: int
-
-
-@dataclass(frozen=True)
-class Report:
-    models: list[ConvertedModel]  # One for each function that was converted.
-    data_path: Path | None  # The weights, where they are in a file of their own.
-    size: int  # Bytes, of all the files.
-    seconds: float
-    notices: list[str] = field(default_factory=list)
-
-    @property
-    def path(self) -> Path:
-        return self.models[0].path
-
-
-def build(model: Model, function: str, options: Options, plain: bool = False) -> tuple[Graph, Interface]:
-    """`plain` leaves out every rewrite that the graph can run without."""
-    lowered = lower_model(model, function, options.shapes, options.chosen_precision)
-    model.notices += [notice for notice in lowered.notices if notice not in model.notices]
-    interface = replace(lowered.interface, target=options.target)
-    return tune(lowered.graph, options, bool(interface.states), plain), interface
+_MODEL, _INTERFACE = "model.onnx", "interface.json"
 
 
 def convert(
     source: PathLike,
     output: PathLike | None = None,
     *,
-    target: str = "portable",
+    target: str = DEFAULT_TARGET,
     precision: str | None = None,
     function: str | None = None,
     all_functions: bool = False,
@@ -61,63 +52,226 @@ def convert(
     expand_weights: bool = False,
     arch: str | None = None,
     int8_activations: bool = False,
+    without: Sequence[str] = (),
     progress: Progress | None = None,
 ) -> Report:
     """Convert a Core ML model to a checked ONNX file. The options are those of `mil2onnx convert`."""
-    options = Options(
-        target, precision, function, shapes or {}, weights, synthetic_weights,
-        external_data, expand_weights, arch, int8_activations,
-    )  # fmt: skip
-    if all_functions and function is not None:
-        raise Mil2OnnxError("--function and --all-functions exclude each other")
-    with open_model(source, options) as opened:
-        return write_conversion(opened, output, options, all_functions, progress)
+    keywords = OptionKeywords(
+        target=target,
+        precision=precision,
+        function=function,
+        shapes=shapes,
+        weights=weights,
+        synthetic_weights=synthetic_weights,
+        external_data=external_data,
+        expand_weights=expand_weights,
+        arch=arch,
+        int8_activations=int8_activations,
+        without=without,
+    )
+    with Conversion(source, keywords, progress=progress) as conversion:
+        return conversion.write(output, conversion.options(), all_functions)
 
 
-def source_interface(source: PathLike, options: Options) -> Interface:
-    """The interface that a conversion would have, with nothing written."""
-    with open_model(source, options) as opened:
-        return build(opened.model, opened.model.choose_function(options.function), options)[1]
-
-
-def write_conversion(
-    opened: OpenModel,
-    output: PathLike | None,
-    options: Options,
-    all_functions: bool = False,
+def open_runnable(
+    model: PathLike,
+    keywords: OptionKeywords,
+    *,
     progress: Progress | None = None,
-    plain: bool = False,
-) -> Report:
-    progress = progress or (lambda *_: None)
-    path = _output_path(output, opened.name)
-    stem = path.name.removesuffix(".onnx")
-    if all_functions:
-        functions = file_names(stem, opened.model.functions, ".onnx")
-    else:
-        functions = {path.name: opened.model.choose_function(options.function)}
-    models = {}
-    for index, (name, function) in enumerate(functions.items()):
-        progress("Converting", index, len(functions))
-        models[name] = build(opened.model, function, options, plain)
-    paths, own_data = [path.with_name(name) for name in models], path.with_name(f"{path.name}.data")
-    require_outside(opened.paths, *paths, own_data)
-    with staged(*paths, own_data) as staging:
-        data = write_models(models, staging.folder, options, progress, stem if all_functions else None)
-        size = sum(file.stat().st_size for file in staging.folder.iterdir())
-        leaves_data = not data and not all_functions and path.exists() and own_data.exists()
-        staging.publish(list(models), data, [own_data.name] if leaves_data else [])
-    converted = [
-        ConvertedModel(path, interface, sum(1 for _ in graph.walk()))
-        for path, (graph, interface) in zip(paths, models.values())
-    ]
-    synthetic = [SYNTHETIC_WARNING] if any(each.interface.synthetic_weights for each in converted) else []
-    seconds = time.perf_counter() - opened.started
-    return Report(
-        converted, path.with_name(data) if data else None, size, seconds, opened.model.notices + synthetic
+    uses_cache: bool = False,
+    weights_may_lack: bool = False,
+) -> Runnable:
+    """What a command that takes either a source or an ONNX file works on."""
+    path = local_path(model)
+    if path.suffix.lower() == ".onnx" and not path.is_dir():
+        return ConvertedFile(path, keywords)
+    return Conversion(
+        path, keywords, progress=progress, uses_cache=uses_cache, weights_may_lack=weights_may_lack
     )
 
 
-def _output_path(output: PathLike | None, name: str) -> Path:
-    if output is None or Path(output).is_dir() or os.fspath(output).endswith(("/", os.sep)):
-        return Path(output or ".", f"{name}.onnx")
-    return Path(output)
+class Conversion(Runnable):
+    """A Core ML source. Nothing is read until it is needed, and nothing is read or lowered twice."""
+
+    def __init__(
+        self,
+        source: PathLike,
+        keywords: OptionKeywords,
+        *,
+        progress: Progress | None = None,
+        uses_cache: bool = False,
+        weights_may_lack: bool = False,
+    ) -> None:
+        self._started = time.perf_counter()
+        self._keywords, self._read_options = keywords, Options.from_keywords(keywords)
+        self._progress: Progress = progress or (lambda *_: None)
+        self._uses_cache, self._weights_may_lack = uses_cache, weights_may_lack
+        self.path = local_path(source)
+        self.paths, self.notices = [self.path], []
+        self._opened: OpenModel | None = None
+        self._lowerings: dict[str, Lowered] = {}
+        self._folders: dict[str, Path] = {}
+        self._files: dict[Path, OnnxFile] = {}
+        self._source_files, self._made_files = ExitStack(), ExitStack()
+        for stack in (self._source_files, self._made_files):
+            weakref.finalize(self, stack.close)
+
+    def options(self, default_target: str = DEFAULT_TARGET) -> Options:
+        options = Options.from_keywords(self._keywords, default_target)
+        targets.check_options(options)
+        return replace(options, precision=targets.precision_of(options))
+
+    def options_for(self, provider: Provider, feeds: Mapping[str, Array] | None = None) -> Options:
+        """What a provider runs is made for it, unless the user names another target."""
+        options = self.options(provider.target)
+        if feeds is not None and self.waits_for_inputs(provider):
+            return replace(options, shapes={name: feeds[name].shape for name in sorted(feeds)})
+        return options
+
+    @property
+    def opened(self) -> OpenModel:
+        if self._opened is None:
+            with system_errors():
+                opening = open_model(self.path, self._read_options, self._weights_may_lack)
+                self._opened = self._source_files.enter_context(opening)
+            self._note(self._opened.model.notices, self._opened.paths)
+        return self._opened
+
+    def lowered(self, options: Options) -> Lowered:
+        model, precision = self.opened.model, targets.precision_of(options)
+        function = model.choose_function(options.function)
+        key = repr((function, options.shapes, precision))
+        if key not in self._lowerings:
+            with system_errors():
+                self._lowerings[key] = lower_model(model, function, options.shapes, precision)
+            self._note(self._lowerings[key].notices, self.opened.paths)
+        return self._lowerings[key]
+
+    def tuned(self, options: Options, plain: bool = False) -> tuple[Graph, Interface]:
+        """`plain` leaves out every rewrite that is only there for speed."""
+        lowered = self.lowered(options)
+        graph = targets.tune(lowered.graph, options, bool(lowered.interface.states), plain)
+        return graph, replace(lowered.interface, target=options.target)
+
+    def write(
+        self,
+        output: PathLike | None,
+        options: Options,
+        all_functions: bool = False,
+        *,
+        plain: bool = False,
+        approve: Callable[[list[Path]], None] | None = None,
+    ) -> Report:
+        """`approve` sees the finished files before they are put in place, and raises to prevent that."""
+        if all_functions and options.function is not None:
+            raise Mil2OnnxError("--function and --all-functions exclude each other")
+        with system_errors():
+            path = output_path(output, self.opened.name)
+            functions: Mapping[str, str | None] = {path.name: options.function}
+            if all_functions:
+                functions = file_names(path.name.removesuffix(".onnx"), self.opened.model.functions, ".onnx")
+            models = {}
+            for index, (name, function) in enumerate(functions.items()):
+                self._progress("Converting", index, len(functions))
+                models[name] = self.tuned(replace(options, function=function), plain)
+            report = publish(
+                models,
+                path,
+                options,
+                source_paths=self.paths,
+                shares_data=all_functions,
+                progress=self._progress,
+                approve=approve,
+            )
+        notices = list(self.notices)
+        if any(model.interface.synthetic_weights for model in report.models):
+            notices.append(SYNTHETIC_WARNING)
+        return replace(report, seconds=time.perf_counter() - self._started, notices=notices)
+
+    def interface(self, provider: Provider) -> Interface:
+        options = self.options_for(provider)
+        if not self._uses_cache:
+            return replace(self.lowered(options).interface, target=options.target)
+        if not provider.needs_fixed_shapes:
+            return self.file_for(provider).interface
+
+        def store(folder: Path) -> None:
+            metadata = replace(self.lowered(options).interface, target=options.target).to_metadata()
+            (folder / _INTERFACE).write_text(json.dumps(metadata), encoding="ascii")
+
+        stored = self._made(_INTERFACE, options, store) / _INTERFACE
+        interface = Interface.from_metadata(json.loads(stored.read_bytes()))
+        assert interface is not None
+        return interface
+
+    def waits_for_inputs(self, provider: Provider) -> bool:
+        return provider.needs_fixed_shapes and self.interface(provider).is_flexible
+
+    def file_for(self, provider: Provider, feeds: Mapping[str, Array] | None = None) -> OnnxFile:
+        options = self.options_for(provider, feeds)
+        earlier_lowerings = dict(self._lowerings)
+        file = self._file(options, plain=False)
+        if options.shapes != self._read_options.shapes:  # A session may meet any number of shapes.
+            self._lowerings = earlier_lowerings
+        return file
+
+    def reference_file(self, function: str) -> OnnxFile:
+        """Only the options that say what to read apply, so that it shares no choice with what it checks."""
+        return self._file(Options(function=function, shapes=self._read_options.shapes), plain=True)
+
+    def release_source(self) -> None:
+        self._opened, self._lowerings = None, {}
+        self._source_files.close()
+
+    def close(self) -> None:
+        super().close()
+        self._made_files.close()
+
+    def _file(self, options: Options, plain: bool) -> OnnxFile:
+        def write(folder: Path) -> None:
+            self.write(folder / _MODEL, options, plain=plain)
+
+        path = self._made("plain" if plain else "tuned", options, write) / _MODEL
+        if path not in self._files:
+            self._files[path] = OnnxFile.at(path)
+        return self._files[path]
+
+    def _made(self, kind: str, options: Options, make: Callable[[Path], None]) -> Path:
+        """The folder that `make` filled, at most once for each kind of thing and set of options."""
+        request = repr(
+            (kind, replace(options, weights=options.weights and os.path.realpath(options.weights)))
+        )
+        if request not in self._folders:
+            with system_errors():
+                self._folders[request] = self._cached(request, options, make) or self._temporary(make)
+        return self._folders[request]
+
+    def _cached(self, request: str, options: Options, make: Callable[[Path], None]) -> Path | None:
+        """None where the cache cannot serve. A user's lowering can change unseen, so it is never cached."""
+        if not self._uses_cache:
+            return None
+        slot = cache.Slot(model_path(self.path), request)
+        if (found := slot.find()) and not has_custom_lowering(found[1].ops):
+            self._note(found[1].notices, list(map(Path, found[1].paths)))
+            return found[0]
+        model = self.opened.model
+        ops = sorted(
+            {as_named_op(op).kind for op in model.operations(model.choose_function(options.function))}
+        )
+        if has_custom_lowering(ops) or not slot.is_writable():
+            return None
+
+        def make_entry(folder: Path) -> cache.Record:
+            make(folder)
+            return cache.Record(list(map(cache.identity, self.opened.paths)), ops, self.notices)
+
+        return slot.fill(make_entry)
+
+    def _temporary(self, make: Callable[[Path], None]) -> Path:
+        folder = Path(tempfile.mkdtemp(prefix="mil2onnx-"))
+        self._made_files.callback(shutil.rmtree, folder, ignore_errors=True)
+        make(folder)
+        return folder
+
+    def _note(self, notices: list[str], paths: list[Path]) -> None:
+        self.notices, self.paths = list(dict.fromkeys(self.notices + notices)), paths

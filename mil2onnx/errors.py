@@ -8,6 +8,10 @@ class Mil2OnnxError(Exception):
     """Base of every error a user can cause."""
 
 
+class RunError(Mil2OnnxError):
+    """The model failed on the inputs that it was given."""
+
+
 class Mil2OnnxWarning(UserWarning):
     """Something to know about a result that was produced all the same."""
 

@@ -19,7 +19,7 @@ SYNTHETIC_WARNING = (
 _USER_PREFIX = "coreml."
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Port:
     """An input, output or state."""
 
@@ -55,19 +55,19 @@ class Port:
         default = None if data["default"] is None else float(data["default"])
         dtype = np.dtype(data["dtype"]).name
         return cls(
-            str(data["name"]),
-            dtype,
-            shape,
-            shapes,
-            data["color"],
-            default,
-            data["role"],
-            data["description"],
-            min(max(int(data["safe_integer"]), 0), 100),
+            name=str(data["name"]),
+            dtype=dtype,
+            shape=shape,
+            flexible=shapes,
+            color=data["color"],
+            default=default,
+            role=data["role"],
+            description=data["description"],
+            safe_integer=min(max(int(data["safe_integer"]), 0), 100),
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Interface:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
@@ -113,17 +113,19 @@ class Interface:
                 tuple(map(Port.from_json, data[k])) for k in ("inputs", "outputs", "states")
             )
             return cls(
-                inputs,
-                outputs,
-                states,
-                {name: int(size) for name, size in data["required_sizes"].items()},
-                tuple(json.loads(metadata.get("mil2onnx.labels", "[]"))),
-                metadata["mil2onnx.function"],
-                metadata["mil2onnx.target"],
-                metadata["mil2onnx.precision"],
-                "mil2onnx.synthetic_weights" in metadata,
-                {key: metadata[key] for key in ABOUT_KEYS if key in metadata},
-                {k.removeprefix(_USER_PREFIX): v for k, v in metadata.items() if k.startswith(_USER_PREFIX)},
+                inputs=inputs,
+                outputs=outputs,
+                states=states,
+                required_sizes={name: int(size) for name, size in data["required_sizes"].items()},
+                labels=tuple(json.loads(metadata.get("mil2onnx.labels", "[]"))),
+                function=metadata["mil2onnx.function"],
+                target=metadata["mil2onnx.target"],
+                precision=metadata["mil2onnx.precision"],
+                synthetic_weights="mil2onnx.synthetic_weights" in metadata,
+                about={key: metadata[key] for key in ABOUT_KEYS if key in metadata},
+                user_metadata={
+                    k.removeprefix(_USER_PREFIX): v for k, v in metadata.items() if k.startswith(_USER_PREFIX)
+                },
             )
         except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
             raise Mil2OnnxError(

@@ -20,6 +20,7 @@ SYNTHETIC_TENSOR_BYTES = 4 * GIB
 SYNTHETIC_TOTAL_BYTES = 16 * GIB
 RANDOM_INPUT_BYTES = GIB
 STATE_BYTES = 16 * GIB
+ONNX_FILE_WEIGHTS = 2 * GIB - 64 * MIB  # What protobuf allows, less room for the nodes.
 
 
 def size_text(count: float) -> str:

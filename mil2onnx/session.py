@@ -1,26 +1,20 @@
 """`Session`: a model that is ready to run, from an ONNX file or straight from Core ML."""
 
-import shutil
-import tempfile
 import warnings
-import weakref
 from collections.abc import Mapping
-from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
-from mil2onnx import saving
-from mil2onnx.errors import Mil2OnnxWarning, listing, system_errors
+from mil2onnx.conversion import open_runnable
+from mil2onnx.errors import Mil2OnnxWarning, system_errors
 from mil2onnx.interface import SYNTHETIC_WARNING, Interface
 from mil2onnx.mil.types import Array
-from mil2onnx.options import Options, PathLike, Progress
+from mil2onnx.options import OptionKeywords, PathLike, Progress
 from mil2onnx.output.staging import require_outside
-from mil2onnx.readers.sources import local_path
-from mil2onnx.runtime import feeds, files, providers, random_inputs, results
+from mil2onnx.runtime import feeds, files, predictions, providers, random_inputs, saving
 from mil2onnx.runtime.engine import Engine
-from mil2onnx.runtime.onnx_file import interface_of, is_onnx, narrowed, read_onnx, require_no_options
 from mil2onnx.runtime.providers import ProviderError, RunSettings
-from mil2onnx.runtime.state import State
+from mil2onnx.runtime.state_buffers import StateBuffers
 
 _SHAPES_KEPT_LOADED = 4
 
@@ -32,7 +26,7 @@ def _warn(message: str) -> None:
 class Session:
     """Runs a model and keeps its state. A Core ML source takes `convert`'s options, and is converted once.
 
-    `ep` is "auto", "cpu", "cuda" or "coreml". A provider that is named either runs the model or raises,
+    `ep` is "auto" or the name of a provider. A provider that is named either runs the model or raises,
     unless `allow_fallback` lets the CPU take over. One session serves one thread at a time if it has state.
     """
 
@@ -50,23 +44,21 @@ class Session:
         compute_units: str | None = None,
         allow_fallback: bool = False,
         progress: Progress | None = None,
-        **options: Any,
+        **options: Unpack[OptionKeywords],
     ) -> None:
-        self._settings = RunSettings(ep, ep_options or {}, threads, device, compute_units, allow_fallback)
-        self._path, self._progress = local_path(model), progress
-        self._options = {name: value for name, value in options.items() if value is not None}
-        if unknown := options.keys() - {option.name for option in fields(Options)}:
-            raise TypeError(f"Session() has no option {listing(sorted(unknown))}")
-        if is_onnx(self._path):
-            require_no_options(self._path, self._options)
-        with system_errors():
-            self._scratch = Path(tempfile.mkdtemp(prefix="mil2onnx-"))
-        weakref.finalize(self, shutil.rmtree, self._scratch, ignore_errors=True)
-        self._candidates = self._settings.candidates()
-        self._notices: set[str] = set()
-        self._model_paths = [self._path, Path(f"{self._path}.data")]
+        self._settings = RunSettings(
+            ep=ep,
+            ep_options=ep_options or {},
+            threads=threads,
+            device=device,
+            compute_units=compute_units,
+            allow_fallback=allow_fallback,
+        )
+        self._candidates = providers.candidates(self._settings)
+        self._model = open_runnable(model, options, progress=progress, uses_cache=True)
+        self._warned: set[str] = set()
         self._start()
-        self._state = State(self.interface.states)
+        self._state = StateBuffers(self.interface.states)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """Outputs by name. An input is array-like, a Pillow image, or the path of a file of either."""
@@ -110,26 +102,31 @@ class Session:
         """As .npz, .npy, .json or .png, by the name. Several images go to a file each."""
         return saving.save_outputs(self._outside_model(path), self.interface.outputs, outputs)
 
-    def top_labels(self, outputs: Mapping[str, Array], count: int = 5) -> list[results.Label] | None:
+    def top_labels(self, outputs: Mapping[str, Array], count: int = 5) -> list[predictions.Label] | None:
         """None unless the model is a classifier."""
-        return results.top_labels(self.interface, outputs, count)
+        return predictions.top_labels(self.interface, outputs, count)
 
-    def detections(self, outputs: Mapping[str, Array]) -> list[results.Detection] | None:
+    def detections(self, outputs: Mapping[str, Array]) -> list[predictions.Detection] | None:
         """None unless the model ends in a suppression stage."""
-        return results.detections(self.interface, outputs)
+        return predictions.detections(self.interface, outputs)
 
     def _outside_model(self, path: PathLike) -> Path:
-        require_outside(self._model_paths, Path(path))
+        require_outside(self._model.paths, Path(path))
         return Path(path)
 
     def _start(self) -> None:
         """Set up the first remaining provider that works."""
         while True:
-            self.provider = self._candidates[0]
-            self._engines: dict[object, Engine] = {}
+            provider = self._candidates[0]
+            self.provider = provider.name
+            self._engines: dict[object, Engine] = {}  # By the inputs' shapes, or by None if one serves all.
             try:
-                providers.require_present(self.provider)
-                return self._load()
+                provider.require_present()
+                self.interface = self._model.interface(provider)
+                self._warn_once(self._model.notices + self._model.advice(provider))
+                if not self._model.waits_for_inputs(provider):
+                    self._engines[None] = self._load(None)
+                return
             except ProviderError as error:
                 self._give_up(error)
 
@@ -137,62 +134,28 @@ class Session:
         if len(self._candidates) == 1:
             raise ProviderError(f"{error} (--allow-fallback would run on the CPU instead)") from error
         self._candidates.pop(0)
-        _warn(f"{error}; falling back to {self._candidates[0]}")
+        _warn(f"{error}; falling back to {self._candidates[0].name}")
 
-    def _load(self) -> None:
-        if is_onnx(self._path):
-            path, interface = self._path, interface_of(read_onnx(self._path))
-            self._advise(interface)
-            self.interface = narrowed(interface, self._options.get("shapes", {}))
-        else:
-            if self.provider == "coreml":
-                from mil2onnx.conversion import source_interface
-
-                # Core ML keeps a graph whole only with static shapes, so those wait for the inputs.
-                self.interface = source_interface(self._path, self._conversion_options())
-                if self.interface.is_flexible:
-                    return
-            path = self._convert(self._conversion_options())
-            self.interface = interface = interface_of(read_onnx(path))
-        self._engines[None] = Engine(path, interface, self.provider, self._settings)
-
-    def _conversion_options(self) -> Options:
-        return Options.for_provider(self.provider, self._options)
-
-    def _convert(self, options: Options) -> Path:
-        from mil2onnx.cache import cached_conversion
-
-        path, opened = cached_conversion(self._path, options, self._scratch, self._progress)
-        self._model_paths = opened.paths
-        for notice in opened.model.notices:
-            if notice not in self._notices:
-                self._notices.add(notice)
-                _warn(notice)
-        return path
+    def _load(self, arrays: Mapping[str, Array] | None) -> Engine:
+        provider = self._candidates[0]
+        file = self._model.file_for(provider, arrays)
+        self._warn_once(self._model.notices)
+        if arrays is None and len(self._candidates) == 1:  # No other conversion can be asked for.
+            self._model.release_source()
+        return Engine(file, provider, self._settings)
 
     def _engine_for(self, arrays: Mapping[str, Array]) -> Engine:
         if None in self._engines:
             return self._engines[None]
-        shapes = {name: array.shape for name, array in sorted(arrays.items())}
-        key = tuple(shapes.items())
-        engine = self._engines.pop(key, None)
-        if engine is None:
-            path = self._convert(replace(self._conversion_options(), shapes=shapes))
-            engine = Engine(path, interface_of(read_onnx(path)), self.provider, self._settings)
-        self._engines = dict([*self._engines.items(), (key, engine)][-_SHAPES_KEPT_LOADED:])
+        shapes = tuple((name, arrays[name].shape) for name in sorted(arrays))
+        engine = self._engines.pop(shapes) if shapes in self._engines else self._load(arrays)
+        self._engines[shapes] = engine
+        if len(self._engines) > _SHAPES_KEPT_LOADED:
+            del self._engines[next(iter(self._engines))]  # The one that was used least recently.
         return engine
 
-    def _advise(self, interface: Interface) -> None:
-        if self.provider == "cpu" or interface.target is None:
-            return
-        if interface.target != self.provider and (
-            self.provider == "coreml" or interface.target != "portable"
-        ):
-            _warn(
-                f"this file was made for the {interface.target} target; "
-                f"--target {self.provider} suits {self.provider} better"
-            )
-        if self.provider == "coreml" and interface.is_flexible:
-            _warn(
-                "flexible shapes split the graph on coreml: convert with --shape, or run the Core ML source"
-            )
+    def _warn_once(self, messages: list[str]) -> None:
+        for message in messages:
+            if message not in self._warned:
+                self._warned.add(message)
+                _warn(message)

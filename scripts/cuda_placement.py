@@ -17,7 +17,8 @@ from pathlib import Path
 
 import onnx
 
-from mil2onnx.targets.forecast import forecast
+from mil2onnx.evaluation.placement import forecast_for
+from mil2onnx.runtime.providers import cuda
 
 WORKING = {
     "cudaGetDeviceCount": "(int *count) { *count = 1; return 0; }",
@@ -75,7 +76,8 @@ def main(python: str, *models: str) -> int:
             placed = json.loads(output(python, "-c", PLACE, model, LD_LIBRARY_PATH=folder))
             real = Counter(op for provider, op in placed if not provider.startswith("CUDA"))
             expected = Counter(
-                node.op for node in forecast(onnx.load(model, load_external_data=False), "cuda").cpu_nodes
+                node.op
+                for node in forecast_for(onnx.load(model, load_external_data=False), cuda.PROVIDER).cpu_nodes
             )
             differing += real != expected
             verdict = "as forecast" if real == expected else f"but the forecast is {dict(expected)}"

@@ -3,13 +3,11 @@
 import shutil
 import warnings
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mil2onnx.conversion import build
+from mil2onnx.conversion import Conversion
 from mil2onnx.errors import Mil2OnnxError
-from mil2onnx.options import Options
-from mil2onnx.readers.opening import open_model
 
 MODELS = Path(__file__).parents[1] / "models"
 FINDINGS = Path(__file__).parents[1] / "tests/fuzz_findings"
@@ -30,14 +28,13 @@ class Target:
         """Raises whatever is not a Mil2OnnxError."""
         (model / self.file).unlink(missing_ok=True)  # The last one may still be mapped.
         (model / self.file).write_bytes(data)
-        options = Options(synthetic_weights=self.synthetic_weights)
         with (
             warnings.catch_warnings(action="ignore"),
             suppress(Mil2OnnxError),
-            open_model(model, options) as opened,
+            Conversion(model, {"synthetic_weights": self.synthetic_weights}) as conversion,
         ):
-            for function in opened.model.functions:
-                build(opened.model, function, options)[1].to_metadata()
+            for function in conversion.opened.model.functions:
+                conversion.tuned(replace(conversion.options(), function=function))[1].to_metadata()
 
 
 TARGETS = {

@@ -12,9 +12,11 @@ import onnxruntime as ort
 from onnx.reference import ReferenceEvaluator
 
 import mil2onnx
+from mil2onnx.evaluation.placement import forecast_for
 from mil2onnx.mil.program import OPSETS, Block, Function, Literal, Operation, Program, Variable
 from mil2onnx.mil.shapes import FlexibleShape
 from mil2onnx.mil.types import DType, TensorType
+from mil2onnx.runtime import providers
 from models.printer import WeightWriter, print_program
 
 
@@ -105,6 +107,10 @@ class Converted:
             else:
                 counts[node.op_type] += 1
         return counts
+
+
+def forecast(model, provider):
+    return forecast_for(model, providers.find(provider))
 
 
 def single_op(op, results, arguments, opset="ios18", flexible=False):

@@ -4,7 +4,8 @@ import sys
 import pytest
 
 import mil2onnx
-from mil2onnx import cache
+from mil2onnx import conversion
+from mil2onnx.runtime import cache
 from tests.examples import cli, example
 from tests.programs import program, write_program
 
@@ -19,8 +20,8 @@ def result(source, **options):
 
 @pytest.fixture
 def conversions(monkeypatch):
-    calls, real = [], cache.write_conversion
-    monkeypatch.setattr(cache, "write_conversion", lambda *a, **k: calls.append(a) or real(*a, **k))
+    calls, real = [], conversion.publish
+    monkeypatch.setattr(conversion, "publish", lambda *a, **k: calls.append(a) or real(*a, **k))
     return calls
 
 

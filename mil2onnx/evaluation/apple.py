@@ -3,26 +3,27 @@
 import importlib.util
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.interface import Interface, Port
+from mil2onnx.mil.shapes import FlexibleShape
 from mil2onnx.mil.types import Array
-from mil2onnx.options import Options
 from mil2onnx.readers.opening import OpenModel
 from mil2onnx.runtime import images
 
 
-def obstacle(opened: OpenModel, options: Options) -> str | None:
+def obstacle(opened: OpenModel) -> str | None:
     """Why Core ML cannot run this model here, if it cannot."""
     if sys.platform != "darwin":
         return "Core ML runs only on macOS"
     if "coremltools" not in sys.modules and importlib.util.find_spec("coremltools") is None:
         return "coremltools is not installed"
     is_whole = opened.source.kind != "compiled" or (opened.source.path / "coremldata.bin").exists()
-    if opened.source.kind == "text" or not is_whole or options.weights or options.synthetic_weights:
+    if opened.source.kind == "text" or not is_whole or opened.weights.elsewhere or opened.weights.synthetic:
         return "Core ML needs the whole model with its own weights"
     return None
 
@@ -57,5 +58,5 @@ def _from_core_ml(value: Any, port: Port, interface: Interface) -> Array:
     if isinstance(value, dict):
         return np.array([[value[label] for label in interface.labels]], np.float32)
     if images.is_image(value):
-        return images.to_tensor(value, Port(port.name, port.dtype, (1, "c", "h", "w"), color=port.color))
+        return images.to_tensor(value, replace(port, shape=(1, "c", "h", "w"), flexible=FlexibleShape()))
     return np.array([value]) if port.role == "label" else np.asarray(value)

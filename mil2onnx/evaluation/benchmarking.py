@@ -7,19 +7,21 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
+from mil2onnx.conversion import open_runnable
 from mil2onnx.errors import Mil2OnnxError, printable, system_errors
-from mil2onnx.evaluation import trial
 from mil2onnx.evaluation.profiles import OpTime, op_times
-from mil2onnx.options import PathLike, Progress
-from mil2onnx.readers.sources import local_path
-from mil2onnx.runtime import files, onnx_file, providers
+from mil2onnx.mil.types import Array
+from mil2onnx.options import OptionKeywords, PathLike, Progress
+from mil2onnx.runtime import files, providers, random_inputs
+from mil2onnx.runtime.onnx_file import OnnxFile, read_onnx
+from mil2onnx.runtime.providers import RunSettings
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Benchmark:
     provider: str
     target: str | None
@@ -48,32 +50,40 @@ def bench(
     device: int | None = None,
     compute_units: str | None = None,
     progress: Progress | None = None,
-    **options: Any,
+    **options: Unpack[OptionKeywords],
 ) -> list[Benchmark]:
     """Time a model on these providers, or on all that are present. The options are `convert`'s."""
     if runs is not None and runs < 1:
         raise Mil2OnnxError("there must be at least one run")
-    named = [eps] if isinstance(eps, str) else eps or providers.present()
-    chosen = list(dict.fromkeys(providers.RunSettings(ep).candidates()[0] for ep in named))
-    for ep in chosen:
-        providers.require_present(ep)
-    path, results = local_path(model), []
-    for index, ep in enumerate(chosen):
-        if progress:
-            progress(f"Timing {ep}", index, len(chosen))
-        own = device if ep == "cuda" else None, compute_units if ep == "coreml" else None
-        settings = providers.RunSettings(ep, dict(ep_options or {}) if index == 0 else {}, threads, *own)
-        results.append(_measure(trial.plan(path, ep, options, inputs, seed), settings, runs, top))
+    named = [eps] if isinstance(eps, str) else eps
+    chosen = list(dict.fromkeys(providers.candidates(RunSettings(ep=ep))[0] for ep in named))
+    chosen = chosen or providers.present()
+    for provider in chosen:
+        provider.require_present()
+    special: dict[str, Any] = {"device": device, "compute_units": compute_units}
+    results = []
+    with open_runnable(model, options) as runnable:
+        for index, provider in enumerate(chosen):
+            if progress:
+                progress(f"Timing {provider.name}", index, len(chosen))
+            settings = RunSettings(
+                ep=provider.name,
+                ep_options=dict(ep_options or {}) if index == 0 else {},
+                threads=threads,
+                **{name: special[name] for name in provider.own_settings},
+            )
+            feeds = random_inputs.completed(runnable.interface(provider), inputs, seed)
+            results.append(_measure(runnable.file_for(provider, feeds), feeds, settings, runs, top))
     return results
 
 
-def _measure(run: trial.Trial, settings: providers.RunSettings, runs: int | None, top: int) -> Benchmark:
-    with system_errors(), run.onnx() as path, tempfile.TemporaryDirectory(prefix="mil2onnx-") as folder:
-        files.write_npz(
-            Path(folder, "inputs.npz"),
-            {k: v.astype(str) if v.dtype == object else v for k, v in run.feeds.items()},
-        )
-        job = {"model": str(path), "folder": folder, "settings": asdict(settings), "runs": runs}
+def _measure(
+    file: OnnxFile, feeds: Mapping[str, Array], settings: RunSettings, runs: int | None, top: int
+) -> Benchmark:
+    with system_errors(), tempfile.TemporaryDirectory(prefix="mil2onnx-") as folder:
+        storable = {name: x.astype(str) if x.dtype == object else x for name, x in feeds.items()}
+        files.write_npz(Path(folder, "inputs.npz"), storable)
+        job = {"model": str(file.path), "folder": folder, "settings": asdict(settings), "runs": runs}
         # -P: the current folder, which may be a download, is no place to import from.
         command = [sys.executable, "-P", "-m", "mil2onnx.evaluation.stopwatch"]
         done = subprocess.run(command, input=json.dumps(job).encode(), capture_output=True, check=False)
@@ -86,19 +96,19 @@ def _measure(run: trial.Trial, settings: providers.RunSettings, runs: int | None
         events = json.loads(
             Path(result["profile"]).read_text(encoding="utf-8", errors="replace"), strict=False
         )
-        ops = op_times(events, onnx_file.read_onnx(path))[:top]
+        ops = op_times(events, read_onnx(file.path))[:top]
     first, *times = result["times"]
     return Benchmark(
-        settings.ep,
-        run.interface.target,
-        run.interface.precision,
-        run.interface.synthetic_weights,
-        {name: array.shape for name, array in run.feeds.items()},
-        result["placement"],
-        result["load"],
-        first,
-        len(times),
-        dict(zip(("min", "p50", "p90", "p99"), np.percentile(times, [0, 50, 90, 99]).tolist())),
-        result["peak_memory"],
-        ops,
+        provider=settings.ep,
+        target=file.interface.target,
+        precision=file.interface.precision,
+        synthetic_weights=file.interface.synthetic_weights,
+        shapes={name: array.shape for name, array in feeds.items()},
+        placement=result["placement"],
+        load_ms=result["load"],
+        first_run_ms=first,
+        runs=len(times),
+        latency_ms=dict(zip(("min", "p50", "p90", "p99"), np.percentile(times, [0, 50, 90, 99]).tolist())),
+        peak_memory=result["peak_memory"],
+        slowest_ops=ops,
     )

@@ -1,61 +1,61 @@
 """Where a provider puts a model's nodes: seen if the provider is present, and forecast if not."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 import onnx
 
-from mil2onnx.conversion import build
+from mil2onnx import targets
+from mil2onnx.conversion import Conversion
 from mil2onnx.errors import Mil2OnnxError
-from mil2onnx.evaluation import trial
 from mil2onnx.graph.nodes import Tensor
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.output.export import to_proto
-from mil2onnx.readers.opening import open_model
-from mil2onnx.runtime import onnx_file, providers
+from mil2onnx.placement.forecast import CpuNode, Placement, forecast
+from mil2onnx.runtime import random_inputs
 from mil2onnx.runtime.engine import Engine
-from mil2onnx.targets.forecast import CpuNode, Placement, forecast
+from mil2onnx.runtime.onnx_file import read_onnx
+from mil2onnx.runtime.providers import Provider, RunSettings
+from mil2onnx.runtime.runnable import Runnable
 
 
-def place(model: Path, ep: str, options: Mapping[str, Any], notices: list[str]) -> Placement:
-    settings = providers.RunSettings(ep)
-    ep = settings.candidates()[0]
-    run = trial.plan(model, ep, options, None, 0)
-    if run.options and ep == "coreml" and run.interface.is_flexible:
-        shapes = ", ".join(f"{name} {shape_text(shape)}" for name, shape in run.options.shapes.items())
+def place(model: Runnable, provider: Provider, notices: list[str]) -> Placement:
+    feeds = None
+    if model.waits_for_inputs(provider):
+        feeds = random_inputs.completed(model.interface(provider), None, seed=0)
+        shapes = ", ".join(f"{name} {shape_text(array.shape)}" for name, array in feeds.items())
         notices.append(f"placed with the shapes pinned, as a run pins them: {shapes}")
-    expected = forecast(_without_weights(run), ep)
-    if ep not in providers.present():
+    if isinstance(model, Conversion) and not provider.is_present():  # A forecast needs no weights written.
+        proto = to_proto(*model.tuned(model.options_for(provider, feeds)), _store_only_sizes)
+        return forecast_for(proto, provider)
+    file = model.file_for(provider, feeds)
+    expected = forecast_for(read_onnx(file.path), provider)
+    if not provider.is_present():
         return expected
     try:
-        with run.onnx() as path:
-            groups = Engine(path, run.interface, ep, settings).groups
+        return _seen(Engine(file, provider, RunSettings(ep=provider.name)), expected)
     except Mil2OnnxError as error:
         notices.append(f"only a forecast, as {error}")
         return expected
+
+
+def forecast_for(model: onnx.ModelProto, provider: Provider) -> Placement:
+    return forecast(model, provider.name, targets.find(provider.target).objections)
+
+
+def _store_only_sizes(tensor: Tensor, proto: onnx.TensorProto) -> None:
+    if tensor.items is not None and tensor.load:
+        proto.raw_data = tensor.load().tobytes()
+
+
+def _seen(engine: Engine, expected: Placement) -> Placement:
+    """The runtime says where each node is, and the forecast says why."""
     reasons = {node.name: node.reason for node in expected.cpu_nodes}
-    taken = [nodes for where, nodes in groups if where == ep]
-    left = [node for where, nodes in groups if where != ep for node in nodes]
+    taken = [nodes for where, nodes in engine.groups if where == engine.provider.name]
+    left = [node for where, nodes in engine.groups if where != engine.provider.name for node in nodes]
     return replace(
         expected,
         is_forecast=False,
         nodes=sum(map(len, taken)),
-        # The others are handed single nodes, so only Core ML's groups are partitions.
-        partitions=len(taken) if ep == "coreml" else expected.partitions,
+        partitions=len(taken) if engine.provider.compiles_partitions else expected.partitions,
         cpu_nodes=[CpuNode(name, op, reasons.get(name, "the runtime placed it there")) for name, op in left],
     )
-
-
-def _without_weights(run: trial.Trial) -> onnx.ModelProto:
-    def store(tensor: Tensor, proto: onnx.TensorProto) -> None:
-        if tensor.items is not None and tensor.load:
-            proto.raw_data = tensor.load().tobytes()
-
-    if run.options is None:
-        return onnx_file.read_onnx(run.model)
-    with open_model(run.model, run.options) as opened:
-        return to_proto(
-            *build(opened.model, opened.model.choose_function(run.options.function), run.options), store
-        )

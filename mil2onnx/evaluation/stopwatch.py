@@ -12,10 +12,11 @@ from typing import Any
 import psutil
 
 from mil2onnx.errors import Mil2OnnxError
-from mil2onnx.runtime import feeds, files, onnx_file, random_inputs
+from mil2onnx.runtime import feeds, files, providers, random_inputs
 from mil2onnx.runtime.engine import Engine
+from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.providers import RunSettings
-from mil2onnx.runtime.state import State
+from mil2onnx.runtime.state_buffers import StateBuffers
 
 _LEAST_RUNS, _MOST_RUNS, _BUDGET_MS = 10, 1000, 2000
 _PROFILED_RUNS = 4
@@ -39,13 +40,11 @@ def _milliseconds(action: Callable[[], object]) -> float:
 
 
 def measure(path: Path, folder: Path, settings: RunSettings, runs: int | None) -> dict[str, Any]:
-    interface = onnx_file.interface_of(onnx_file.read_onnx(path))
-    arrays, state = (
-        feeds.fit_all(interface, files.read_arrays(folder / "inputs.npz")),
-        State(interface.states),
-    )
+    file, provider = OnnxFile.at(path), providers.find(settings.ep)
+    arrays = feeds.fit_all(file.interface, files.read_arrays(folder / "inputs.npz"))
+    state = StateBuffers(file.interface.states)
     engines: list[Engine] = []
-    load = _milliseconds(lambda: engines.append(Engine(path, interface, settings.ep, settings)))
+    load = _milliseconds(lambda: engines.append(Engine(file, provider, settings)))
     with random_inputs.advising(True):
         times = [_milliseconds(lambda: engines[0].run(arrays, state))]
     while len(times) <= (runs or _LEAST_RUNS) or (
@@ -59,7 +58,7 @@ def measure(path: Path, folder: Path, settings: RunSettings, runs: int | None) -
         "peak_memory": peak_memory(),
     }
     # Profiling slows every node down, so it gets runs of its own.
-    profiled = Engine(path, interface, settings.ep, replace(settings, profile_prefix=folder / "profile"))
+    profiled = Engine(file, provider, replace(settings, profile_prefix=folder / "profile"))
     for _ in range(_PROFILED_RUNS):
         profiled.run(arrays, state)
     return result | {"profile": profiled.session.end_profiling()}

@@ -1,33 +1,38 @@
 """`verify`: compares a conversion, on a provider, with something that does not share its rewrites."""
 
+import os
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from mil2onnx import saving
+from mil2onnx.conversion import Conversion, open_runnable
 from mil2onnx.errors import Mil2OnnxError, listing
-from mil2onnx.evaluation import apple, trial
+from mil2onnx.evaluation import rankings, references
 from mil2onnx.evaluation.comparison import Comparison, compare
-from mil2onnx.evaluation.divergence import Divergence, Side, first_divergence
-from mil2onnx.interface import SYNTHETIC_WARNING, Interface
-from mil2onnx.mil.model import Model
+from mil2onnx.evaluation.divergence import Divergence, first_divergence
+from mil2onnx.evaluation.references import Reference
+from mil2onnx.evaluation.sides import Side
+from mil2onnx.interface import SYNTHETIC_WARNING
 from mil2onnx.mil.types import Array
-from mil2onnx.options import REFERENCES, PathLike, require_choice
+from mil2onnx.options import OptionKeywords, PathLike, Progress
+from mil2onnx.output.publishing import Report
 from mil2onnx.output.staging import require_outside
-from mil2onnx.readers.opening import open_model
-from mil2onnx.readers.sources import local_path
-from mil2onnx.runtime import files, providers, random_inputs
+from mil2onnx.readers import hub
+from mil2onnx.runtime import providers, random_inputs, saving
+from mil2onnx.runtime.onnx_file import OnnxFile
+from mil2onnx.runtime.providers import RunSettings
+from mil2onnx.runtime.runnable import Runnable
 
 SAME_PRECISION_DB = 60.0
 HALF_PRECISION_DB = 35.0  # Where either side may have rounded to fp16.
-_LOWERING = "the plain fp32 lowering on the CPU"
+_NAMED_REFERENCES = ("auto", "lowering", "coreml")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Verification:
     passed: bool
     against: str
@@ -36,8 +41,16 @@ class Verification:
     precision: str | None
     min_snr: float
     outputs: list[Comparison]
+    suppression_inputs: list[Comparison]  # What goes into a detector's suppression.
+    values: int  # How many were compared, in all.
     first_divergence: Divergence | None
     notes: list[str]
+
+
+class VerificationError(Mil2OnnxError):
+    def __init__(self, verifications: list[Verification]) -> None:
+        super().__init__("the verification failed, so nothing was written")
+        self.verifications = verifications
 
 
 def verify(
@@ -47,95 +60,171 @@ def verify(
     inputs: Mapping[str, Any] | None = None,
     seed: int = 0,
     expected: Mapping[str, Any] | PathLike | None = None,
-    against: str = "auto",
+    against: PathLike = "auto",
     min_snr: float | None = None,
     save_case: PathLike | None = None,
     ep_options: Mapping[str, str] | None = None,
     threads: int | None = None,
     device: int | None = None,
     compute_units: str | None = None,
-    **options: Any,
+    **options: Unpack[OptionKeywords],
 ) -> Verification:
-    """Convert, run once and compare. Inputs that are not given are made up. The options are `convert`'s."""
-    require_choice("reference", against, REFERENCES)
+    """Convert, run once and compare. Inputs that are not given are made up. The options are `convert`'s.
+
+    `against` is "auto", "lowering", "coreml", or the path of an ONNX file or of a source.
+    """
+    against = os.fspath(against)
+    if not (against in _NAMED_REFERENCES or against.startswith(hub.SCHEME) or os.path.lexists(against)):
+        raise Mil2OnnxError(
+            f"unknown reference {against!r} (give a model's path, or {listing(_NAMED_REFERENCES)})"
+        )
     if expected is not None and against != "auto":
         raise Mil2OnnxError("--expected and --against exclude each other")
-    settings = providers.RunSettings(ep, ep_options or {}, threads, device, compute_units)
-    provider = settings.candidates()[0]
-    providers.require_present(provider)
-    run = trial.plan(local_path(source), provider, options, inputs, seed)
-    made_up = [p.name for p in run.interface.inputs if p.default is None and p.name not in (inputs or ())]
-    notes = _caveats(run.interface, provider, made_up, seed)
-
-    def outputs_of(side: Side) -> dict[str, Array]:
-        with random_inputs.advising(bool(made_up)):
-            return side.run(run.feeds)
-
+    settings = RunSettings(
+        ep=ep, ep_options=ep_options or {}, threads=threads, device=device, compute_units=compute_units
+    )
+    provider = providers.candidates(settings)[0]
+    provider.require_present()
     with ExitStack() as stack:
-        opened = run.options and stack.enter_context(open_model(run.model, run.options))
-        # With the runtime's own rewrites off too, the two sides share as little as they can.
-        unoptimized = providers.RunSettings("cpu", threads=threads, optimizes=False)
-        plain = opened and Side(stack.enter_context(run.onnx(plain=True)), "cpu", unoptimized)
+        model = stack.enter_context(open_runnable(source, options))
+        interface = model.interface(provider)
+        feeds = random_inputs.completed(interface, inputs, seed)
+        made_up = [p.name for p in interface.inputs if p.default is None and p.name not in (inputs or ())]
+        ours = Side(model.file_for(provider, feeds), provider, settings)
+        stack.enter_context(random_inputs.advising(bool(made_up)))
         if expected is not None:
-            reference, name = _expected_arrays(expected)
-        elif not (opened and plain and run.options):
-            raise Mil2OnnxError(f"{run.model} is converted already: verify its source, or give --expected")
-        elif against != "lowering" and not (obstacle := apple.obstacle(opened, run.options)):
-            reference, name = apple.predict(opened, run.interface, run.feeds), "Core ML on this Mac's CPU"
-        elif against == "coreml":
-            raise Mil2OnnxError(f"cannot compare with Core ML: {obstacle}")
+            reference = references.from_expected(expected)
+        elif against in _NAMED_REFERENCES:
+            reference = references.from_source(model, against, ours, feeds)
         else:
-            reference, name = outputs_of(plain), _LOWERING
-            notes.append("this checks the target, precision and provider, and not our reading of the MIL ops")
+            reference = references.from_model(stack.enter_context(open_runnable(against, {})), ours, feeds)
         if save_case is not None:
-            _save_case(save_case, run.feeds, reference, opened.paths if opened else [run.model])
+            _save_case(save_case, feeds, reference.outputs, model.paths)
+        if min_snr is None:
+            min_snr = _default_floor(ours, reference, bool(options.get("int8_activations")))
+        return _with_made_up(_compared(model, ours, reference, feeds, min_snr), made_up, seed)
 
-        is_exact = (
-            name == _LOWERING and run.interface.precision == "fp32" and not options.get("int8_activations")
+
+def convert_verified(
+    source: PathLike,
+    output: PathLike | None,
+    all_functions: bool,
+    progress: Progress | None,
+    **keywords: Unpack[OptionKeywords],
+) -> tuple[Report, list[Verification]]:
+    """`convert`, which publishes its files only after those very files have passed `verify`.
+
+    They run on the provider that their target is for if it is present, and otherwise on the CPU.
+    """
+    results: list[Verification] = []
+    with Conversion(source, keywords, progress=progress) as conversion:
+        options = conversion.options()
+        provider = next((p for p in providers.present() if p.target == options.target), providers.fallback())
+
+        def approve(paths: list[Path]) -> None:
+            for file in map(OnnxFile.at, paths):
+                ours = Side(file, provider, RunSettings(ep=provider.name))
+                feeds = random_inputs.completed(file.interface, None, seed=0)
+                with random_inputs.advising(True):
+                    reference = references.from_source(conversion, "auto", ours, feeds)
+                    floor = _default_floor(ours, reference, options.int8_activations)
+                    result = _compared(conversion, ours, reference, feeds, floor)
+                made_up = [port.name for port in file.interface.inputs if port.default is None]
+                results.append(_with_made_up(result, made_up, seed=0))
+            if not all(result.passed for result in results):
+                raise VerificationError(results)
+
+        return conversion.write(output, options, all_functions, approve=approve), results
+
+
+def _default_floor(ours: Side, reference: Reference, rounds_activations: bool) -> float:
+    if reference.side is None or rounds_activations:
+        return HALF_PRECISION_DB
+    both_fp32 = all(side.file.interface.precision == "fp32" for side in (ours, reference.side))
+    return SAME_PRECISION_DB if both_fp32 else HALF_PRECISION_DB
+
+
+def _compared(
+    model: Runnable, ours: Side, reference: Reference, feeds: Mapping[str, Array], floor: float
+) -> Verification:
+    interface, notes = ours.file.interface, _caveats(ours, reference)
+    outputs = _compared_outputs(ours, reference.outputs, feeds, floor)
+    outputs_pass = all(each.passed for each in outputs)
+
+    # Inner values can be compared only with a file, and a source always gives one.
+    inner, is_detector = reference.side, rankings.has_suppression(ours)
+    if inner is None and isinstance(model, Conversion) and (is_detector or not outputs_pass):
+        inner = Side.reference(model.reference_file(interface.function), ours.settings.threads)
+        notes.append(f"values within the model are compared with {references.PLAIN_LOWERING}")
+    before_suppression = []
+    if inner and (names := rankings.suppression_inputs(ours, inner)):
+        actual, expected = ours.probe(feeds, names), inner.probe(feeds, names)
+        before_suppression = [compare(name, actual[name], expected[name], floor) for name in names]
+
+    agrees = outputs_pass and all(each.passed for each in before_suppression)
+    values = sum(each.values for each in outputs + before_suppression)
+    if agrees and not values:
+        notes.append("every output is empty, so nothing was compared: give inputs that lead to a result")
+    divergence = None
+    if inner and not agrees:
+        operations = (
+            model.opened.model.operations(interface.function) if isinstance(model, Conversion) else ()
         )
-        floor = min_snr if min_snr is not None else SAME_PRECISION_DB if is_exact else HALF_PRECISION_DB
-        ours = Side(stack.enter_context(run.onnx()), provider, settings)
-        outputs = _compare_all(outputs_of(ours), reference, floor)
-        if skipped := [port.name for port in run.interface.outputs if port.name not in reference]:
-            notes.append(f"not compared, as nothing was expected of them: {listing(skipped)}")
-        passed, divergence = all(each.passed for each in outputs), None
-        if not passed and opened and plain:
-            ops = _ops_by_result(opened.model, run.interface.function)
-            divergence = first_divergence(ours, plain, run.feeds, ops, floor)
-            notes += [f"no op's result differs from {_LOWERING}"] * (divergence is None)
-    interface = run.interface
+        ops = {variable.name: operation for operation in operations for variable in operation.outputs}
+        divergence = first_divergence(ours, inner, feeds, ops, floor)
+        if divergence is None:
+            notes.append("no op's result differs")
     return Verification(
-        passed, name, provider, interface.target, interface.precision, floor, outputs, divergence, notes
+        passed=agrees and values > 0,
+        against=reference.name,
+        provider=ours.provider.name,
+        target=interface.target,
+        precision=interface.precision,
+        min_snr=floor,
+        outputs=outputs,
+        suppression_inputs=before_suppression,
+        values=values,
+        first_divergence=divergence,
+        notes=notes,
     )
 
 
-def _caveats(interface: Interface, provider: str, made_up: list[str], seed: int) -> list[str]:
-    notes = [SYNTHETIC_WARNING] * interface.synthetic_weights
-    if made_up:
-        notes.append(f"made up from seed {seed}: {listing(made_up)}")
-    if interface.precision == "source" and provider == "cpu":
-        notes.append("the CPU provider computes fp16 in fp32, so an overflow elsewhere would not show")
-    return notes
-
-
-def _compare_all(
-    actual: Mapping[str, Array], expected: Mapping[str, Array], floor: float
+def _compared_outputs(
+    ours: Side, expected: Mapping[str, Array], feeds: Mapping[str, Array], floor: float
 ) -> list[Comparison]:
+    actual = ours.run(feeds)
     if (unknown := sorted(expected.keys() - actual.keys())) or not expected:
         raise Mil2OnnxError(
             f"the expected outputs are {listing(unknown)}, but the model's are {listing(actual)}"
         )
-    return [compare(name, actual[name], expected[name], floor) for name in actual if name in expected]
+    results = {
+        name: compare(name, actual[name], expected[name], floor) for name in actual if name in expected
+    }
+    if not all(result.passed for result in results.values()):
+        for name, array in rankings.in_matching_order(actual, expected, ours, feeds, floor).items():
+            results[name] = compare(name, array, expected[name], floor)
+            if not np.array_equal(array, actual[name]):
+                results[name] = replace(results[name], note=results[name].note or "rows in another order")
+    return list(results.values())
 
 
-def _expected_arrays(expected: Mapping[str, Any] | PathLike) -> tuple[dict[str, Array], str]:
-    is_given = isinstance(expected, Mapping)
-    values = expected if isinstance(expected, Mapping) else files.read_arrays(Path(expected))
-    try:
-        arrays = {name: np.asarray(value) for name, value in values.items()}
-    except ValueError:
-        raise Mil2OnnxError("an expected output is not a regular array") from None
-    return arrays, "the expected outputs" + ("" if is_given else f" in {expected}")
+def _caveats(ours: Side, reference: Reference) -> list[str]:
+    interface, notes = ours.file.interface, []
+    if interface.synthetic_weights:
+        notes.append(SYNTHETIC_WARNING)
+    if interface.precision == "source" and ours.provider.is_fallback:
+        notes.append("the CPU provider computes fp16 in fp32, so an overflow elsewhere would not show")
+    if reference.name == references.PLAIN_LOWERING:
+        notes.append("this checks the target, precision and provider, and not our reading of the MIL ops")
+    if skipped := [port.name for port in interface.outputs if port.name not in reference.outputs]:
+        notes.append(f"not compared, as nothing was expected of them: {listing(skipped)}")
+    return notes
+
+
+def _with_made_up(result: Verification, made_up: list[str], seed: int) -> Verification:
+    if not made_up:
+        return result
+    return replace(result, notes=[f"made up from seed {seed}: {listing(made_up)}", *result.notes])
 
 
 def _save_case(
@@ -145,10 +234,3 @@ def _save_case(
     require_outside(model, *paths)
     for path, arrays in zip(paths, (feeds, outputs)):
         saving.save_npz(path, arrays)
-
-
-def _ops_by_result(model: Model, function: str) -> dict[str, tuple[str, str]]:
-    functions = (each for _, each in model.steps(function))
-    return {
-        v.name: (op.kind, op.place) for each in functions for op in each.body.operations for v in op.outputs
-    }

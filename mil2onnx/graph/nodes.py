@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -120,6 +121,27 @@ class Graph:
                 for subgraph in node.subgraphs:
                     yield from subgraph.walk()
             yield node
+
+    def copy(self, copies: dict[Tensor, Tensor] | None = None) -> Graph:
+        """New nodes and tensors over the same stored data. `copies` has those of the graphs around it."""
+        known = {} if copies is None else copies
+
+        def copied(tensor: Tensor) -> Tensor:
+            if tensor not in known:
+                known[tensor] = twin = Tensor(tensor.dtype, tensor.shape, tensor.name, tensor.load)
+                twin.is_constant, twin.items = tensor.is_constant, tensor.items
+            return known[tensor]
+
+        nodes = []
+        for node in self.nodes:
+            attributes = copy.copy(node.attributes)
+            if node.op in CONTROL_FLOW:
+                attributes.update({k: v.copy(known) for k, v in attributes.items() if isinstance(v, Graph)})
+            inputs = [None if tensor is None else copied(tensor) for tensor in node.inputs]
+            nodes.append(Node(node.op, inputs, attributes, node.origin, list(map(copied, node.outputs))))
+            for tensor in nodes[-1].outputs:
+                tensor.node = nodes[-1]
+        return Graph(list(map(copied, self.inputs)), nodes, list(map(copied, self.outputs)))
 
     def prune(self, live: set[Tensor] | None = None) -> None:
         """Drop the nodes that no output needs."""

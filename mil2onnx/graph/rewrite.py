@@ -1,9 +1,9 @@
-"""Applies rules to a graph, in one sweep from its inputs to its outputs."""
+"""Applies rules to a graph, in sweeps from its inputs to its outputs."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
@@ -11,8 +11,12 @@ from mil2onnx.graph.graph_builder import GraphBuilder, UnreachableSizeError
 from mil2onnx.graph.nodes import ElementType, Graph, Node, Tensor
 from mil2onnx.graph.schemas import input_type_parameters, output_type_parameter
 
-Replacement: TypeAlias = Tensor | Sequence[Tensor] | None
+# What stands for a node's result, or for each of its results; None leaves the node as it is.
+# A mapping replaces any values of the node's own graph at once, for the readers that come after the node.
+Replacement: TypeAlias = Tensor | Sequence[Tensor] | Mapping[Tensor, Tensor] | None
 Finding = TypeVar("Finding")
+
+_DATA_PARAMETERS = ("T", "T1")  # What ONNX's schemas call the type of an op's data, as against its indices.
 
 
 @dataclass(frozen=True)
@@ -22,24 +26,42 @@ class Rule:
     ops: tuple[str, ...]
     apply: Callable[[Rewriter, Node], Replacement]
 
+    @property
+    def name(self) -> str:
+        return self.apply.__name__
+
+    @property
+    def summary(self) -> str:
+        return (self.apply.__doc__ or "").partition("\n")[0]
+
 
 def rule(*ops: str) -> Callable[[Callable[[Rewriter, Node], Replacement]], Rule]:
+    """The function's name is the rule's, and the first line of its docstring is what users see listed."""
     return lambda apply: Rule(ops, apply)
 
 
-def rewrite(graph: Graph, rules: Iterable[Rule]) -> Graph:
-    """The first rule to answer for a node wins, and what it adds is not looked at again."""
-    by_op: dict[str, list[Rule]] = defaultdict(list)
-    for each in rules:
-        for op in each.ops:
-            by_op[op].append(each)
-    if not by_op or not any(node.op in by_op for node in graph.walk()):
-        return graph
-    b = Rewriter(graph, dict(by_op))
-    return b.finish(graph.inputs, b.sweep(graph))
+def rewrite(graph: Graph, sweeps: Iterable[Iterable[Rule]]) -> Graph:
+    """A new graph; `graph` stays as it was.
+
+    Within a sweep, the first rule to answer for a node wins, and what it adds is not looked at again.
+    """
+    graph = graph.copy()
+    present = {node.op for node in graph.walk()}
+    for rules in sweeps:
+        by_op: dict[str, list[Rule]] = defaultdict(list)
+        for each in rules:
+            for op in each.ops:
+                by_op[op].append(each)
+        if not present.isdisjoint(by_op):
+            b = Rewriter(graph, dict(by_op))
+            graph = b.finish(graph.inputs, b.sweep(graph))
+            present = {node.op for node in graph.walk()}
+    return graph
 
 
 class Rewriter(GraphBuilder):
+    """One sweep. It takes the graph apart as it builds the next one."""
+
     def __init__(self, graph: Graph, rules: dict[str, list[Rule]]) -> None:
         super().__init__()
         self._graph, self._rules = graph, rules
@@ -73,7 +95,9 @@ class Rewriter(GraphBuilder):
 
     def current(self, tensor: Tensor) -> Tensor:
         """What stands for an operand of a node that the sweep has not reached."""
-        return self._replaced.get(tensor, tensor)
+        while tensor in self._replaced:
+            tensor = self._replaced[tensor]
+        return tensor
 
     def narrowed(self, x: Tensor, dtype: ElementType) -> Tensor:
         """A cast to a narrower type, marked so that `unnarrowed` can undo it."""
@@ -92,21 +116,24 @@ class Rewriter(GraphBuilder):
         result.node = Node(op, inputs, {}, self.origin, [result])
         return self.keep(result.node)[0]
 
-    def retyped(self, node: Node, dtype: ElementType, parameter: str = "T") -> list[Tensor]:
-        """`node` computed in `dtype`. The results are left in that type too."""
+    def retyped(self, node: Node, dtype: ElementType) -> list[Tensor]:
+        """`node` with its data cast to `dtype`, and not its indices. The results are left in that type."""
         parameters = input_type_parameters(node.op, len(node.inputs))
+        data = [index for index, name in enumerate(parameters) if name in _DATA_PARAMETERS]
+        old_type, parameter = node[data[0]].dtype, parameters[data[0]]
         inputs = [
-            self.cast(x, dtype) if x and name == parameter else x for name, x in zip(parameters, node.inputs)
+            self.unnarrowed(x, dtype) if x is not None and index in data and x.dtype == old_type else x
+            for index, x in enumerate(node.inputs)
         ]
         results = [
-            (dtype if output_type_parameter(node.op, i) == parameter else y.dtype, y.shape)
-            for i, y in enumerate(node.outputs)
+            (dtype if output_type_parameter(node.op, index) == parameter else y.dtype, y.shape)
+            for index, y in enumerate(node.outputs)
         ]
         return self.add_node(node.op, inputs, node.attributes, results)
 
-    def computed_in(self, node: Node, dtype: ElementType, parameter: str = "T") -> list[Tensor]:
+    def computed_in(self, node: Node, dtype: ElementType) -> list[Tensor]:
         """`node` computed in `dtype`, with its results cast back."""
-        return [self.cast(y, old.dtype) for y, old in zip(self.retyped(node, dtype, parameter), node.outputs)]
+        return [self.cast(y, old.dtype) for y, old in zip(self.retyped(node, dtype), node.outputs)]
 
     def sweep(self, graph: Graph) -> list[Tensor]:
         for tensor in graph.inputs:
@@ -117,23 +144,37 @@ class Rewriter(GraphBuilder):
                     subgraph.outputs = self.sweep(subgraph)
                 subgraph.nodes = rebuilt.nodes
             self.origin = node.origin
-            for old, new in zip(node.outputs, self._visit(node), strict=True):
+            for old, new in self._visit(node).items():
                 if new is not old:
                     self._replace(old, new)
         return [self.current(tensor) for tensor in graph.outputs]
 
-    def _visit(self, node: Node) -> Sequence[Tensor]:
-        before, node.inputs = node.inputs, [x and self._replaced.get(x, x) for x in node.inputs]
+    def _visit(self, node: Node) -> Mapping[Tensor, Tensor]:
+        if node.output in self._replaced and len(node.outputs) == 1:  # An earlier node's rule dealt with it.
+            return {}
+        before = node.inputs
+        node.inputs = [None if x is None else self.current(x) for x in before]
+        result = self._first_answer(node)
+        if result is None and node.inputs != before and len(node.outputs) == 1:
+            result = self.simplified(node)
+        if result is None:
+            return dict(zip(node.outputs, self.keep(node)))
+        if isinstance(result, Tensor):
+            return {node.output: result}
+        if isinstance(result, Sequence):
+            return dict(zip(node.outputs, result, strict=True))
+        if all(output in result for output in node.outputs):
+            return result
+        return {**dict(zip(node.outputs, self.keep(node))), **result}
+
+    def _first_answer(self, node: Node) -> Replacement:
         for each in self._rules.get(node.op, ()):
             try:
-                result = each.apply(self, node)
+                if (result := each.apply(self, node)) is not None:
+                    return result
             except UnreachableSizeError:
                 continue
-            if result is not None:
-                return [result] if isinstance(result, Tensor) else result
-        if node.inputs != before and len(node.outputs) == 1 and (simpler := self.simplified(node)):
-            return [simpler]
-        return self.keep(node)
+        return None
 
     def _replace(self, old: Tensor, new: Tensor) -> None:
         assert (new.dtype, new.rank) == (old.dtype, old.rank), f"{old} was replaced by {new}"

@@ -37,7 +37,7 @@ def model_inputs(model: Model, function: str, pinned: Mapping[str, Sequence[int]
     order = sorted(
         found, key=lambda name: list(described).index(name) if name in described else len(described)
     )
-    shapes = _as_integers(pinned)
+    shapes = {name: tuple(shape) for name, shape in pinned.items()}
     flexible = {name: feature.shape for name, (_, feature) in found.items()}
     for name, choices in _choices_left(shapes, flexible).items():
         variable, feature = found[name]
@@ -49,13 +49,6 @@ def model_inputs(model: Model, function: str, pinned: Mapping[str, Sequence[int]
     shared: dict[tuple[int, ...], tuple[str, Dim]] = {}
     inputs = [_input(*found[name], shapes.get(name), shared) for name in order]
     return sorted(inputs, key=lambda each: each.is_state)
-
-
-def _as_integers(pinned: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
-    try:
-        return {name: tuple(map(int, shape)) for name, shape in pinned.items()}
-    except (TypeError, ValueError):
-        raise Mil2OnnxError("a pinned shape is a list of integers, such as (1, 128)") from None
 
 
 def _choices_left(
@@ -97,12 +90,12 @@ def _input(
         for axis, size in enumerate(declared.shape)
     ]
     port = Port(
-        name,
-        declared.dtype.numpy.name,
-        tuple(size if isinstance(size, int) else label for label, size in sizes),
-        flexible,
-        feature.color,
-        feature.default if feature.optional else None,
+        name=name,
+        dtype=declared.dtype.numpy.name,
+        shape=tuple(size if isinstance(size, int) else label for label, size in sizes),
+        flexible=flexible,
+        color=feature.color,
+        default=feature.default if feature.optional else None,
         description=feature.description,
     )
     return Input(port, declared.dtype, tuple(size for _, size in sizes), is_state)

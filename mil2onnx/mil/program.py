@@ -96,5 +96,6 @@ def is_mil_op(kind: str) -> bool:
 
 SUPPRESSION_STAGE = "pipeline.suppression"
 
+NO_OPSET = 0  # Of a function that stands for a stage that is not a program.
 # ios19 is the name that the ios26 opset had before its release.
 OPSETS = {"ios15": 15, "ios16": 16, "ios17": 17, "ios18": 18, "ios19": 26, "ios26": 26}

@@ -155,9 +155,10 @@ def _set_type(proto: onnx.ValueInfoProto, name: str, code: int, shape: Iterable[
     tensor.elem_type = code
     tensor.shape.SetInParent()
     for size in shape:
-        tensor.shape.dim.add(dim_value=size) if isinstance(size, int) else tensor.shape.dim.add(
-            dim_param=size
-        )
+        if isinstance(size, int):
+            tensor.shape.dim.add(dim_value=size)
+        else:
+            tensor.shape.dim.add(dim_param=size)
 
 
 def _store_default(graph: onnx.GraphProto, port: Port) -> None:

@@ -8,7 +8,7 @@ from typing import BinaryIO
 import numpy as np
 import onnx
 
-from mil2onnx import limits
+from mil2onnx import limits, targets
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph import dims
 from mil2onnx.graph.nodes import Graph, Tensor
@@ -16,8 +16,6 @@ from mil2onnx.interface import Interface
 from mil2onnx.options import Options, Progress
 from mil2onnx.output.export import stored_tensors, to_proto
 
-INLINE_TOTAL = 64 * limits.MIB
-PROTOBUF_TOTAL = 2 * limits.GIB - 64 * limits.MIB  # Leaves room for the nodes.
 INLINE_TENSOR = 1024  # The checker and the runtime need shapes and the like in the model itself.
 _PAGE, _WINDOWS_PAGE = 4096, 65536
 _CHUNK = 16 * limits.MIB
@@ -102,29 +100,32 @@ def write_models(
 
     for index, (name, (graph, interface)) in enumerate(models.items()):
         progress("Checking", index, len(models))
-        _save(to_proto(graph, interface, store), folder / name, options.target == "coreml" and not offsets)
+        _save(
+            to_proto(graph, interface, store),
+            folder / name,
+            None if offsets else targets.find(options.target).content_hash_key,
+        )
         check(folder / name)
     return data_name
 
 
 def _is_external(total: int, options: Options, is_shared: bool) -> bool:
-    if options.external_data is False and total > PROTOBUF_TOTAL:
+    if options.external_data is False and total > limits.ONNX_FILE_WEIGHTS:
         raise Mil2OnnxError(
             f"{limits.size_text(total)} of weights exceed ONNX's 2 GB for one file: drop --single-file"
         )
     if options.external_data is not None:
         return options.external_data
-    return is_shared or total > (PROTOBUF_TOTAL if options.target == "coreml" else INLINE_TOTAL)
+    return is_shared or total > targets.find(options.target).inline_weight_bytes
 
 
-def _save(model: onnx.ModelProto, path: Path, with_cache_key: bool) -> None:
+def _save(model: onnx.ModelProto, path: Path, content_hash_key: str | None) -> None:
     data = model.SerializeToString(deterministic=True)
     with path.open("wb") as file:
         file.write(data)
-        if with_cache_key:
-            # Left to itself, the CoreML provider keys its cache by path and never sees a change.
+        if content_hash_key:
             entry = onnx.StringStringEntryProto(
-                key="COREML_CACHE_KEY", value=hashlib.sha256(data).hexdigest()[:48]
+                key=content_hash_key, value=hashlib.sha256(data).hexdigest()[:48]
             )
             file.write(onnx.ModelProto(metadata_props=[entry]).SerializeToString())
 

@@ -15,6 +15,7 @@ def _query_and_key(b: Rewriter, scores: Tensor) -> tuple[Node, float] | None:
 
 @rule("MatMul")
 def written_out_attention(b: Rewriter, node: Node) -> Tensor | None:
+    """Recognises attention that is written as two products around a softmax."""
     softmax, value = b.private(node[0], "Softmax"), node[1]
     if softmax is None or value.rank < 2 or softmax.attributes["axis"] not in (-1, node[0].rank - 1):
         return None
@@ -29,7 +30,7 @@ def written_out_attention(b: Rewriter, node: Node) -> Tensor | None:
 
 @rule("Attention")
 def unexpanded_mask(b: Rewriter, node: Node) -> Tensor | None:
-    """A mask that is copied for each query serves as well uncopied."""
+    """Broadcasts an attention mask, in place of copying it for each query."""
     mask = node.optional(3)
     expand = mask.made_by("Expand") if mask else None
     if mask is None or expand is None:
@@ -66,7 +67,7 @@ def _shared_heads(x: Tensor) -> Tensor | None:
 
 @rule("Attention")
 def grouped_queries(b: Rewriter, node: Node) -> Tensor | None:
-    """Broadcast each key and value head over its group of query heads, in place of repeating it."""
+    """Broadcasts each key and value head over its group of query heads, in place of repeating it."""
     query, key, value, mask = node[0], _shared_heads(node[1]), _shared_heads(node[2]), node.optional(3)
     if not (key and value and query.rank == 4 and query.shape[1] == node[1].shape[1] == node[2].shape[1]):
         return None

@@ -45,7 +45,7 @@ def _past_other_writes(x: Tensor, wanted: dict[int, range]) -> Tensor:
 
 @rule("Slice")
 def merged_slices(b: Rewriter, node: Node) -> Tensor | None:
-    """`cache[layer][:, :end]` as one slice, which copies only what is wanted."""
+    """Reads `cache[layer][:, :end]` as one slice, which copies only what is wanted."""
     squeeze = node[0].made_by("Squeeze")
     inner = (squeeze[0] if squeeze else node[0]).made_by("Slice")
     if inner is None or not inner[0].made_by("SliceUpdate"):
@@ -61,6 +61,7 @@ def merged_slices(b: Rewriter, node: Node) -> Tensor | None:
 
 @rule("Slice")
 def forwarded_read(b: Rewriter, node: Node) -> Tensor | None:
+    """Serves a read of a cache from what was just written to it and the cache as it came in."""
     read = _ranges(node)
     if read is None or not node[0].made_by("SliceUpdate"):
         return None
@@ -94,6 +95,7 @@ def _layout(write: Node) -> object:
 
 @rule("SliceUpdate")
 def scattered_once(b: Rewriter, node: Node) -> Tensor | None:
+    """Does a chain of writes to a cache in one step."""
     users = b.users(node.output)
     if len(users) == 1 and users[0] and users[0].op == "SliceUpdate" and users[0][0] is node.output:
         return None  # The last write of the chain deals with all.

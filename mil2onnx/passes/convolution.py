@@ -25,7 +25,7 @@ def is_pointwise(node: Node) -> bool:
 
 @rule("Conv")
 def convolved_before_upsampling(b: Rewriter, node: Node) -> Tensor | None:
-    """A 1x1 convolution of repeated pixels only repeats its own work."""
+    """Puts a 1x1 convolution before nearest-neighbour upsampling, where it has fewer pixels."""
     squeeze = b.private(node[0], "Squeeze")
     resize = b.private(squeeze[0] if squeeze else node[0], "Resize")
     stored = resize and resize.optional(2)
@@ -56,11 +56,13 @@ def _suits_blocks(node: Node) -> bool:
 
 @rule("Conv")
 def two_dimensional(b: Rewriter, node: Node) -> Tensor | None:
+    """Runs a 1-D convolution as a 2-D one, which has a blocked kernel on x86."""
     return as_two_dimensional(b, node) if node[0].rank == 3 and _suits_blocks(node) else None
 
 
 @rule("Conv")
 def whole_channel_blocks(b: Rewriter, node: Node) -> Tensor | None:
+    """Pads a convolution's input channels to the multiple that the blocked x86 kernel needs."""
     missing = -node[1].shape[1] % _CHANNEL_STEP
     if node[0].rank != 4 or missing == 0 or node.attributes.get("group", 1) != 1 or not _suits_blocks(node):
         return None
@@ -70,7 +72,7 @@ def whole_channel_blocks(b: Rewriter, node: Node) -> Tensor | None:
 
 @rule("Conv")
 def winograd(b: Rewriter, node: Node) -> Tensor | None:
-    """Each pair of outputs of a three-tap filter from four products in place of six: Winograd's F(2, 3)."""
+    """Computes wide three-tap convolutions with a third fewer products, by Winograd's F(2, 3)."""
     x, weight, bias, (*lead, length) = node[0], node[1], node.optional(2), node.output.shape
     if (
         weight.shape[2:] != (1, 3)

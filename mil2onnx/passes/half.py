@@ -33,19 +33,19 @@ def _starts_stretch(b: Rewriter, node: Node) -> bool:
 
 @rule(*_MOVES, *_SUMS, *_ARITHMETIC)
 def widen_stretch(b: Rewriter, node: Node) -> Tensor | None:
+    """Computes in fp32 from a summed square, or a tiny epsilon, until the values are back in range."""
     is_reached = not b.marked.isdisjoint(node.operands)
     if node.output.dtype != F16 or not (is_reached or _starts_stretch(b, node)):
         return None
     others = [x for x in node.operands if x.dtype == F16 and x not in b.marked and not x.is_constant]
     is_last = node.op == "Log" or (is_reached and bool(others))
-    inputs = [b.unnarrowed(x, F32) if x and x.dtype == F16 else x for x in node.inputs]
-    (result,) = b.add_node(node.op, inputs, node.attributes, [(F32, node.output.shape)])
+    (result,) = b.retyped(node, F32)
     return b.cast(result, F16) if is_last else b.narrowed(result, F16)
 
 
 @rule("Cast")
 def join_stretches(b: Rewriter, node: Node) -> Tensor | None:
-    """Some lowerings have an fp32 stretch of their own."""
+    """Carries on in fp32 where an op's own lowering has computed in fp32."""
     if node[0] in b.marked and node.output.dtype == F32:
         return b.unnarrowed(node[0], F32)
     if (node[0].dtype, node.output.dtype) == (F32, F16) and node[0].made_by("Reciprocal", "ReduceL2"):
@@ -55,13 +55,13 @@ def join_stretches(b: Rewriter, node: Node) -> Tensor | None:
 
 @rule("InstanceNormalization")
 def widen_instance_norm(b: Rewriter, node: Node) -> list[Tensor] | None:
-    """Unlike LayerNormalization, ONNX does not promise it statistics in fp32."""
+    """Computes instance norms in fp32, as ONNX does not promise them fp32 statistics."""
     return b.computed_in(node, F32) if node[0].dtype == F16 else None
 
 
 @rule("InstanceNormalization", "LayerNormalization")
 def keep_epsilon(b: Rewriter, node: Node) -> list[Tensor] | None:
-    """A provider may hold the epsilon in the type of the data."""
+    """Computes a norm in fp32 if its epsilon would vanish in fp16, where a provider may hold it."""
     vanishes = 0 < node.attributes.get("epsilon", 1) < np.finfo(np.float16).smallest_subnormal.item()
     return b.computed_in(node, F32) if node[0].dtype == F16 and vanishes else None
 

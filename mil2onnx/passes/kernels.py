@@ -36,6 +36,7 @@ def holding(dtype: ElementType, available: Sequence[ElementType]) -> ElementType
 
 @rule(*_INTEGER_KERNELS)
 def widen_integers(b: Rewriter, node: Node) -> Sequence[Tensor] | None:
+    """Computes in a wider type where a runtime has no kernel for an op's integers or booleans."""
     dtype, available = operand_type(node), _INTEGER_KERNELS[node.op]
     if dtype.kind == "f" or dtype in available or (dtype == BOOL and node.op == "Equal"):
         return None
@@ -44,8 +45,8 @@ def widen_integers(b: Rewriter, node: Node) -> Sequence[Tensor] | None:
 
 @rule("Range", "IsInf", "NonZero", "CumSum", "Sign", "Trilu")
 def widen_fp16(b: Rewriter, node: Node) -> Sequence[Tensor] | None:
-    parameter = "T1" if node.op == "IsInf" else "T"
-    return b.computed_in(node, F32, parameter) if node[0].dtype == F16 else None
+    """Computes in fp32 the ops that have no fp16 kernel."""
+    return b.computed_in(node, F32) if node[0].dtype == F16 else None
 
 
 RULES: tuple[Rule, ...] = (widen_integers, widen_fp16)

@@ -34,7 +34,7 @@ def _under_root(divisor: Tensor, op: str) -> Tensor | None:
 
 @rule("Mul", "Div")
 def written_out_norm(b: Rewriter, node: Node) -> Tensor | None:
-    """x / sqrt(mean(x * x) + epsilon) over the last axis: a layer norm if x was centred, else an RMS norm."""
+    """Recognises x / sqrt(mean(x * x) + epsilon): a layer norm if x was centred, else an RMS norm."""
     for x, divisor in either_way(node):
         variance, epsilon = _under_root(divisor, node.op), 0.0
         while variance and (found := with_scalar(uncast(variance), "Add")):
@@ -75,10 +75,11 @@ def _folded(b: Rewriter, node: Node, ops: tuple[str, ...], axis: int, constant_o
 
 @rule("Mul", "Add")
 def norm_weights(b: Rewriter, node: Node) -> Tensor | None:
+    """Folds a constant scale or shift into the layer or RMS norm before it."""
     return _folded(b, node, ("LayerNormalization", "RMSNorm"), -1, constant_only=True)
 
 
 @rule("Mul", "Add")
 def adaptive_instance_norm(b: Rewriter, node: Node) -> Tensor | None:
-    """AdaIN's scale and shift come at run time, which not every provider accepts."""
+    """Folds AdaIN's run-time scale and shift into its instance norm."""
     return _folded(b, node, ("InstanceNormalization",), 1, constant_only=False)

@@ -10,7 +10,7 @@ from mil2onnx.graph.rewrite import Rewriter, rule
 
 @rule("Reshape")
 def constant_reshape(b: Rewriter, node: Node) -> Tensor | None:
-    """Spell flexible sizes with 0, which copies one from the input, and a single -1. Runs last."""
+    """Makes a flexible Reshape's shape a constant, using 0 for sizes that stay and a single -1."""
     x, shape = node[0], node.output.shape
     if node[1].load or any(dims.low(size) < 1 for size in shape):
         return None

@@ -54,7 +54,7 @@ def _half_table(b: Rewriter, angles: Tensor, width: int) -> Tensor | None:
 
 @rule("Add")
 def rotary_embedding(b: Rewriter, node: Node) -> Tensor | None:
-    """x * cos + turned(x) * sin, over [batch, heads, positions, width]."""
+    """Runs a rotary position embedding, x * cos + turned(x) * sin, as one node."""
     products = [b.private(each, "Mul") for each in node.operands]
     if not (products[0] and products[1]) or node.output.rank != 4 or not node.output.is_float:
         return None

@@ -9,7 +9,7 @@ from mil2onnx.passes.matching import uncast, with_scalar
 
 @rule("Log")
 def log_softmax(b: Rewriter, node: Node) -> Tensor | None:
-    """coremltools writes log_softmax this way, with an epsilon too small to be meant as a floor."""
+    """Reads log(softmax(x)), with no epsilon or one too small to be a floor, as LogSoftmax."""
     x, epsilon = with_scalar(node[0], "Add") or (node[0], 0.0)
     softmax = uncast(x).made_by("Softmax")
     if softmax is None:

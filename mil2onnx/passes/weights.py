@@ -8,7 +8,7 @@ from mil2onnx.mil.types import Array
 
 @rule(*folding.OPS)
 def store_dense(b: Rewriter, node: Node) -> Tensor | None:
-    """Each weight is expanded only as it is written, so that one at a time is in memory."""
+    """Stores weights dense. Each is expanded as it is written, so one at a time is in memory."""
     weight = node.output
     is_final = any(user is None or not user.output.is_constant for user in b.users(weight))
     if not (is_final and weight.is_constant and folding.steps_to(weight)):

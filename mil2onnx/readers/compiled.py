@@ -7,6 +7,7 @@ from pathlib import Path
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.mil.model import Description, Model, ProgramStage
+from mil2onnx.mil.program import Program
 from mil2onnx.readers import description, pasted
 from mil2onnx.readers.coremldata import CompiledData, model_type, read_coremldata
 from mil2onnx.readers.folder import Folder, read_file
@@ -26,21 +27,29 @@ def read_text(path: Path, folder: Folder, weights: WeightChoice, about: Descript
     if text.repairs:
         notes.append(f"looked past {', '.join(text.repairs)}")
     if text.stripped:
-        from mil2onnx.readers.stripped import recover_program
-
-        stored = weights.stored(folder)
-        record = None if weights.synthetic else lambda name, offset: stored.file(name).record(offset)
-        program, assumed = recover_program(text.text, path.name, record)
-        notes.append(
-            "recovered the types that were stripped as HTML tags"
-            + f", assuming {'; '.join(assumed)}" * bool(assumed)
-        )
+        program, assumed = _recovered(text.text, path.name, folder, weights)
+        note = "recovered the types that were stripped as HTML tags"
+        notes.append(f"{note}, assuming {'; '.join(assumed)}" if assumed else note)
     else:
         program = parse_program(text.text, path.name)
     about = about or Description()
     notices = [f"{path.name} is not as the compiler wrote it: {'; '.join(notes)}"] if notes else []
     stage = ProgramStage(program, weights.for_program(program, folder), about)
     return Model([stage], about, notices=notices)
+
+
+def _recovered(text: str, name: str, folder: Folder, weights: WeightChoice) -> tuple[Program, list[str]]:
+    """The weight file's records settle many types, but the text alone may do."""
+    from mil2onnx.readers.stripped import recover_program
+
+    if not weights.synthetic:
+        stored = weights.stored(folder)
+        try:
+            return recover_program(text, name, lambda file, offset: stored.file(file).record(offset))
+        except Mil2OnnxError:
+            if not weights.may_lack:
+                raise
+    return recover_program(text, name, None)
 
 
 def _looks_encrypted(data: bytes) -> bool:

@@ -6,8 +6,8 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from mil2onnx import limits
-from mil2onnx.encoding import decode
 from mil2onnx.errors import Mil2OnnxError, printable
+from mil2onnx.readers.encoding import decode
 
 _LFS_POINTER = b"version https://git-lfs"
 

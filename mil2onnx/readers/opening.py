@@ -1,13 +1,11 @@
 """Opens a source as a `Model`, for as long as its files are needed."""
 
 import gc
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from mil2onnx.errors import system_errors
 from mil2onnx.mil.model import Model
 from mil2onnx.options import Options, PathLike
 from mil2onnx.readers.sources import Source, find_source, local_path
@@ -19,7 +17,6 @@ class OpenModel:
     model: Model
     source: Source
     weights: WeightChoice
-    started: float
 
     @property
     def name(self) -> str:
@@ -35,17 +32,23 @@ class OpenModel:
 
 
 @contextmanager
-def open_model(source: PathLike, options: Options) -> Iterator[OpenModel]:
-    started = time.perf_counter()
+def open_model(source: PathLike, options: Options, weights_may_lack: bool = False) -> Iterator[OpenModel]:
+    """With `weights_may_lack`, stand-ins take the place of weights that are missing or damaged."""
     elsewhere = None if options.weights is None else local_path(options.weights)
-    weights = WeightChoice(elsewhere, options.synthetic_weights)
-    with system_errors(), _without_cycle_collection(), find_source(local_path(source)) as found:
-        yield OpenModel(found.read(weights), found, weights, started)
+    weights = WeightChoice(
+        elsewhere=elsewhere,
+        synthetic=options.synthetic_weights,
+        may_lack=weights_may_lack and elsewhere is None,
+    )
+    with find_source(local_path(source)) as found:
+        with _without_cycle_collection():
+            model = found.read(weights)
+        yield OpenModel(model, found, weights)
 
 
 @contextmanager
 def _without_cycle_collection() -> Iterator[None]:
-    """Collections would walk the growing graph over and over, and find nothing to free."""
+    """Collections would walk the growing program over and over, and find nothing to free."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -4,8 +4,8 @@ import html
 import re
 from dataclasses import dataclass
 
-from mil2onnx.encoding import decode
 from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.readers.encoding import decode
 
 _START = re.compile(r"\bprogram\s*+\(\s*+[0-9]++\.[0-9]++\s*+\)")
 _BODY_FOLLOWS = re.compile(r"\s*+(?:[\[{]|//|/\*|\Z)")

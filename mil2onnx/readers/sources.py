@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mil2onnx.encoding import detect_encoding
-from mil2onnx.errors import Mil2OnnxError, listing
+from mil2onnx.errors import Mil2OnnxError, listing, system_errors
 from mil2onnx.mil.model import Model
 from mil2onnx.options import PathLike
 from mil2onnx.readers import archive, compiled, hub, package
+from mil2onnx.readers.encoding import detect_encoding
 from mil2onnx.readers.folder import Folder, check_file
 from mil2onnx.readers.weight_choice import WeightChoice
 
@@ -45,6 +45,14 @@ def local_path(source: PathLike) -> Path:
     if not text or not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on long names)
         raise Mil2OnnxError(f"'{text}' does not exist: no such file or folder")
     return path
+
+
+def model_path(path: Path) -> Path:
+    """The model that `path` holds or is part of, or else the zip that it is. It reads no program."""
+    with system_errors():
+        if path.is_dir():
+            return _in_folder(path, path).path
+        return path if _is_zip(path) else _of_file(path).path
 
 
 @contextmanager

@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 from mil2onnx.mil.model import Feature, NoWeights, Signature
-from mil2onnx.mil.program import SUPPRESSION_STAGE, Block, Function, Literal, Operand, Operation, Variable
+from mil2onnx.mil.program import (
+    NO_OPSET,
+    SUPPRESSION_STAGE,
+    Block,
+    Function,
+    Literal,
+    Operand,
+    Operation,
+    Variable,
+)
 from mil2onnx.mil.types import DType, TensorType, Undeclared
 from mil2onnx.readers import description
 
@@ -60,7 +69,7 @@ class SuppressionStage:
             place="the pipeline's suppression stage",
         )
         body = Block([Variable(name, Undeclared()) for name in taken], [operation], given)
-        self.functions = {"main": Function("main", 15, body)}
+        self.functions = {"main": Function("main", NO_OPSET, body)}
 
     def inputs(self, function: Function, described: Mapping[str, Feature]) -> list[tuple[Variable, Feature]]:
         own = {feature.name: feature for feature in self.description.signature("").inputs}

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.mil.model import Weights
 from mil2onnx.mil.program import Program
 from mil2onnx.readers.folder import Folder
@@ -10,17 +11,30 @@ from mil2onnx.readers.synthetic import SyntheticWeights
 from mil2onnx.readers.weights import StoredWeights
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class WeightChoice:
     elsewhere: Path | None = None
     synthetic: bool = False
+    may_lack: bool = False  # If so, stand-ins replace weights that cannot be read, and `problems` says why.
     opened: list[Path] = field(default_factory=list)  # Grows as weight files are mapped.
+    problems: list[str] = field(default_factory=list)
 
     def stored(self, folder: Folder) -> StoredWeights:
         return StoredWeights(folder, self.elsewhere, self.opened)
 
     def for_program(self, program: Program, folder: Folder) -> Weights:
-        return SyntheticWeights(program) if self.synthetic else self.stored(folder)
+        if self.synthetic:
+            return SyntheticWeights(program)
+        weights = self.stored(folder)
+        if self.may_lack:
+            try:
+                for function in program.functions.values():
+                    for blob in function.body.blobs():
+                        weights.open(blob)
+            except Mil2OnnxError as error:
+                self.problems.append(str(error))
+                return SyntheticWeights(program)
+        return weights
 
     def for_stage(self, name: str) -> "WeightChoice":
         """In a compiled pipeline, each stage has its weights in a folder of its own."""

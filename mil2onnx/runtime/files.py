@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from mil2onnx.encoding import decode
 from mil2onnx.errors import Mil2OnnxError, listing, printable, system_errors
 from mil2onnx.mil.types import Array
+from mil2onnx.readers.encoding import decode
 
 _TYPOGRAPHY = str.maketrans(
     {

@@ -1,9 +1,10 @@
 """Reads an ONNX file's graph and interface, leaving external weights where they are."""
 
+import hashlib
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
@@ -14,14 +15,34 @@ from mil2onnx.interface import Interface, Port
 from mil2onnx.mil.shapes import shape_text
 
 
-def is_onnx(path: Path) -> bool:
-    return path.suffix.lower() == ".onnx" and not path.is_dir()
+@dataclass(frozen=True)
+class OnnxFile:
+    path: Path
+    interface: Interface
+    edited: bytes | None = None  # A changed graph to load in place of the file's, with the file's weights.
 
+    @classmethod
+    def at(cls, path: Path) -> "OnnxFile":
+        return cls(path, interface_of(read_onnx(path)))
 
-def require_no_options(path: Path, options: Mapping[str, object]) -> None:
-    """Pinned shapes aside, which also say what inputs to make up."""
-    if given := [name for name, value in options.items() if value and name != "shapes"]:
-        raise Mil2OnnxError(f"{path} is converted already, so these options cannot apply: {listing(given)}")
+    def probed(self, names: Sequence[str]) -> "OnnxFile":
+        """The same model, whose outputs are these values of its graph."""
+        model = read_onnx(self.path)
+        typed = {value.name: value for value in model.graph.value_info}
+        outputs = {value.name for value in model.graph.output}
+        added = (name for name in names if name not in outputs)
+        model.graph.output.extend(typed.get(name) or onnx.ValueInfoProto(name=name) for name in added)
+        interface = replace(self.interface, outputs=tuple(Port(name=n, dtype="", shape=()) for n in names))
+        return OnnxFile(self.path, interface, model.SerializeToString())
+
+    def content_key(self) -> str:
+        digest = hashlib.sha256(self.edited or b"")
+        # A data file that functions share has a digest in its name, which the model holds.
+        for file in (self.path, self.path.with_name(f"{self.path.name}.data")):
+            if file.exists():
+                with file.open("rb") as stream:
+                    digest.update(hashlib.file_digest(stream, "sha256").digest())
+        return digest.hexdigest()[:32]
 
 
 def read_onnx(path: Path) -> onnx.ModelProto:
@@ -65,7 +86,7 @@ def interface_of(model: onnx.ModelProto) -> Interface:
         return interface
     stored = {tensor.name for tensor in model.graph.initializer}
     inputs = tuple(_port(value) for value in model.graph.input if value.name not in stored)
-    return Interface(inputs, tuple(map(_port, model.graph.output)))
+    return Interface(inputs=inputs, outputs=tuple(map(_port, model.graph.output)))
 
 
 def _port(value: onnx.ValueInfoProto) -> Port:
@@ -77,7 +98,9 @@ def _port(value: onnx.ValueInfoProto) -> Port:
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else f"{value.name}_dim{axis}"
         for axis, dim in enumerate(tensor.shape.dim)
     )
-    return Port(value.name, onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name, shape)
+    return Port(
+        name=value.name, dtype=onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name, shape=shape
+    )
 
 
 def narrowed(interface: Interface, shapes: Mapping[str, Sequence[int]]) -> Interface:

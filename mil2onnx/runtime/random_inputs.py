@@ -3,14 +3,14 @@
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
-from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.errors import Mil2OnnxError, RunError, system_errors
 from mil2onnx.interface import Interface, Port
 from mil2onnx.mil.types import Array
-from mil2onnx.runtime.feeds import default_shape, require_fillable
-from mil2onnx.runtime.providers import ProviderError
+from mil2onnx.runtime.feeds import default_shape, fit_all, fit_given, require_fillable
 
 
 @contextmanager
@@ -18,8 +18,8 @@ def advising(some_are_made_up: bool) -> Iterator[None]:
     """Around a run, to say what to do if it fails."""
     try:
         yield
-    except Mil2OnnxError as error:
-        if not some_are_made_up or isinstance(error, ProviderError):
+    except RunError as error:
+        if not some_are_made_up:
             raise
         advice = "made-up inputs do not suit every model: give real ones with -i, or other sizes with --shape"
         raise Mil2OnnxError(f"{error}\n{advice}") from error
@@ -34,6 +34,12 @@ def fill(interface: Interface, feeds: Mapping[str, Array], seed: int) -> dict[st
         for port in interface.inputs
         if port.name not in feeds and port.default is None
     }
+
+
+def completed(interface: Interface, given: Mapping[str, Any] | None, seed: int) -> dict[str, Array]:
+    """Every input of the model: as it is given, or else its default, or else made up."""
+    with system_errors():
+        return fit_all(interface, fill(interface, fit_given(interface, given or {}), seed))
 
 
 def _draw(port: Port, shape: tuple[int, ...], seed: int) -> Array:

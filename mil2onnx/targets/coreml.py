@@ -1,12 +1,13 @@
 """The forms that ONNX Runtime's CoreML provider claims. Each node that it leaves splits the graph."""
 
+from mil2onnx import limits
 from mil2onnx.graph import dims
 from mil2onnx.graph.inference import reduced_axes
 from mil2onnx.graph.nodes import I32, I64, Node, Tensor
-from mil2onnx.graph.rewrite import Replacement, Rewriter, Rule, rule
-from mil2onnx.graph.schemas import input_type_parameters
+from mil2onnx.graph.rewrite import Replacement, Rewriter, rule
 from mil2onnx.passes.layout import as_two_dimensional
-from mil2onnx.targets.coreml_facts import INTEGER_OPS
+from mil2onnx.placement import coreml_facts
+from mil2onnx.targets.target import Purpose, Sweep, Target
 
 
 def _absolute(b: Rewriter, x: Tensor) -> Tensor:
@@ -17,7 +18,7 @@ def _absolute(b: Rewriter, x: Tensor) -> Tensor:
 
 @rule("Abs", "Floor", "Min", "Neg", "Reciprocal", "Softsign")
 def arithmetic(b: Rewriter, node: Node) -> Tensor | None:
-    """The provider lacks these, or for Reciprocal adds 1e-4 to the divisor."""
+    """Writes ops that Core ML's provider lacks, or that it shifts by 1e-4 as Reciprocal, with others."""
     x = node[0]
     if node.output.is_constant or x.dtype.kind not in "if":
         return None
@@ -37,6 +38,7 @@ def arithmetic(b: Rewriter, node: Node) -> Tensor | None:
 
 @rule("ReduceL1", "ReduceL2", "ReduceSumSquare")
 def norm_as_sum(b: Rewriter, node: Node) -> Tensor:
+    """Writes a reduction to a norm as a plain sum, which Core ML's provider takes."""
     x = node[0]
     terms = _absolute(b, x) if node.op == "ReduceL1" else b.Mul(x, x)
     total = b.ReduceSum(terms, reduced_axes(node), **node.attributes)
@@ -44,8 +46,8 @@ def norm_as_sum(b: Rewriter, node: Node) -> Tensor:
 
 
 @rule("LogSoftmax")
-def log_softmax(b: Rewriter, node: Node) -> Tensor:
-    """Leaves the CPU one logarithm for each row."""
+def log_softmax_as_sum(b: Rewriter, node: Node) -> Tensor:
+    """Writes LogSoftmax out, so that only one logarithm for each row is left to the CPU."""
     axes = [node.attributes["axis"]]
     shifted = b.Sub(node[0], b.ReduceMax(node[0], axes))
     return b.Sub(shifted, b.Log(b.ReduceSum(b.Exp(shifted), axes)))
@@ -53,6 +55,7 @@ def log_softmax(b: Rewriter, node: Node) -> Tensor:
 
 @rule("Expand")
 def expand_as_tile(b: Rewriter, node: Node) -> Tensor | None:
+    """Writes Expand, which Core ML's provider lacks, as Tile."""
     x, shape = node[0], dims.static(node.output.shape)
     if not shape or 0 in shape or node.output.is_constant or dims.static(x.shape) is None:
         return None
@@ -63,6 +66,7 @@ def expand_as_tile(b: Rewriter, node: Node) -> Tensor | None:
 
 @rule("AveragePool", "BatchNormalization", "MaxPool")
 def four_dimensional(b: Rewriter, node: Node) -> Tensor | None:
+    """Gives pools and batch norms the rank of 4 that Core ML's provider needs."""
     x = node[0]
     if node.op != "BatchNormalization" or x.rank == 4:
         return as_two_dimensional(b, node) if x.rank == 3 else None
@@ -72,7 +76,7 @@ def four_dimensional(b: Rewriter, node: Node) -> Tensor | None:
 
 @rule("ConvTranspose")
 def evenly_padded(b: Rewriter, node: Node) -> Tensor | None:
-    """The provider crops every edge by the same amount, and extends none."""
+    """Crops a transposed convolution afterwards, as Core ML's provider crops all edges alike."""
     attributes, count = dict(node.attributes), node[0].rank - 2
     pads, extra = attributes.pop("pads", [0] * 2 * count), attributes.pop("output_padding", [0] * count)
     if len(set(pads)) == 1 and not any(extra):
@@ -91,7 +95,7 @@ def evenly_padded(b: Rewriter, node: Node) -> Tensor | None:
 
 @rule("Gemm", "MatMul")
 def matrices(b: Rewriter, node: Node) -> Tensor | None:
-    """Gemm must have constant weights, and MatMul no lone vector."""
+    """Avoids Gemm with run-time weights and MatMul with a lone vector, which Core ML's provider refuses."""
     x, y, bias = node[0], node[1], node.optional(2)
     if node.op == "MatMul":
         return b.Squeeze(b.MatMul(b.Unsqueeze(x, [0]), y), [-2]) if x.rank == 1 < y.rank else None
@@ -102,17 +106,26 @@ def matrices(b: Rewriter, node: Node) -> Tensor | None:
 
 
 # The provider's integer Div may round down where ONNX's rounds to zero, so int32 keeps it on the CPU.
-@rule(*sorted(INTEGER_OPS - {"Cast", "Div", "Gemm", "Resize", "Shape"}))
+@rule(*sorted(coreml_facts.INTEGER_OPS - {"Cast", "Div", "Gemm", "Resize", "Shape"}))
 def int32_as_int64(b: Rewriter, node: Node) -> Replacement:
-    """The provider refuses int32, but takes int64 and narrows it itself."""
+    """Computes in int64, which Core ML's provider takes and narrows itself, in place of int32."""
     if node[0].dtype != I32 or node.output.is_constant or node.op in ("ArgMax", "Clip", "GatherND", "Tile"):
         return None
-    parameters = input_type_parameters(node.op, len(node.inputs))
-    inputs = [
-        b.unnarrowed(x, I64) if x and name in ("T", "T1") else x for name, x in zip(parameters, node.inputs)
-    ]
-    results = b.add_node(node.op, inputs, node.attributes, [(I64, y.shape) for y in node.outputs])
-    return [b.narrowed(y, I32) for y in results]
+    return [b.narrowed(y, I32) for y in b.retyped(node, I64)]
 
 
-FORMS: tuple[Rule, ...] = (arithmetic, norm_as_sum, log_softmax, four_dimensional, evenly_padded, matrices)
+TARGET = Target(
+    precision="source",
+    forms=[
+        Sweep(
+            Purpose.SPEED,
+            [arithmetic, norm_as_sum, log_softmax_as_sum, four_dimensional, evenly_padded, matrices],
+        ),
+        Sweep(Purpose.SPEED, [int32_as_int64]),
+        Sweep(Purpose.SPEED, [expand_as_tile]),
+    ],
+    norms_accumulate_in_fp32=True,  # An instance norm becomes the very op that the source has.
+    inline_weight_bytes=limits.ONNX_FILE_WEIGHTS,  # Some releases of the provider fail on external data.
+    content_hash_key="COREML_CACHE_KEY",  # Without it, the provider keys its cache by the file's path.
+    objections=coreml_facts.objections,
+)

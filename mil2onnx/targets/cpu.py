@@ -1,35 +1,43 @@
 """What suits ONNX Runtime's CPU kernels. docs/performance.md has the measurements."""
 
+from collections.abc import Callable
+
 from mil2onnx.graph import dims
+from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, Rule, rule
+from mil2onnx.passes import attention, convolution, normalization, quantized, rotary
+from mil2onnx.targets.target import Purpose, Sweep, Target, Tuning
 
 _LEAST_ROWS, _LEAST_WIDTH, _BLOCK = 32, 128, 16
 
 
-def linear_as_convolution(decodes: bool) -> Rule:
-    """A model that `decodes` token by token is judged by its fewest rows, and others by their most."""
+def _as_convolution(b: Rewriter, node: Node, expected_rows: Callable[[Dim], float]) -> Tensor | None:
+    x, weight, rows = node[0], node[1], dims.product(node[0].shape[:-1])
+    if x.dtype != F32 or x.is_constant or not all(y.is_constant for y in node.operands[1:]):
+        return None
+    if expected_rows(rows) < _LEAST_ROWS or dims.low(rows) < 1:
+        return None
+    if min(map(dims.low, weight.shape)) < _LEAST_WIDTH or weight.shape[1] % _BLOCK != 0:
+        return None
+    # The runtime merges these transposes with its own changes of layout.
+    image = b.transpose(b.reshape(x, [1, 1, rows, weight.shape[1]]), [0, 3, 1, 2])
+    result = b.Conv(image, b.Unsqueeze(weight, [2, 3]), node.optional(2), kernel_shape=[1, 1])
+    return b.reshape(b.transpose(result, [0, 2, 3, 1]), node.output.shape)
 
+
+def _convolution_rule(expected_rows: Callable[[Dim], float]) -> Rule:
     @rule("Linear")
-    def apply(b: Rewriter, node: Node) -> Tensor | None:
-        x, weight, rows = node[0], node[1], dims.product(node[0].shape[:-1])
-        if x.dtype != F32 or x.is_constant or not all(y.is_constant for y in node.operands[1:]):
-            return None
-        if (dims.low(rows) if decodes else dims.high(rows)) < _LEAST_ROWS or dims.low(rows) < 1:
-            return None
-        if min(map(dims.low, weight.shape)) < _LEAST_WIDTH or weight.shape[1] % _BLOCK != 0:
-            return None
-        # The runtime merges these transposes with its own changes of layout.
-        image = b.transpose(b.reshape(x, [1, 1, rows, weight.shape[1]]), [0, 3, 1, 2])
-        result = b.Conv(image, b.Unsqueeze(weight, [2, 3]), node.optional(2), kernel_shape=[1, 1])
-        return b.reshape(b.transpose(result, [0, 2, 3, 1]), node.output.shape)
+    def linear_as_convolution(b: Rewriter, node: Node) -> Tensor | None:
+        """Runs a linear layer of many rows as a 1x1 convolution, which has a blocked kernel on x86."""
+        return _as_convolution(b, node, expected_rows)
 
-    return apply
+    return linear_as_convolution
 
 
 @rule("Gelu", "Relu")
 def activation_before_transpose(b: Rewriter, node: Node) -> Tensor | None:
-    """Between two linear layers that have become convolutions, the transposes then cancel."""
+    """Moves an activation, so that the transposes between two layers run as convolutions cancel."""
     reshape = b.private(node[0], "Reshape")
     transpose = reshape[0].made_by("Transpose") if reshape else None
     if not (transpose and transpose[0].made_by("Conv")):
@@ -40,8 +48,34 @@ def activation_before_transpose(b: Rewriter, node: Node) -> Tensor | None:
 
 @rule("Add")
 def unfused_residual(b: Rewriter, node: Node) -> Tensor | None:
-    """The runtime would fuse an Add into SkipLayerNormalization, whose CPU kernel is slower than the pair."""
+    """Keeps a residual sum from fusing with its layer norm, as the fused CPU kernel is slower."""
     is_normalized = any(user and user.op == "LayerNormalization" for user in b.users(node.output))
     if not is_normalized or node.output.rank != 3 or node.output.dtype != F32:
         return None
     return b.emit("Sum", node.inputs, {}, [(F32, node.output.shape)])[0]
+
+
+def _keeps_compressed(tuning: Tuning) -> bool:
+    return not tuning.options.expand_weights
+
+
+def _is_x86(tuning: Tuning) -> bool:
+    return tuning.options.arch == "x86"
+
+
+TARGET = Target(
+    own_options=["int8_activations"],
+    before_fp16=[Sweep(Purpose.SPEED, [attention.grouped_queries, normalization.adaptive_instance_norm])],
+    fusions=[
+        Sweep(Purpose.SPEED, [rotary.rotary_embedding, unfused_residual]),
+        Sweep(Purpose.SPEED, [quantized.one_token_as_linear], when=_keeps_compressed),
+        Sweep(Purpose.SPEED, [quantized.four_bit_matmul_in_int8], when=lambda t: t.options.int8_activations),
+        Sweep(Purpose.SPEED, [quantized.four_bit_matmul], when=_keeps_compressed),
+        Sweep(Purpose.SPEED, [convolution.two_dimensional], when=_is_x86),
+        Sweep(Purpose.SPEED, [convolution.whole_channel_blocks], when=_is_x86),
+        # A model with state decodes token by token, so its fewest rows count. For others, their most do.
+        Sweep(Purpose.SPEED, [_convolution_rule(dims.low)], when=lambda t: _is_x86(t) and t.has_state),
+        Sweep(Purpose.SPEED, [_convolution_rule(dims.high)], when=lambda t: _is_x86(t) and not t.has_state),
+        Sweep(Purpose.SPEED, [convolution.winograd, activation_before_transpose], when=_is_x86),
+    ],
+)

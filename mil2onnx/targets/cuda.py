@@ -2,16 +2,18 @@
 
 from mil2onnx.graph import dims
 from mil2onnx.graph.nodes import F32, F64, I32, I64, Node, Tensor
-from mil2onnx.graph.rewrite import Rewriter, Rule, rule
-from mil2onnx.graph.schemas import input_type_parameters
+from mil2onnx.graph.rewrite import Rewriter, rule
+from mil2onnx.passes import normalization
 from mil2onnx.passes.attention import key_may_stretch
 from mil2onnx.passes.kernels import holding
 from mil2onnx.passes.layout import stretched
-from mil2onnx.targets import cuda_facts
+from mil2onnx.placement import cuda_facts
+from mil2onnx.targets.target import Purpose, Sweep, Target
 
 
 @rule("Attention")
 def fused_attention(b: Rewriter, node: Node) -> Tensor | None:
+    """Runs attention as one MultiHeadAttention node."""
     query, key, value, mask = node[0], node[1], node[2], node.optional(3)
     if any(x.rank != 4 or x.shape[:2] != query.shape[:2] for x in (query, key, value)):
         return None
@@ -38,7 +40,7 @@ def fused_attention(b: Rewriter, node: Node) -> Tensor | None:
 
 @rule("LayerNormalization", "RMSNorm")
 def fused_residual_norm(b: Rewriter, node: Node) -> Tensor | None:
-    """The norm of a sum, where nothing else needs the sum. The runtime fuses a lone RMS norm by itself."""
+    """Runs a sum and its layer or RMS norm as one node, where nothing else needs the sum."""
     added = b.private(node[0], "Add")
     if added is None or node[0].rank != 3 or node.attributes.get("axis", -1) != -1:
         return None
@@ -51,12 +53,14 @@ def fused_residual_norm(b: Rewriter, node: Node) -> Tensor | None:
 
 @rule("Gelu")
 def fused_gelu(b: Rewriter, node: Node) -> Tensor:
+    """Runs GELU as one node."""
     op = "FastGelu" if node.attributes["approximate"] == "tanh" else "Gelu"
     return b.emit(f"com.microsoft.{op}", node.inputs, {}, [(node[0].dtype, node[0].shape)])[0]
 
 
 @rule("Cosh", "Sinh", "Tan")
 def from_other_functions(b: Rewriter, node: Node) -> Tensor:
+    """Computes tan, sinh and cosh, which have no CUDA kernel, from functions that have one."""
     x = b.cast(node[0], F32)
     if node.op == "Tan":
         return b.cast(b.Div(b.Sin(x), b.Cos(x)), node.output.dtype)
@@ -67,16 +71,20 @@ def from_other_functions(b: Rewriter, node: Node) -> Tensor:
 
 @rule("ArgMax", "ArgMin", "Clip", "GatherND", "MatMul", "Pad", "ReduceSumSquare", "Relu", "Tile")
 def type_with_a_kernel(b: Rewriter, node: Node) -> list[Tensor] | None:
+    """Computes in a wider type where CUDA has no kernel for an op's integers or booleans."""
     dtype, available = node[0].dtype, cuda_facts.KERNELS[node.op]
     if dtype.name in available or dtype.kind not in "biu" or dtype.itemsize == 8 or node.output.is_constant:
         return None
     wider = holding(dtype, [each for each in (I32, I64) if each.name in available])
-    parameter = input_type_parameters(node.op, 1)[0]
-    # Products and sums of integers stay exact only in fp64.
-    return b.computed_in(
-        node, F64 if wider == F32 and node.op in ("MatMul", "ReduceSumSquare") else wider, parameter
-    )
+    if wider == F32 and node.op in ("MatMul", "ReduceSumSquare"):
+        wider = F64  # Products and sums of integers stay exact only there.
+    return b.computed_in(node, wider)
 
 
-FUSIONS: tuple[Rule, ...] = (fused_attention, fused_residual_norm, fused_gelu)
-KERNELS: tuple[Rule, ...] = (from_other_functions, type_with_a_kernel)
+TARGET = Target(
+    precision="source",
+    before_fp16=[Sweep(Purpose.SPEED, [normalization.adaptive_instance_norm])],
+    fusions=[Sweep(Purpose.SPEED, [fused_attention, fused_residual_norm, fused_gelu])],
+    forms=[Sweep(Purpose.SPEED, [from_other_functions, type_with_a_kernel])],
+    objections=cuda_facts.objections,
+)

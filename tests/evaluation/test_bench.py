@@ -24,7 +24,7 @@ def test_figures_and_the_ops_behind_them():
 
 
 def test_failures_are_errors():
-    absent = next(ep for ep in ("cuda", "coreml") if ep not in providers.present())
+    absent = next(ep for ep in ("cuda", "coreml") if not providers.find(ep).is_present())
     assert "not available" in cli("bench", example("joint"), "--ep", "cpu", "--ep", absent, status=1).stderr
     bad_ids = "input_ids=[[999, 1, 1, 1, 1, 1, 1, 1]]"
     assert (

@@ -10,6 +10,7 @@ from mil2onnx.evaluation import apple
 from mil2onnx.evaluation.comparison import compare
 from tests.examples import EXAMPLES, case, cli, example
 from tests.programs import program, write_program
+from tests.test_pipelines import BOXES, SCORES, compiled_detector
 
 LOWERING = ("--ep", "cpu", "--against", "lowering")
 
@@ -100,3 +101,74 @@ def test_on_a_mac_it_asks_core_ml_and_can_save_the_case(tmp_path, monkeypatch):
         tmp_path / "mac.expected.npz",
     )
     assert "only on macOS" in cli("verify", example("classifier"), "--against", "coreml", status=1).stderr
+
+
+def test_cosine_and_the_count_of_values():
+    result = compare("y", np.array([1.0, 0.0]), np.array([1.0, 1.0]), 0)
+    assert (result.cosine, result.values) == (pytest.approx(0.5**0.5), 2)
+    assert compare("y", np.zeros(2), np.zeros(2), 0).cosine is None
+
+
+def test_it_never_passes_on_empty_outputs(tmp_path):
+    source = write_program(tmp_path, program("x[3]", "y", "y:int32[?, 1] = non_zero(x=x)"))
+    assert "nothing was compared" in cli("verify", source, "-i", "x=[0, 0, 0]", *LOWERING, status=1).stdout
+    assert "passed: 2 values compared" in cli("verify", source, "-i", "x=[0, 1, 1]", *LOWERING).stdout
+
+
+def test_a_detector_that_finds_nothing_is_compared_before_its_suppression(tmp_path):
+    nothing = {"inputs": {"confidenceThreshold": 2.0}, "ep": "cpu"}
+    result = mil2onnx.verify(example("detector"), against="lowering", **nothing)
+    assert [each.values for each in result.outputs] == [0, 0]
+    assert result.passed
+    assert len(result.suppression_inputs) == 2
+    assert result.values == sum(each.values for each in result.suppression_inputs) > 0
+
+    other_weights = mil2onnx.convert(example("detector"), tmp_path, synthetic_weights=True).path
+    assert not mil2onnx.verify(example("detector"), against=other_weights, **nothing).passed
+
+
+def test_two_files_and_a_file_with_its_source(tmp_path):
+    plain = mil2onnx.convert(example("tagger"), tmp_path / "a.onnx", external_data=True).path
+    tuned = mil2onnx.convert(example("tagger"), tmp_path / "b.onnx", target="cpu").path
+    other = mil2onnx.convert(example("tagger"), tmp_path / "c.onnx", synthetic_weights=True).path
+    assert "cosine 1.0000" in cli("verify", tuned, "--ep", "cpu", "--against", plain).stdout
+    assert "plain fp32 lowering" in cli("verify", tuned, "--ep", "cpu", "--against", example("tagger")).stdout
+    assert "first op to diverge" in cli("verify", other, "--ep", "cpu", "--against", plain, status=1).stdout
+    assert "--against" in cli("verify", tuned, status=1).stderr
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.onnx", "a.onnx.data", "b.onnx", "c.onnx"]
+
+
+@pytest.mark.parametrize(
+    ("first_row", "passed"),
+    [([2, 1, 0], True), ([1, 2, 0], True), ([0, 2, 1], False), ([2, 1, 3], False)],
+)
+@pytest.mark.parametrize("outputs", ["v, i", "i"])
+def test_the_rows_of_a_top_k_may_swap_only_where_they_tie(outputs, first_row, passed, tmp_path):
+    source = write_program(tmp_path, program("x[2, 4]", outputs, "v[2, 3], i:int32[2, 3] = topk(x=x, k=3)"))
+    x = np.float32([[1, 5, 5.0001, 0], [4, 3, 2, 1]])
+    indices = np.int32([first_row, [0, 1, 2]])
+    expected = {"i": indices, "v": np.take_along_axis(x, indices, 1)}
+    expected = {name: expected[name] for name in outputs.split(", ")}
+    assert mil2onnx.verify(source, "cpu", inputs={"x": x}, expected=expected).passed == passed
+
+
+def test_the_rows_of_the_suppression_op_are_matched_in_each_image(tmp_path):
+    call = "non_maximum_suppression(boxes=b, scores=s, iou_threshold=0.5, max_boxes=3)"
+    text = program("b[2, 4, 3], s[2, 1, 3]", "k, c, i", f"k[2, 4, 3], c[2, 1, 3], i:int32[2, 3] = {call}")
+    boxes = np.float32([[[0, 5, 9], [0, 5, 9], [1, 1, 1], [1, 1, 1]]] * 2)
+    scores, order = np.float32([[[0.9, 0.9, 0.1]], [[0.3, 0.2, 0.1]]]), np.int32([[1, 0, 2], [0, 1, 2]])
+    kept = {name: np.take_along_axis(x, order[:, None], 2) for name, x in (("k", boxes), ("c", scores))}
+    given = {"inputs": {"b": boxes, "s": scores}, "expected": kept | {"i": order}}
+    assert mil2onnx.verify(write_program(tmp_path, text), "cpu", **given).passed
+
+
+def test_boxes_are_matched_together_with_their_scores(tmp_path):
+    source, inputs = compiled_detector(tmp_path), {"scores": SCORES, "boxes": BOXES}
+
+    def passes(score_rows, box_rows):
+        expected = {"confidence": SCORES[score_rows], "coordinates": BOXES[box_rows]}
+        return mil2onnx.verify(source, "cpu", inputs=inputs, expected=expected).passed
+
+    assert passes([3, 1, 2], [3, 1, 2])
+    assert not passes([3, 1, 2], [1, 2, 3])
+    assert not passes([0, 1, 2], [0, 1, 2])

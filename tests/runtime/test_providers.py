@@ -11,7 +11,6 @@ import pytest
 
 import mil2onnx
 from mil2onnx import Mil2OnnxError, Mil2OnnxWarning, Session
-from mil2onnx.runtime import providers
 from tests.examples import case, cli, example
 
 CPU, CUDA, COREML = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "CoreML"))
@@ -91,7 +90,7 @@ def test_an_absent_provider_is_an_error_with_its_cure(ep, platform, packages, cu
             raise importlib.metadata.PackageNotFoundError(name)
 
     fake.providers = [CPU]
-    monkeypatch.setattr(providers, "sys", SimpleNamespace(platform=platform))
+    monkeypatch.setattr(f"mil2onnx.runtime.providers.{ep}.sys", SimpleNamespace(platform=platform))
     monkeypatch.setattr(importlib.metadata, "version", version)
     assert cure in run("--ep", ep, status=1).stderr
     assert not fake.loads

@@ -11,8 +11,8 @@ from tests.programs import snr
 
 @pytest.fixture(params=[pytest.param(ep, marks=getattr(pytest.mark, ep)) for ep in ("cpu", "cuda", "coreml")])
 def ep(request):
-    if request.param not in providers.present():
-        pytest.skip(providers.cure(request.param))
+    if not providers.find(request.param).is_present():
+        pytest.skip(providers.find(request.param).cure())
     return request.param
 
 

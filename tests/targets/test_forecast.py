@@ -1,8 +1,8 @@
 import pytest
 
-from mil2onnx.targets.forecast import SHAPE_ARITHMETIC, forecast
+from mil2onnx.placement.views import SHAPE_ARITHMETIC
 from tests.examples import COMPILED, case, example
-from tests.programs import Converted, program
+from tests.programs import Converted, forecast, program
 
 
 def pinned(name, target):

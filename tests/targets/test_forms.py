@@ -5,8 +5,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from mil2onnx.targets.forecast import forecast
-from tests.programs import Input, Weight, as_array, assert_close, normal, run_op
+from tests.programs import Input, Weight, as_array, assert_close, forecast, normal, run_op
 
 X, ROWS, FILTER = normal(2, 3, 6), normal(3), normal(3, 2, 3)
 INTS = np.array([[3, -7, 2**25 + 1], [4, 0, -1]], np.int32)

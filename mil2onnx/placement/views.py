@@ -1,8 +1,8 @@
 """An ONNX graph as a provider meets it: typed nodes, with the constants already folded."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import onnx
 
@@ -28,10 +28,11 @@ class ValueView:
         return len(self.sizes)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class NodeView:
     name: str
     op: str
+    source_op: str  # The MIL op that it comes from, in a file of ours.
     inputs: list[ValueView | None]
     outputs: list[ValueView]
     attributes: Mapping[str, Any]
@@ -44,7 +45,13 @@ class NodeView:
     @property
     def data(self) -> ValueView:
         """The value whose type picks the kernel."""
-        return next((value for value in self.inputs[self.op == "Where" :] if value), self.result)
+        candidates = self.inputs[1:] if self.op == "Where" else self.inputs
+        return next((value for value in candidates if value), self.result)
+
+
+# For each node, why a provider leaves it to the CPU, or None if it takes it.
+Objections: TypeAlias = Callable[[list[NodeView]], list[str | None]]
+SHAPE_ARITHMETIC = "shape arithmetic, which ONNX Runtime keeps on the CPU on purpose"
 
 
 def _dtype(code: int) -> str:
@@ -90,5 +97,15 @@ def running_nodes(graph: onnx.GraphProto) -> list[NodeView]:
         values |= {value.name: replace(value, is_constant=is_constant) for value in outputs}
         if not is_constant:
             attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
-            nodes.append(NodeView(node.name, node.op_type, inputs, outputs, attributes, reads))
+            nodes.append(
+                NodeView(
+                    name=node.name,
+                    op=node.op_type,
+                    source_op=node.doc_string,
+                    inputs=inputs,
+                    outputs=outputs,
+                    attributes=attributes,
+                    reads=reads,
+                )
+            )
     return nodes

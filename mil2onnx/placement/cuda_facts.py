@@ -1,6 +1,6 @@
 """Which nodes ONNX Runtime 1.32's CUDA provider has kernels for, at opset 18."""
 
-from mil2onnx.targets.nodes import NodeView
+from mil2onnx.placement.views import SHAPE_ARITHMETIC, NodeView, ValueView
 
 _FLOATS = "float16 float32 float64"
 _WIDE = "int32 int64 uint32 uint64"
@@ -42,10 +42,42 @@ _BY_TYPES = {
     "bool": "And Not Or Xor",
 }
 KERNELS = {op: frozenset(types.split()) for types, ops in _BY_TYPES.items() for op in ops.split()}
+# The first operand from which on an op wants its operands in the CPU's memory.
+_FIRST_SIZE_OPERAND = {
+    **dict.fromkeys(("ConstantOfShape", "Range"), 0),
+    **dict.fromkeys(("Expand", "Reshape", "Slice", "Squeeze", "Tile", "Unsqueeze"), 1),
+}
+_LONGEST_SMALL_CONSTANT = 100
 
 
-def objection(node: NodeView) -> str | None:
-    """Why the provider leaves this node to the CPU, if it does."""
+def objections(nodes: list[NodeView]) -> list[str | None]:
+    """Sizes start out in the CPU's memory, and what is computed from them alone stays there."""
+    sizes: set[str] = set()
+    reasons = []
+    for node in nodes:
+        stays = _follows_from_sizes(node, sizes)
+        reasons.append(SHAPE_ARITHMETIC if stays else _missing_kernel(node))
+        if stays or node.op in ("Shape", "Size"):
+            sizes.update(value.name for value in node.outputs)
+    return reasons
+
+
+def _follows_from_sizes(node: NodeView, sizes: set[str]) -> bool:
+    given = [value for value in node.inputs if value]
+    if not node.reads or any(value.dtype == "float16" for value in given):
+        return False
+    # An op that asks for an operand in the CPU's memory is no reason to move more there.
+    if any(value.name in sizes for value in given[_FIRST_SIZE_OPERAND.get(node.op, len(given)) :]):
+        return False
+    return all(value.name in sizes or _is_small_constant(value) for value in given)
+
+
+def _is_small_constant(value: ValueView) -> bool:
+    is_short = all(size is not None and size <= _LONGEST_SMALL_CONSTANT for size in value.sizes)
+    return value.is_constant and value.rank <= 1 and is_short
+
+
+def _missing_kernel(node: NodeView) -> str | None:
     if node.op not in KERNELS:
         return "no CUDA kernel"
     return None if node.data.dtype in KERNELS[node.op] else f"no CUDA kernel for {node.data.dtype}"

@@ -11,10 +11,11 @@ from mil2onnx.interface import Port
 from mil2onnx.mil.types import Array
 from mil2onnx.runtime.feeds import fit_type, require_shape
 
-Device = tuple[str, int]
+Device = tuple[str, int]  # As ONNX Runtime names a kind of memory, and which one of that kind.
+HOST: Device = "cpu", 0
 
 
-class State:
+class StateBuffers:
     """Two buffers for each state: a call reads one and fills the other, so a failed call changes nothing."""
 
     def __init__(self, ports: Sequence[Port]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from mil2onnx.targets.nodes import NodeView
+from mil2onnx.placement.views import NodeView
 
 _FLOAT_ONLY = """AveragePool BatchNormalization Ceil Conv ConvTranspose Cos Elu Erf Exp GlobalAveragePool
     GlobalMaxPool GridSample HardSigmoid InstanceNormalization LayerNormalization LeakyRelu MaxPool PRelu Pad
@@ -34,8 +34,11 @@ _IMAGES_ONLY = (
 _LARGEST_CONVOLVED = 16384
 
 
-def objection(node: NodeView) -> str | None:
-    """Why the provider leaves this node to the CPU, if it does."""
+def objections(nodes: list[NodeView]) -> list[str | None]:
+    return [_objection(node) for node in nodes]
+
+
+def _objection(node: NodeView) -> str | None:
     if node.op not in _TYPES:
         return "the provider lacks this op"
     if node.data.dtype not in _TYPES[node.op]:

@@ -7,12 +7,13 @@ from pathlib import Path
 import platformdirs
 
 from mil2onnx.errors import system_errors
+from mil2onnx.options import PROVIDERS
 
-_CACHE_PARTS = ("models", "coreml")
+_CACHE_PARTS = ("models", *PROVIDERS)  # A provider keeps what it compiles under its own name.
 
 
 def cache_dir() -> Path:
-    """The folder of converted models, and of those that Core ML has compiled."""
+    """The folder of converted models, and of those that providers have compiled."""
     return Path(
         os.environ.get("MIL2ONNX_CACHE_DIR") or platformdirs.user_cache_dir("mil2onnx", appauthor=False)
     )

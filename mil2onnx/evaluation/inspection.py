@@ -1,0 +1,136 @@
+"""`inspect`: what a model holds and whether it will convert, with or without its weights."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Unpack
+
+from mil2onnx.conversion import Conversion, open_runnable
+from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.evaluation.placement import place
+from mil2onnx.interface import Interface, Port
+from mil2onnx.lowering.signature import model_inputs
+from mil2onnx.mil.model import Model
+from mil2onnx.mil.types import TensorType
+from mil2onnx.options import DEFAULT_TARGET, OptionKeywords, Options, PathLike
+from mil2onnx.placement.forecast import Placement
+from mil2onnx.runtime import onnx_file, providers
+from mil2onnx.runtime.runnable import Runnable
+
+
+@dataclass(frozen=True, kw_only=True)
+class FunctionSummary:
+    name: str
+    opset: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    states: tuple[Port, ...]
+    labels: tuple[str | int, ...]
+    ops: Mapping[str, int]
+    converts: bool = True
+    problem: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspection:
+    format: str  # "package", "compiled", "specification", "text" or "onnx".
+    functions: list[FunctionSummary]
+    default_function: str | None
+    weights: Mapping[str, int]  # Bytes, by storage type.
+    about: Mapping[str, str]
+    stages: list[str] = field(default_factory=list)  # Of a pipeline.
+    weights_problem: str | None = None
+    notices: list[str] = field(default_factory=list)
+    placement: Placement | None = None
+
+
+def inspect(model: PathLike, ep: str | None = None, **options: Unpack[OptionKeywords]) -> Inspection:
+    """Describe a source or an ONNX file, and where `ep` puts its nodes. The options are `convert`'s."""
+    provider = None if ep is None else providers.candidates(providers.RunSettings(ep=ep))[0]
+    with open_runnable(model, options, weights_may_lack=True) as runnable:
+        if isinstance(runnable, Conversion):
+            found = _of_source(runnable, runnable.options(provider.target if provider else DEFAULT_TARGET))
+        else:
+            found = _of_onnx(runnable)
+        if provider is None or not any(function.converts for function in found.functions):
+            return found
+        return replace(found, placement=place(runnable, provider, found.notices))
+
+
+def _of_source(conversion: Conversion, options: Options) -> Inspection:
+    opened, model = conversion.opened, conversion.opened.model
+    sizes: Counter[str] = Counter()
+    for stage in model.stages:
+        for blob in {blob for function in stage.functions.values() for blob in function.body.blobs()}:
+            stage.weights.open(blob)
+            sizes[blob.type.dtype.name] += blob.type.nbytes
+    names = model.functions if options.function is None else [model.choose_function(options.function)]
+    functions = [_summary(conversion, replace(options, function=name), name) for name in names]
+    return Inspection(
+        format=opened.source.kind,
+        functions=functions,
+        default_function=model.default_function,
+        weights=dict(sizes.most_common()),
+        about=model.description.about,
+        stages=[stage.kind for stage in model.stages] if model.is_pipeline else [],
+        weights_problem=next(iter(opened.weights.problems), None),
+        notices=list(conversion.notices),
+    )
+
+
+def _summary(conversion: Conversion, options: Options, name: str) -> FunctionSummary:
+    model = conversion.opened.model
+    opset = ", ".join(dict.fromkeys(f"ios{f.opset}" for _, f in model.steps(name) if f.opset))
+    ops = [operation.kind for operation in model.operations(name) if operation.kind != "const"]
+    try:
+        return _described(conversion.tuned(options)[1], opset, ops)
+    except Mil2OnnxError as error:
+        declared = _described(_declared_interface(model, name), opset, ops)
+        return replace(declared, converts=False, problem=str(error))
+
+
+def _described(interface: Interface, opset: str, ops: Iterable[str]) -> FunctionSummary:
+    return FunctionSummary(
+        name=interface.function,
+        opset=opset,
+        inputs=interface.inputs,
+        outputs=interface.outputs,
+        states=interface.states,
+        labels=interface.labels,
+        ops=dict(Counter(ops).most_common()),
+    )
+
+
+def _declared_interface(model: Model, name: str) -> Interface:
+    """As much as can be told of a function that does not convert."""
+    inputs = []
+    with suppress(Mil2OnnxError):
+        inputs = model_inputs(model, name, {})
+    _, last = model.steps(name)[-1]
+    outputs = []
+    for variable in (variable for operation in last.body.operations for variable in operation.outputs):
+        if variable.name in last.body.outputs and isinstance(variable.type, TensorType):
+            shape = tuple("?" if size is None else size for size in variable.type.shape)
+            outputs.append(Port(name=variable.name, dtype=variable.type.dtype.numpy.name, shape=shape))
+    return Interface(
+        inputs=tuple(each.port for each in inputs if not each.is_state),
+        outputs=tuple(outputs),
+        states=tuple(each.port for each in inputs if each.is_state),
+        function=name,
+    )
+
+
+def _of_onnx(file: Runnable) -> Inspection:
+    proto = onnx_file.read_onnx(file.path)
+    interface = onnx_file.interface_of(proto)
+    opset = ", ".join(f"{each.domain or 'ONNX'} {each.version}" for each in proto.opset_import)
+    made = {"target": interface.target, "precision": interface.precision}
+    return Inspection(
+        format="onnx",
+        functions=[_described(interface, opset, (node.op_type for node in onnx_file.all_nodes(proto.graph)))],
+        default_function=interface.function,
+        weights=onnx_file.weight_sizes(proto),
+        about={**interface.about, **{key: value for key, value in made.items() if value}},
+        notices=["the weights are synthetic"] if interface.synthetic_weights else [],
+    )

@@ -1,0 +1,58 @@
+"""What `verify` compares with."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mil2onnx.conversion import Conversion
+from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.evaluation import apple
+from mil2onnx.evaluation.sides import Side
+from mil2onnx.mil.types import Array
+from mil2onnx.options import PathLike
+from mil2onnx.runtime import files
+from mil2onnx.runtime.runnable import Runnable
+
+PLAIN_LOWERING = "the plain fp32 lowering on the CPU"
+
+
+@dataclass(frozen=True)
+class Reference:
+    name: str
+    outputs: dict[str, Array]
+    side: Side | None = None  # Where they come from a file that we can look into.
+
+
+def from_expected(expected: Mapping[str, Any] | PathLike) -> Reference:
+    if isinstance(expected, Mapping):
+        name, values = "the expected outputs", expected
+    else:
+        name, values = f"the expected outputs in {expected}", files.read_arrays(Path(expected))
+    try:
+        return Reference(name, {name: np.asarray(value) for name, value in values.items()})
+    except ValueError:
+        raise Mil2OnnxError("an expected output is not a regular array") from None
+
+
+def from_model(model: Runnable, ours: Side, feeds: Mapping[str, Array]) -> Reference:
+    """An ONNX file as it is, or a source with no rewrites for speed."""
+    side = Side.reference(model.reference_file(ours.file.interface.function), ours.settings.threads)
+    name = PLAIN_LOWERING if isinstance(model, Conversion) else f"{model.path} on the CPU"
+    return Reference(name, side.run(feeds), side)
+
+
+def from_source(model: Runnable, against: str, ours: Side, feeds: Mapping[str, Array]) -> Reference:
+    """Core ML itself where it can run and is wanted, and otherwise the plain lowering."""
+    if not isinstance(model, Conversion):
+        raise Mil2OnnxError(
+            f"{model.path} is converted already: give --against its source or another .onnx, or --expected"
+        )
+    obstacle = apple.obstacle(model.opened)
+    if against == "coreml" and obstacle:
+        raise Mil2OnnxError(f"cannot compare with Core ML: {obstacle}")
+    if against == "lowering" or obstacle:
+        return from_model(model, ours, feeds)
+    return Reference("Core ML on this Mac's CPU", apple.predict(model.opened, ours.file.interface, feeds))

@@ -1,0 +1,66 @@
+"""Writes the files of one conversion beside their destination, and puts them in place if all is well."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mil2onnx.graph.nodes import Graph
+from mil2onnx.interface import Interface
+from mil2onnx.options import Options, PathLike, Progress
+from mil2onnx.output.staging import require_outside, staged
+from mil2onnx.output.writer import write_models
+
+
+@dataclass(frozen=True)
+class ConvertedModel:
+    path: Path
+    interface: Interface
+    nodes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    models: list[ConvertedModel]  # One for each function that was converted.
+    data_path: Path | None  # The weights, where they are in a file of their own.
+    size: int  # Bytes, of all the files.
+    seconds: float = 0.0
+    notices: list[str] = field(default_factory=list)
+
+    @property
+    def path(self) -> Path:
+        return self.models[0].path
+
+
+def output_path(output: PathLike | None, model_name: str) -> Path:
+    if output is None or Path(output).is_dir() or os.fspath(output).endswith(("/", os.sep)):
+        return Path(output or ".", f"{model_name}.onnx")
+    return Path(output)
+
+
+def publish(
+    models: Mapping[str, tuple[Graph, Interface]],
+    path: Path,
+    options: Options,
+    *,
+    source_paths: Sequence[Path],
+    shares_data: bool,
+    progress: Progress,
+    approve: Callable[[list[Path]], None] | None,
+) -> Report:
+    """`models` are by file name, and go beside `path`. `approve` sees them written, and may raise."""
+    paths, own_data = [path.with_name(name) for name in models], path.with_name(f"{path.name}.data")
+    require_outside(source_paths, *paths, own_data)
+    with staged(*paths, own_data) as staging:
+        shared_stem = path.name.removesuffix(".onnx") if shares_data else None
+        data = write_models(models, staging.folder, options, progress, shared_stem)
+        size = sum(file.stat().st_size for file in staging.folder.iterdir())
+        if approve:
+            approve([staging.folder / name for name in models])
+        leaves_data = not data and not shares_data and path.exists() and own_data.exists()
+        staging.publish(list(models), data, [own_data.name] if leaves_data else [])
+    converted = [
+        ConvertedModel(file, interface, sum(1 for _ in graph.walk()))
+        for file, (graph, interface) in zip(paths, models.values())
+    ]
+    return Report(models=converted, data_path=path.with_name(data) if data else None, size=size)

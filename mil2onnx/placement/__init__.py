@@ -1,0 +1,1 @@
+"""Forecasts of which nodes a provider takes, and the facts that they rest on."""

@@ -1,0 +1,53 @@
+"""Works out, with no provider at hand, which nodes it will leave to the CPU."""
+
+from dataclasses import dataclass, field
+
+import onnx
+
+from mil2onnx.placement.views import SHAPE_ARITHMETIC, NodeView, Objections, running_nodes
+
+
+@dataclass(frozen=True)
+class CpuNode:
+    name: str
+    op: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    provider: str
+    is_forecast: bool
+    nodes: int  # On the provider.
+    partitions: int
+    cpu_nodes: list[CpuNode] = field(default_factory=list)
+
+
+def forecast(model: onnx.ModelProto, provider: str, objections: Objections) -> Placement:
+    if not model.graph.value_info:
+        model = onnx.shape_inference.infer_shapes(model)
+    nodes = running_nodes(model.graph)
+    reasons = objections(nodes)
+    left = [CpuNode(node.name, node.op, reason) for node, reason in zip(nodes, reasons) if reason]
+    return Placement(
+        provider=provider,
+        is_forecast=True,
+        nodes=len(nodes) - len(left),
+        partitions=_partitions(nodes, reasons),
+        cpu_nodes=left,
+    )
+
+
+def _partitions(nodes: list[NodeView], reasons: list[str | None]) -> int:
+    """A partition grows until all that is left waits for a CPU node that needs one of its results."""
+    made: dict[str, tuple[int, bool]] = {}  # For each value: its round, and whether the provider made it.
+    rounds = set()
+    for node, reason in zip(nodes, reasons):
+        is_taken = reason in (None, SHAPE_ARITHMETIC)
+        sources = [made[name] for name in node.reads if name in made]
+        earliest = [turn + 1 if was_taken and not is_taken else turn for turn, was_taken in sources]
+        turn = max(earliest, default=0)
+        made |= {value.name: (turn, is_taken) for value in node.outputs}
+        if reason is None:
+            rounds.add(turn)
+    return len(rounds)

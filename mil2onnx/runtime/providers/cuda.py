@@ -1,0 +1,58 @@
+"""NVIDIA GPUs, through the GPU build of ONNX Runtime."""
+
+import contextlib
+import importlib.metadata
+import sys
+
+import onnxruntime as ort
+
+from mil2onnx.runtime.onnx_file import OnnxFile
+from mil2onnx.runtime.providers.provider import Provider, RunSettings
+from mil2onnx.runtime.state_buffers import Device
+
+_REINSTALL = 'pip uninstall -y onnxruntime onnxruntime-gpu && pip install "onnxruntime-gpu[cuda,cudnn]"'
+
+
+def _is_installed(distribution: str) -> bool:
+    try:
+        importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return False
+    return True
+
+
+class Cuda(Provider):
+    name = "cuda"
+    ort_name = "CUDAExecutionProvider"
+    target = "cuda"
+    own_settings = ("device",)
+    fault_words = ("cuda", "cudnn", "cublas")
+
+    def cure(self) -> str:
+        if sys.platform == "darwin":
+            return "macOS has no CUDA; leave --ep out to use what is here"
+        if self.is_present():
+            return (
+                "it needs an NVIDIA GPU with its driver (see nvidia-smi), a valid --device, and the CUDA and "
+                'cuDNN libraries, which pip install "onnxruntime-gpu[cuda,cudnn]" brings'
+            )
+        if _is_installed("onnxruntime") and _is_installed("onnxruntime-gpu"):
+            return f"both onnxruntime and onnxruntime-gpu are installed, and they clash; run: {_REINSTALL}"
+        return f"it comes with the GPU build of ONNX Runtime; run: {_REINSTALL}"
+
+    def prepare(self, file: OnnxFile, settings: RunSettings) -> dict[str, str]:
+        with contextlib.redirect_stdout(sys.stderr):  # It prints what it cannot find.
+            ort.preload_dlls()
+        return {
+            "device_id": str(settings.device or 0),
+            # The exhaustive search benchmarks again for every new shape.
+            "cudnn_conv_algo_search": "HEURISTIC" if file.interface.is_flexible else "EXHAUSTIVE",
+            # TF32 keeps 10 bits of mantissa, no more than fp16.
+            "use_tf32": "0" if file.interface.precision == "fp32" else "1",
+        }
+
+    def device(self, settings: RunSettings) -> Device:
+        return "cuda", settings.device or 0
+
+
+PROVIDER = Cuda()

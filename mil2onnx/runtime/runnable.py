@@ -1,0 +1,81 @@
+"""What a command runs: an ONNX file as it is, or anything else that can give one."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from mil2onnx.errors import Mil2OnnxError, listing
+from mil2onnx.interface import Interface
+from mil2onnx.mil.types import Array
+from mil2onnx.options import OptionKeywords, Options, given_options
+from mil2onnx.runtime.onnx_file import OnnxFile, narrowed
+
+if TYPE_CHECKING:
+    from mil2onnx.runtime.providers import Provider
+
+
+class Runnable(ABC):
+    """Something that gives an ONNX file for a provider. Files that it makes last until it is closed."""
+
+    path: Path
+    paths: list[Path]  # The user's files and folders that make up the model, so far as it has been read.
+    notices: list[str]
+
+    @abstractmethod
+    def interface(self, provider: Provider) -> Interface:
+        """What it takes and gives on this provider."""
+
+    @abstractmethod
+    def file_for(self, provider: Provider, feeds: Mapping[str, Array] | None = None) -> OnnxFile:
+        """The file to load. It depends on the inputs' shapes only if `waits_for_inputs`."""
+
+    @abstractmethod
+    def reference_file(self, function: str) -> OnnxFile:
+        """The file to compare others with: the least rewritten one that there is."""
+
+    def waits_for_inputs(self, provider: Provider) -> bool:
+        return False
+
+    def advice(self, provider: Provider) -> list[str]:
+        """Warnings about running it on this provider."""
+        return []
+
+    def release_source(self) -> None:  # noqa: B027
+        """Frees what was read. The files that were made stay, and the source is read again if need be."""
+
+    def close(self) -> None:
+        self.release_source()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class ConvertedFile(Runnable):
+    """An ONNX file. It stays as it is, but pinned shapes still say which inputs to take and to make up."""
+
+    def __init__(self, path: Path, keywords: OptionKeywords) -> None:
+        if given := [name for name, value in given_options(keywords).items() if value and name != "shapes"]:
+            raise Mil2OnnxError(
+                f"{path} is converted already, so these options cannot apply: {listing(given)}"
+            )
+        self.path, self.paths, self.notices = path, [path, Path(f"{path}.data")], []
+        self.file = OnnxFile.at(path)
+        self._interface = narrowed(self.file.interface, Options.from_keywords(keywords).shapes)
+
+    def interface(self, provider: Provider) -> Interface:
+        return self._interface
+
+    def file_for(self, provider: Provider, feeds: Mapping[str, Array] | None = None) -> OnnxFile:
+        return self.file
+
+    def reference_file(self, function: str) -> OnnxFile:
+        return self.file
+
+    def advice(self, provider: Provider) -> list[str]:
+        return provider.advice(self.file.interface)

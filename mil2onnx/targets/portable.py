@@ -1,0 +1,6 @@
+"""Standard ops only, for any runtime."""
+
+from mil2onnx.passes import attention
+from mil2onnx.targets.target import Purpose, Sweep, Target
+
+TARGET = Target(before_fp16=[Sweep(Purpose.SPEED, [attention.grouped_queries])])

@@ -1,0 +1,60 @@
+"""The order of all sweeps: those that every target has, with a target's own among them."""
+
+from mil2onnx.passes import (
+    attention,
+    cache_writes,
+    composites,
+    convolution,
+    guards,
+    half,
+    kernels,
+    masks,
+    normalization,
+    reshapes,
+    softmax,
+    unpacking,
+    weights,
+)
+from mil2onnx.targets.target import Purpose, Sweep, Target
+
+_READINGS = (
+    softmax.log_softmax,
+    masks.other_triangle,
+    masks.mask_product,
+    masks.mask_difference,
+    masks.wholly_masked_row,
+)
+_RECOGNITION = (
+    attention.written_out_attention,
+    normalization.written_out_norm,
+    normalization.norm_weights,
+    convolution.convolved_before_upsampling,
+    cache_writes.merged_slices,
+)
+
+
+def sweeps_of(target: Target) -> list[Sweep]:
+    fp16_rules = [masks.finite_half_mask, *half.RULES]
+    if not target.norms_accumulate_in_fp32:
+        fp16_rules.append(half.widen_instance_norm)
+    return [
+        Sweep(Purpose.MEANING, _READINGS),
+        Sweep(Purpose.SPEED, _RECOGNITION),
+        Sweep(Purpose.SPEED, [attention.unexpanded_mask, cache_writes.forwarded_read]),
+        Sweep(Purpose.SPEED, [cache_writes.scattered_once]),
+        *target.before_fp16,
+        Sweep(Purpose.SAFETY, fp16_rules, when=lambda tuning: tuning.keeps_fp16),
+        *target.fusions,
+        Sweep(Purpose.EXPANSION, composites.ARITHMETIC),
+        Sweep(Purpose.STORAGE, [weights.store_dense], when=lambda tuning: tuning.options.expand_weights),
+        Sweep(
+            Purpose.STORAGE,
+            [weights.gather_before_widening],
+            when=lambda tuning: not tuning.options.expand_weights,
+        ),
+        Sweep(Purpose.EXPANSION, unpacking.RULES),
+        Sweep(Purpose.SAFETY, kernels.RULES),
+        *target.forms,
+        Sweep(Purpose.SPEED, [reshapes.constant_reshape]),
+        Sweep(Purpose.SAFETY, guards.GUARDS),
+    ]

@@ -1,0 +1,53 @@
+"""What a target is made of."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from mil2onnx import limits
+from mil2onnx.graph.rewrite import Rule
+from mil2onnx.options import Options
+from mil2onnx.placement.views import Objections
+
+
+class Purpose(StrEnum):
+    MEANING = "meaning"  # Reads an idiom as it was meant.
+    SAFETY = "safety"  # Avoids an overflow, or what a runtime lacks or gets wrong.
+    SPEED = "speed"
+    STORAGE = "storage"
+    EXPANSION = "expansion"  # Turns a composite into ONNX ops, so no file can do without it.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuning:
+    """What decides whether a sweep runs."""
+
+    options: Options
+    keeps_fp16: bool
+    has_state: bool
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Rules that are tried together, in one pass over the graph."""
+
+    purpose: Purpose
+    rules: Sequence[Rule]
+    when: Callable[[Tuning], bool] = lambda _: True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    precision: str = "fp32"  # Unless the user chooses.
+    own_options: Sequence[str] = ()  # Options that are errors with a target that does not list them.
+
+    # Its sweeps, by where they go among those that every target has. `sweeps.py` has the order.
+    before_fp16: Sequence[Sweep] = ()
+    fusions: Sequence[Sweep] = ()  # These see the composites whole.
+    forms: Sequence[Sweep] = ()  # These see only ONNX ops.
+    norms_accumulate_in_fp32: bool = False
+
+    inline_weight_bytes: int = 64 * limits.MIB  # Beyond this, weights go in a file of their own.
+    content_hash_key: str | None = None  # The metadata key under which its provider wants a hash of the file.
+
+    objections: Objections = lambda nodes: [None] * len(nodes)

@@ -15,7 +15,13 @@ from mil2onnx.graph import dims, folding
 from mil2onnx.graph.dims import Atom, Dim, Shape
 from mil2onnx.graph.inference import TensorInfo, infer
 from mil2onnx.graph.nodes import CONTROL_FLOW, ElementType, Graph, Node, Origin, Tensor
-from mil2onnx.graph.schemas import input_type_parameters
+from mil2onnx.graph.schemas import (
+    checked_attributes,
+    fewest_results,
+    input_type_parameters,
+    plain,
+    required_inputs,
+)
 from mil2onnx.mil.types import Array
 
 # Larger constants keep their stored form, and the runtime expands them as it loads the model.
@@ -78,8 +84,14 @@ class Emitter:
         results: int | Sequence[TensorInfo] = 1,
     ) -> list[Tensor]:
         """`results` is their number, or their types where inference cannot know them."""
-        given = {name: _plain(value) for name, value in attributes.items() if value is not None}
-        node = Node(op, list(inputs), given, self.origin)
+        node = Node(op, list(inputs), checked_attributes(op, attributes), self.origin)
+        for index in required_inputs(op, len(inputs)):
+            if node.optional(index) is None:
+                raise Mil2OnnxError(f"{op} needs its input {index}")
+        if result := self.completed(node):
+            return [result]
+        if isinstance(results, int):
+            results = max(results, fewest_results(op))
         while node.inputs and node.inputs[-1] is None:
             node.inputs.pop()
         key = _key(node, results if isinstance(results, int) else len(results))
@@ -87,7 +99,7 @@ class Emitter:
             return twin.outputs
         _check_operand_types(node)
         infos = infer(node, results) if isinstance(results, int) else results
-        node.outputs = [Tensor(dtype, tuple(map(_plain, shape))) for dtype, shape in infos]
+        node.outputs = [Tensor(dtype, tuple(map(plain, shape))) for dtype, shape in infos]
         is_constant = key is not None and all(tensor.is_constant for tensor in node.operands)
         for tensor in node.outputs:
             size = _checked_size(node, tensor)
@@ -126,7 +138,12 @@ class Emitter:
         """Whether a subgraph is being built, and the tensor exists outside it too."""
         return self._inner is not None and tensor not in self._inner
 
+    def completed(self, node: Node) -> Tensor | None:
+        """A subclass may fill in what a new node leaves out, or give its result in another way."""
+        return None
+
     def simplified(self, node: Node) -> Tensor | None:
+        """A subclass may give a simpler result for a node whose type is known."""
         return None
 
     def _folded(self, node: Node) -> Tensor | None:
@@ -178,14 +195,6 @@ class Emitter:
         return graph
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return tuple(map(_plain, value))
-    if isinstance(value, np.generic):
-        value = value.item()
-    return int(value) if isinstance(value, bool) else value
-
-
 def _key(node: Node, count: int) -> Hashable | None:
     """Equal for nodes that give equal results; None for one that must stand alone."""
     if node.op.startswith(_RANDOM) or node.op in CONTROL_FLOW:
@@ -193,7 +202,7 @@ def _key(node: Node, count: int) -> Hashable | None:
     if not node.attributes:
         return node.op, count, *node.inputs
     attributes = sorted(
-        (name, (value.dtype, value.tobytes()) if isinstance(value, np.ndarray) else value)
+        (name, (value.dtype, value.shape, value.tobytes()) if isinstance(value, np.ndarray) else value)
         for name, value in node.attributes.items()
     )
     return node.op, count, *node.inputs, *attributes

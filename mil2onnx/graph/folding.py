@@ -38,23 +38,28 @@ def _slice(node: Node, x: Array, *_: Array) -> Any:
 
 def _gather(node: Node, x: Array, indices: Array) -> Any:
     try:
-        return np.take(x, indices.astype(np.int64), node.attributes.get("axis", 0))
+        return np.take(x, indices.astype(np.int64), node.attributes["axis"])
     except IndexError as error:
         raise Mil2OnnxError(str(error)) from None
 
 
 def _gather_elements(node: Node, x: Array, indices: Array) -> Any:
-    axis = node.attributes.get("axis", 0) % x.ndim
+    axis = node.attributes["axis"] % x.ndim
     x = x[tuple(slice(None if i == axis else size) for i, size in enumerate(indices.shape))]
     return np.take_along_axis(x, indices, axis)
 
 
 def _running_sum(node: Node, x: Array, axis: Array) -> Any:
-    flipped = (axis.item(),) if node.attributes.get("reverse") else ()
+    flipped = (axis.item(),) if node.attributes["reverse"] else ()
     sums = np.cumsum(np.flip(x, flipped), axis.item(), x.dtype)
-    if node.attributes.get("exclusive"):
+    if node.attributes["exclusive"]:
         sums = np.delete(np.insert(sums, 0, 0, axis.item()), -1, axis.item())
     return np.flip(sums, flipped)
+
+
+def _cast(node: Node, x: Array) -> Any:
+    """How numbers and strings turn into each other is left to the runtime."""
+    return None if object in (x.dtype, node.output.dtype) else x
 
 
 def _divide(_: Node, x: Array, y: Array) -> Any:
@@ -107,7 +112,7 @@ _IN_NUMPY = """Abs:abs Add:add And:logical_and Ceil:ceil Equal:equal Floor:floor
 _NUMERIC: dict[str, Callable[..., Any]] = {
     **_MOVES,
     **{op: _plain(getattr(np, name)) for op, name in (pair.split(":") for pair in _IN_NUMPY.split())},
-    "Cast": lambda _, x: x,
+    "Cast": _cast,
     "Compress": lambda node, x, flags: np.compress(flags, x, node.attributes.get("axis")),
     "CumSum": _running_sum,
     "GatherElements": _gather_elements,
@@ -116,7 +121,7 @@ _NUMERIC: dict[str, Callable[..., Any]] = {
     "Div": _divide,
     "Max": lambda _, *arrays: reduce(np.maximum, arrays),
     "Min": lambda _, *arrays: reduce(np.minimum, arrays),
-    "Mod": lambda node, x, y: (np.fmod if node.attributes.get("fmod") else np.mod)(x, y),
+    "Mod": lambda node, x, y: (np.fmod if node.attributes["fmod"] else np.mod)(x, y),
     "Range": lambda node, start, _, step: start + np.arange(_shape(node)[0]) * step,
     "ReduceProd": _reduction(np.prod),
     "ReduceSum": _reduction(np.sum),
@@ -228,7 +233,7 @@ def result_items(node: Node, result: Tensor) -> tuple[Dim, ...]:
 
 def _formulas(node: Node) -> list[Dim | None] | None:
     if node.op == "Shape":
-        return list(node[0].shape[node.attributes.get("start") : node.attributes.get("end")])
+        return list(node[0].shape[node.attributes["start"] : node.attributes.get("end")])
     if any(tensor.items is None for tensor in node.operands):
         return None
     arrays = [np.array(t.items, object).reshape(dims.static(t.shape) or ()) for t in node.operands]

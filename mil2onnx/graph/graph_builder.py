@@ -10,6 +10,7 @@ import numpy as np
 
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph import dims, inference
+from mil2onnx.graph.completion import complete
 from mil2onnx.graph.dims import Atom, Dim, Shape, Symbolic
 from mil2onnx.graph.emitter import Emitter
 from mil2onnx.graph.inference import TensorInfo, axis_indices
@@ -53,6 +54,9 @@ class GraphBuilder(Emitter):
             None if x is None else self.tensor(x, types.get(name)) for name, x in zip(parameters, inputs)
         ]
         return self.add_node(op, tensors, attributes or {}, results)
+
+    def completed(self, node: Node) -> Tensor | None:
+        return complete(self, node)
 
     def simplified(self, node: Node) -> Tensor | None:
         return simplify(self, node)

@@ -8,7 +8,7 @@ from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph import dims
 from mil2onnx.graph.dims import Dim, Shape
 from mil2onnx.graph.nodes import BOOL, I8, I64, U8, ElementType, Node, Tensor
-from mil2onnx.graph.schemas import infer_with_onnx
+from mil2onnx.graph.onnx_inference import infer_with_onnx
 from mil2onnx.mil.shapes import shape_text
 
 TensorInfo: TypeAlias = tuple[ElementType, Shape]
@@ -34,7 +34,7 @@ def infer(node: Node, count: int) -> list[TensorInfo]:
     if node.op == "Split":
         return _split(node, count)
     if node.op == "TopK":
-        shape = _replaced(node[0].shape, node.attributes.get("axis", -1), _size(items(node[1])[0]))
+        shape = _replaced(node[0].shape, node.attributes["axis"], _size(items(node[1])[0]))
         return [(node[0].dtype, shape), (I64, shape)]
     if count > 1 or node.op not in _RULES:
         return infer_with_onnx(node, count)
@@ -84,10 +84,10 @@ def slice_ranges(node: Node) -> Ranges:
 
 def reduced_axes(node: Node) -> list[int]:
     if node.op in ("ArgMax", "ArgMin"):
-        return [axis_index(node.attributes.get("axis", 0), node[0].rank)]
+        return [axis_index(node.attributes["axis"], node[0].rank)]
     if axes := fixed_items(node[1]) if node.optional(1) else ():
         return axis_indices(axes, node[0].rank)
-    return [] if node.attributes.get("noop_with_empty_axes") else list(range(node[0].rank))
+    return [] if node.attributes["noop_with_empty_axes"] else list(range(node[0].rank))
 
 
 def _element_type(node: Node) -> ElementType:
@@ -126,17 +126,18 @@ def _size(dim: Dim) -> Dim:
 
 _rule(*_KEEP_SHAPE)(lambda node: node[0].shape)
 _rule(*BROADCASTING)(lambda node: dims.broadcast(*(tensor.shape for tensor in node.operands)))
+_rule("Mean", "Sum")(lambda node: dims.broadcast(*(tensor.shape for tensor in node.operands)))
 _rule("GatherElements")(lambda node: node[1].shape)
 _rule("Unpack")(lambda node: node.attributes["shape"])
 _rule("ConstantOfShape")(lambda node: [_size(dim) for dim in items(node[0])])
 _rule("Expand")(lambda node: dims.broadcast(node[0].shape, tuple(map(_size, items(node[1])))))
-_rule("Shape")(lambda node: [len(node[0].shape[node.attributes.get("start") : node.attributes.get("end")])])
+_rule("Shape")(lambda node: [len(node[0].shape[node.attributes["start"] : node.attributes.get("end")])])
 
 
 @_rule("Reshape")
 def _reshape(node: Node) -> Sequence[Dim]:
     source, target = node[0].shape, list(items(node[1]))
-    if not node.attributes.get("allowzero"):
+    if not node.attributes["allowzero"]:
         if 0 in target[len(source) :]:
             raise Mil2OnnxError(f"a 0 in {shape_text(target)} has no dim of {shape_text(source)} to copy")
         target = [source[i] if dim == 0 else dim for i, dim in enumerate(target)]
@@ -203,8 +204,8 @@ def _concat(node: Node) -> Sequence[Dim]:
 
 
 def _split(node: Node, count: int) -> list[TensorInfo]:
-    axis, sizes = axis_index(node.attributes.get("axis", 0), node[0].rank), items(node[1])
-    if len(sizes) != count:
+    axis, sizes = axis_index(node.attributes["axis"], node[0].rank), items(node[1])
+    if count not in (1, len(sizes)):  # `b.Split` asks for the first alone.
         raise Mil2OnnxError(f"{len(sizes)} sizes for {count} results")
     dims.same(sum(sizes), node[0].shape[axis], "the sum of the parts and the whole")
     return [(node[0].dtype, _replaced(node[0].shape, axis, _size(size))) for size in sizes]
@@ -227,7 +228,7 @@ _rule("SliceUpdate")(lambda node: node[0].shape)
 @_rule("Gather")
 def _gather(node: Node) -> Sequence[Dim]:
     shape = node[0].shape
-    axis = axis_index(node.attributes.get("axis", 0), len(shape))
+    axis = axis_index(node.attributes["axis"], len(shape))
     return (*shape[:axis], *node[1].shape, *shape[axis + 1 :])
 
 
@@ -266,7 +267,7 @@ def _range(node: Node) -> Sequence[Dim]:
 
 @_rule("ArgMax", "ArgMin", *REDUCTIONS)
 def _reduce(node: Node) -> Sequence[Dim]:
-    axes, keep = reduced_axes(node), node.attributes.get("keepdims", 1)
+    axes, keep = reduced_axes(node), node.attributes["keepdims"]
     return [1 if axis in axes else dim for axis, dim in enumerate(node[0].shape) if keep or axis not in axes]
 
 
@@ -311,7 +312,7 @@ def _windows(node: Node, kernel: Shape) -> list[tuple[Dim, Dim, int, int]]:
 
 def _slid(node: Node, kernel: Shape) -> list[Dim]:
     windows = _windows(node, kernel)
-    if node.attributes.get("auto_pad", "").startswith("SAME"):
+    if node.attributes["auto_pad"].startswith("SAME"):
         return [dims.ceil_div(size, stride) for size, _, stride, _ in windows]
     if any(dims.high(size + pad - reach) < 0 for size, reach, _, pad in windows):
         raise Mil2OnnxError(f"the kernel {shape_text(kernel)} is larger than the padded input {node[0]}")
@@ -322,7 +323,7 @@ def _slid(node: Node, kernel: Shape) -> list[Dim]:
 def _conv(node: Node) -> Sequence[Dim]:
     x, weight = node[0].shape, node[1].shape
     spatial = _slid(node, weight[2:])
-    dims.same(x[1], weight[1] * node.attributes.get("group", 1), "the channels of the input and the weight")
+    dims.same(x[1], weight[1] * node.attributes["group"], "the channels of the input and the weight")
     return (x[0], weight[0], *spatial)
 
 
@@ -337,21 +338,23 @@ def _conv_transpose(node: Node) -> Sequence[Dim]:
     spatial = [
         (size - 1) * stride + reach - pad + more for (size, reach, stride, pad), more in zip(windows, extra)
     ]
-    return (x[0], weight[1] * node.attributes.get("group", 1), *map(_size, spatial))
+    return (x[0], weight[1] * node.attributes["group"], *map(_size, spatial))
 
 
 @_rule("AveragePool", "MaxPool", "LpPool")
 def _pool(node: Node) -> Sequence[Dim]:
-    if node.attributes.get("ceil_mode"):
+    if node.attributes["ceil_mode"]:
         return infer_with_onnx(node, 1)[0][1]
     return (*node[0].shape[:2], *_slid(node, tuple(node.attributes["kernel_shape"])))
 
 
 @_rule("Resize")
 def _resize(node: Node) -> Sequence[Dim]:
+    if "axes" in node.attributes or node.attributes["keep_aspect_ratio_policy"] != "stretch":
+        return infer_with_onnx(node, 1)[0][1]
     scales = node.optional(2)
-    if "axes" not in node.attributes and node.optional(3):
+    if node.optional(3):
         return [_size(dim) for dim in items(node[3])]
-    if "axes" not in node.attributes and scales and scales.load and not (scales.load() % 1).any():
+    if scales and scales.load and not (scales.load() % 1).any():
         return [dim * int(scale) for dim, scale in zip(node[0].shape, scales.load(), strict=True)]
     return infer_with_onnx(node, 1)[0][1]

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from mil2onnx.graph import dims
 from mil2onnx.graph.dims import Dim, Shape
+from mil2onnx.graph.schemas import attribute_defaults
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.mil.types import Array
 
@@ -76,6 +76,19 @@ class Origin:
     place: str = ""
 
 
+class Attributes(dict[str, Any]):
+    """The attributes that a node states. Indexing by one that it leaves out gives the op's default."""
+
+    __slots__ = ("_op",)
+
+    def __init__(self, op: str, stated: Mapping[str, Any]) -> None:
+        super().__init__(stated)
+        self._op = op
+
+    def __missing__(self, name: str) -> Any:
+        return attribute_defaults(self._op)[name]
+
+
 @dataclass(slots=True, eq=False)
 class Node:
     """An ONNX node, or one of the composites that a pass later expands into ONNX nodes."""
@@ -85,6 +98,9 @@ class Node:
     attributes: dict[str, Any]
     origin: Origin
     outputs: list[Tensor] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.attributes = Attributes(self.op, self.attributes)
 
     def __getitem__(self, index: int) -> Tensor:
         tensor = self.inputs[index]
@@ -134,7 +150,7 @@ class Graph:
 
         nodes = []
         for node in self.nodes:
-            attributes = copy.copy(node.attributes)
+            attributes = dict(node.attributes)
             if node.op in CONTROL_FLOW:
                 attributes.update({k: v.copy(known) for k, v in attributes.items() if isinstance(v, Graph)})
             inputs = [None if tensor is None else copied(tensor) for tensor in node.inputs]

@@ -19,7 +19,7 @@ def safe_integer(graph: Graph, tensor: Tensor) -> int:
         if node.op in _CARRY and not same.isdisjoint(data):
             same.update(node.outputs)
         if node.op == "Gather" and node[1] in same:
-            rows.append(node[0].shape[node.attributes.get("axis", 0)])
+            rows.append(node[0].shape[node.attributes["axis"]])
     if rows and all(isinstance(count, int) for count in rows):
         return max(0, min([_LARGEST, *(count - 1 for count in rows if isinstance(count, int))]))
     return _LARGEST if is_harmless else 1

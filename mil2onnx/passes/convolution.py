@@ -33,6 +33,8 @@ def convolved_before_upsampling(b: Rewriter, node: Node) -> Tensor | None:
         resize and stored and stored.load and resize.attributes["mode"] == "nearest" and is_pointwise(node)
     ):
         return None
+    if "axes" in resize.attributes or resize.optional(1):
+        return None
     x, scales = resize[0], stored.load().tolist()
     if x.rank != 4 or node[0].shape[:2] != x.shape[:2] or scales[:2] != [1, 1] or min(scales) < 1:
         return None
@@ -50,7 +52,7 @@ def convolved_before_upsampling(b: Rewriter, node: Node) -> Tensor | None:
 
 def _suits_blocks(node: Node) -> bool:
     channels = node[1].shape[:2]
-    is_wide = node.attributes.get("group", 1) > 1 or min(map(dims.low, channels)) >= _LEAST_BLOCKED_CHANNELS
+    is_wide = node.attributes["group"] > 1 or min(map(dims.low, channels)) >= _LEAST_BLOCKED_CHANNELS
     return node[0].dtype == F32 and all(x.is_constant for x in node.operands[1:]) and is_wide
 
 
@@ -64,7 +66,7 @@ def two_dimensional(b: Rewriter, node: Node) -> Tensor | None:
 def whole_channel_blocks(b: Rewriter, node: Node) -> Tensor | None:
     """Pads a convolution's input channels to the multiple that the blocked x86 kernel needs."""
     missing = -node[1].shape[1] % _CHANNEL_STEP
-    if node[0].rank != 4 or missing == 0 or node.attributes.get("group", 1) != 1 or not _suits_blocks(node):
+    if node[0].rank != 4 or missing == 0 or node.attributes["group"] != 1 or not _suits_blocks(node):
         return None
     x, weight = (b.Pad(y, [0, 0, 0, 0, 0, missing, 0, 0]) for y in node.operands[:2])
     return b.Conv(x, weight, node.optional(2), **node.attributes)
@@ -86,7 +88,7 @@ def winograd(b: Rewriter, node: Node) -> Tensor | None:
         or dims.high(length) < _LEAST_WINOGRAD_LENGTH
     ):
         return None
-    pairs, before = dims.ceil_div(length, 2), node.attributes["pads"][1]
+    pairs, before = dims.ceil_div(length, 2), node.attributes.get("pads", (0, 0))[1]
     x = b.Pad(x, [0, 0, 0, before, 0, 0, 0, 2 * pairs + 2 - before - x.shape[3]])
     # Even and odd places part by one large transpose: slices with a step, or many small ones, are slow.
     planes = b.reshape(b.transpose(b.reshape(x, [-1, 2]), [1, 0]), [2 * x.shape[0], x.shape[1], 1, pairs + 1])

@@ -62,7 +62,7 @@ def widen_instance_norm(b: Rewriter, node: Node) -> list[Tensor] | None:
 @rule("InstanceNormalization", "LayerNormalization")
 def keep_epsilon(b: Rewriter, node: Node) -> list[Tensor] | None:
     """Computes a norm in fp32 if its epsilon would vanish in fp16, where a provider may hold it."""
-    vanishes = 0 < node.attributes.get("epsilon", 1) < np.finfo(np.float16).smallest_subnormal.item()
+    vanishes = 0 < node.attributes["epsilon"] < np.finfo(np.float16).smallest_subnormal.item()
     return b.computed_in(node, F32) if node[0].dtype == F16 and vanishes else None
 
 

@@ -127,7 +127,7 @@ def other_triangle(b: Rewriter, node: Node) -> Tensor | None:
     if triangle is None or triangle[0] is not node[0]:
         return None
     diagonal = triangle.optional(1) or b.tensor(0)
-    if triangle.attributes.get("upper", 1):
+    if triangle.attributes["upper"]:
         return b.Trilu(node[0], b.Sub(diagonal, 1), upper=0)
     return b.Trilu(node[0], b.Add(diagonal, 1), upper=1)
 

@@ -62,6 +62,8 @@ def _folded(b: Rewriter, node: Node, ops: tuple[str, ...], axis: int, constant_o
         norm = b.private(x, *ops)
         if norm is None or norm.attributes.get("axis", -1) != -1 or not is_along(given, x, axis):
             continue
+        if len(norm.outputs) > 1:
+            continue
         shift = norm.optional(2)
         if (constant_only and not given.is_constant) or (shift and not _is_all(shift, 0)):
             continue

@@ -38,7 +38,7 @@ def _half_table(b: Rewriter, angles: Tensor, width: int) -> Tensor | None:
     while not table.is_constant and (
         step := table.made_by("Cast", "Gather", "Slice", "Squeeze", "Unsqueeze")
     ):
-        keeps_rows = step.op != "Gather" or step.attributes.get("axis", 0) % step[0].rank < step[0].rank - 1
+        keeps_rows = step.op != "Gather" or step.attributes["axis"] % step[0].rank < step[0].rank - 1
         if (
             not keeps_rows
             or step[0].shape[-1:] != (width,)

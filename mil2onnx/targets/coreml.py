@@ -68,6 +68,8 @@ def expand_as_tile(b: Rewriter, node: Node) -> Tensor | None:
 def four_dimensional(b: Rewriter, node: Node) -> Tensor | None:
     """Gives pools and batch norms the rank of 4 that Core ML's provider needs."""
     x = node[0]
+    if len(node.outputs) > 1:
+        return None
     if node.op != "BatchNormalization" or x.rank == 4:
         return as_two_dimensional(b, node) if x.rank == 3 else None
     images = b.reshape(x, [*x.shape[:2], 1, dims.product(x.shape[2:])])
@@ -77,6 +79,8 @@ def four_dimensional(b: Rewriter, node: Node) -> Tensor | None:
 @rule("ConvTranspose")
 def evenly_padded(b: Rewriter, node: Node) -> Tensor | None:
     """Crops a transposed convolution afterwards, as Core ML's provider crops all edges alike."""
+    if node.attributes.keys() & {"auto_pad", "output_shape"}:
+        return None
     attributes, count = dict(node.attributes), node[0].rank - 2
     pads, extra = attributes.pop("pads", [0] * 2 * count), attributes.pop("output_padding", [0] * count)
     if len(set(pads)) == 1 and not any(extra):
@@ -101,7 +105,9 @@ def matrices(b: Rewriter, node: Node) -> Tensor | None:
         return b.Squeeze(b.MatMul(b.Unsqueeze(x, [0]), y), [-2]) if x.rank == 1 < y.rank else None
     if all(weight.is_constant for weight in node.operands[1:]):
         return None
-    product = b.MatMul(x, b.transpose(y, [1, 0]) if node.attributes.get("transB") else y)
+    if node.attributes["transA"] or node.attributes["alpha"] != 1 or node.attributes["beta"] != 1:
+        return None
+    product = b.MatMul(x, b.transpose(y, [1, 0]) if node.attributes["transB"] else y)
     return b.Add(product, bias) if bias else product
 
 

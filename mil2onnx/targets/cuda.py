@@ -46,6 +46,8 @@ def fused_residual_norm(b: Rewriter, node: Node) -> Tensor | None:
         return None
     if not added[0].shape == added[1].shape == node[0].shape:
         return None
+    if len(node.outputs) > 1 or any(weight.shape != node[0].shape[-1:] for weight in node.operands[1:]):
+        return None
     op = "SkipLayerNormalization" if node.op == "LayerNormalization" else "SkipSimplifiedLayerNormalization"
     inputs, epsilon = [*added.inputs, *node.inputs[1:]], float(node.attributes["epsilon"])
     return b.emit(f"com.microsoft.{op}", inputs, {"epsilon": epsilon}, [(node[0].dtype, node[0].shape)])[0]

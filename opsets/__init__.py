@@ -6,8 +6,10 @@ import pkgutil
 from .builder import Builder
 from .registry import lowers
 
-# Importing a family registers its ops, so a new file needs no entry anywhere.
+# Importing a family registers its ops, so a new file needs no entry anywhere. The formulas register
+# nothing, and are left until they are used, as onnxscript is slow to import.
 for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+    if _module.name != "formulas":
+        importlib.import_module(f"{__name__}.{_module.name}")
 
 __all__ = ["Builder", "lowers"]

@@ -3,7 +3,7 @@
 import inspect
 import types
 import typing
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -13,6 +13,9 @@ import numpy as np
 from mil2onnx.errors import Mil2OnnxError, listing
 from mil2onnx.graph.nodes import Tensor
 from mil2onnx.mil.program import OPSETS
+
+from . import onnx_scripts
+from .builder import Builder
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -36,9 +39,24 @@ class Lowering:
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
-        hints = typing.get_type_hints(self.function)
-        _builder, *named = inspect.signature(self.function).parameters.values()
+        if onnx_scripts.is_script(self.function):
+            written = self.function.function
+            tensors = dict.fromkeys(onnx_scripts.input_names(self.function), Tensor)
+            hints = typing.get_type_hints(written) | tensors
+            named = list(inspect.signature(written).parameters.values())
+        else:
+            hints = typing.get_type_hints(self.function)
+            _builder, *named = inspect.signature(self.function).parameters.values()
         return {p.name: _parameter(hints.get(p.name, Tensor), p.default is p.empty) for p in named}
+
+    def apply(self, b: Builder, arguments: Mapping[str, Any]) -> list[Tensor]:
+        """Adds the op to the graph, and gives its results."""
+        if onnx_scripts.is_script(self.function):
+            attributes = dict(arguments)
+            inputs = [attributes.pop(name, None) for name in onnx_scripts.input_names(self.function)]
+            return onnx_scripts.inline(b, self.function, *inputs, **attributes)
+        produced = self.function(b, **arguments)
+        return [produced] if isinstance(produced, Tensor) else list(produced or ())
 
 
 def _parameter(hint: Any, is_required: bool) -> Parameter:
@@ -60,6 +78,9 @@ def lowers(*ops: str, since: str = "ios15", limits: str = "") -> Callable[[F], F
     results. A parameter's annotation says how it arrives: `Tensor` (the default) and `list[Tensor]`
     may be run-time values; `int`, `float`, `bool`, `str`, `Sequence`s of those and `np.ndarray`
     must be constant. `limits` is shown in the op table.
+
+    It may also be an onnxscript `@script()` function, which takes no builder. Its inputs may be
+    run-time values, and its attributes must be constant.
     """
     if since not in OPSETS:
         raise Mil2OnnxError(f"unknown opset '{since}' (known: {listing(OPSETS)})")

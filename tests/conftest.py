@@ -1,6 +1,8 @@
 import hypothesis
 import pytest
 
+from mil2onnx.opsets import registry
+
 hypothesis.settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 hypothesis.settings.register_profile("thorough", max_examples=400, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
@@ -9,3 +11,12 @@ hypothesis.settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def _own_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("MIL2ONNX_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def own_registry():
+    """Forgets the lowerings that a test registers."""
+    before = set(registry.LOWERINGS)
+    yield
+    for op in registry.LOWERINGS.keys() - before:
+        del registry.LOWERINGS[op]

@@ -1,6 +1,7 @@
 """The manual's commands and code run, and it leaves nothing out."""
 
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -50,13 +51,18 @@ def test_ci_runs_the_readme_s_test_command():
 
 
 @pytest.mark.usefixtures("_beside_the_models")
-def test_python_examples_run(monkeypatch, capsys):
+def test_python_examples_run(monkeypatch, capsys, tmp_path):
     monkeypatch.setitem(LOWERINGS, "mish", {})
+    monkeypatch.setitem(LOWERINGS, "snake", {})
     cli("convert", "models/llm.mlpackage")
-    for code in blocks("docs/python-api.md", "python") + blocks("docs/deployment.md", "python"):
-        exec(code, {})
+    examples = blocks("docs/python-api.md", "python") + blocks("docs/deployment.md", "python")
+    for index, code in enumerate(examples):
+        path = tmp_path / f"example{index}.py"  # onnxscript reads a function's source from its file.
+        path.write_text(code, encoding="utf-8")
+        runpy.run_path(str(path))
     assert "red" in capsys.readouterr().out
     run_and_compare("mish", [0.0, 0.865098], x=Input([0.0, 1.0]))
+    run_and_compare("snake", [0.0, 1.413411], x=Input([0.0, 1.0]), alpha=2.0)
 
 
 def test_every_option_name_and_limit_is_documented():

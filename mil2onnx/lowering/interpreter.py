@@ -116,8 +116,7 @@ class Interpreter:
             raise Mil2OnnxError("no lowering is registered for it")
         if operation.blocks and operation.kind not in ("cond", "while_loop"):
             raise Mil2OnnxError("it takes no blocks")
-        produced = lowering.function(b, **self._arguments(operation, lowering))
-        results = [produced] if isinstance(produced, Tensor) else list(produced or ())
+        results = lowering.apply(b, self._arguments(operation, lowering))
         if len(results) != len(operation.outputs):
             raise Mil2OnnxError(f"it has {len(results)} results, but {len(operation.outputs)} are declared")
         if lowering.is_built_in:

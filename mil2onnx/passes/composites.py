@@ -1,10 +1,9 @@
 """Expands composites into standard ops. They stay whole until here so that targets can treat them as one."""
 
-import math
-
 from mil2onnx.graph.inference import slice_ranges
-from mil2onnx.graph.nodes import F32, Node, Tensor
+from mil2onnx.graph.nodes import Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
+from mil2onnx.opsets.onnx_scripts import inline
 
 
 @rule("Linear")
@@ -17,33 +16,29 @@ def linear(b: Rewriter, node: Node) -> Tensor:
     return b.Add(product, bias) if bias else product
 
 
+def _formula(b: Rewriter, name: str, *inputs: Tensor, **attributes: float) -> Tensor:
+    from mil2onnx.opsets import formulas  # Only a model that needs a formula waits for onnxscript.
+
+    (result,) = inline(b, getattr(formulas, name), *inputs, **attributes)
+    return result
+
+
 @rule("Attention")
 def attention(b: Rewriter, node: Node) -> Tensor:
-    """softmax(scale * query @ key.T + mask) @ value."""
-    query, key, value, mask = node[0], node[1], node[2], node.optional(3)
-    # Scaling the query is less work than scaling the scores, and keeps fp16 scores from overflowing.
-    if node.attributes["scale"] != 1:
-        query = b.Mul(query, node.attributes["scale"])
-    scores = b.MatMul(query, b.move_axis(key, -1, -2))
-    return b.MatMul(b.Softmax(b.Add(scores, mask) if mask else scores, axis=-1), value)
+    query, key, value, mask = node[0], b.move_axis(node[1], -1, -2), node[2], node.optional(3)
+    if mask is None:
+        return _formula(b, "attention", query, key, value, scale=node.attributes["scale"])
+    return _formula(b, "masked_attention", query, key, value, mask, scale=node.attributes["scale"])
 
 
 @rule("Gelu")
 def gelu(b: Rewriter, node: Node) -> Tensor:
-    """In the arrangements that ONNX Runtime fuses."""
-    x = node[0]
-    if node.attributes["approximate"] == "tanh":
-        inner = b.Mul(b.Add(x, b.Mul(b.Pow(x, 3), 0.044715)), math.sqrt(2 / math.pi))
-        return b.Mul(b.Mul(x, 0.5), b.Add(b.Tanh(inner), 1))
-    return b.Mul(b.Mul(x, b.Add(b.Erf(b.Div(x, math.sqrt(2))), 1)), 0.5)
+    return _formula(b, "tanh_gelu" if node.attributes["approximate"] == "tanh" else "gelu", node[0])
 
 
 @rule("RMSNorm")
 def rms_norm(b: Rewriter, node: Node) -> Tensor:
-    """x / sqrt(mean(x * x) + epsilon) * scale over the last axis, as ONNX Runtime fuses it."""
-    x = b.cast(node[0], F32)
-    root = b.Sqrt(b.Add(b.ReduceMean(b.Pow(x, 2), [-1]), node.attributes["epsilon"]))
-    return b.Mul(b.cast(b.Div(x, root), node.output.dtype), node[1])
+    return _formula(b, "rms_norm", node[0], node[1], epsilon=node.attributes["epsilon"])
 
 
 def slice_positions(b: Rewriter, node: Node) -> dict[int, Tensor]:

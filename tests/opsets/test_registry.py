@@ -33,14 +33,6 @@ def test_the_op_table_is_current():
     assert op_table.PAGE.read_text(encoding="utf-8") == op_table.render(), "run: python -m scripts.op_table"
 
 
-@pytest.fixture
-def own_registry():
-    before = set(registry.LOWERINGS)
-    yield
-    for op in registry.LOWERINGS.keys() - before:
-        del registry.LOWERINGS[op]
-
-
 def test_a_user_lowers_an_op_of_their_own(own_registry):
     @mil2onnx.lowers("shifted_square")
     def shifted_square(b, x, shift: float = 0.0):

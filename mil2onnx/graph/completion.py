@@ -51,6 +51,12 @@ def _constant_of_shape(_: GraphBuilder, node: Node) -> None:
     node.attributes["value"] = np.reshape(node.attributes.get("value", np.float32(0)), [1])
 
 
+def _pad(b: GraphBuilder, node: Node) -> None:
+    """The schema allows int32 axes, but ONNX's checker fails on them."""
+    if axes := node.optional(3):
+        node.inputs[3] = b.cast(axes, I64)
+
+
 def _resize(_: GraphBuilder, node: Node) -> None:
     """An empty tensor is an older way to leave an input out."""
     node.inputs[1:] = [None if x and x.shape == (0,) else x for x in node.inputs[1:]]
@@ -97,6 +103,7 @@ _STEPS: dict[str, _Step] = {
     "CastLike": lambda b, node: b.cast(node[0], node[1].dtype),
     "Constant": _constant,
     "ConstantOfShape": _constant_of_shape,
+    "Pad": _pad,
     "Resize": _resize,
     "Size": lambda b, node: b.tensor(node[0].size, I64),
     "Slice": _slice,

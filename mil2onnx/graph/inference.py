@@ -9,6 +9,7 @@ from mil2onnx.graph import dims
 from mil2onnx.graph.dims import Dim, Shape
 from mil2onnx.graph.nodes import BOOL, I8, I64, U8, ElementType, Node, Tensor
 from mil2onnx.graph.onnx_inference import infer_with_onnx
+from mil2onnx.graph.schemas import element_type
 from mil2onnx.mil.shapes import shape_text
 
 TensorInfo: TypeAlias = tuple[ElementType, Shape]
@@ -21,7 +22,7 @@ _UNARY = """Abs Acos Asin Atan Atanh BitwiseNot Cast Ceil Cos Cosh Elu Erf Exp F
 _ARITHMETIC = "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Max Min Mod Mul Or Pow Sub Where Xor"
 _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
 _SAME_SHAPE = """BatchNormalization Clip CumSum Dequantize InstanceNormalization LayerNormalization LogSoftmax
-    LRN PRelu RMSNorm ScatterElements ScatterND Softmax Trilu"""
+    LRN MeanVarianceNormalization PRelu RMSNorm ScatterElements ScatterND Softmax Trilu"""
 UNARY = frozenset(_UNARY.split())
 COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
 BROADCASTING = COMPARISONS | frozenset(_ARITHMETIC.split())
@@ -96,6 +97,8 @@ def _element_type(node: Node) -> ElementType:
         return BOOL
     if op in ("Shape", "ArgMax", "ArgMin"):
         return I64
+    if op.endswith("Window") or op == "MelWeightMatrix":
+        return element_type(node.attributes["output_datatype"])
     if op == "Unpack":
         return I8 if node.attributes["signed"] else U8
     if op in ("Cast", "ConstantOfShape"):
@@ -127,6 +130,9 @@ def _size(dim: Dim) -> Dim:
 _rule(*_KEEP_SHAPE)(lambda node: node[0].shape)
 _rule(*BROADCASTING)(lambda node: dims.broadcast(*(tensor.shape for tensor in node.operands)))
 _rule("Mean", "Sum")(lambda node: dims.broadcast(*(tensor.shape for tensor in node.operands)))
+_rule("BlackmanWindow", "HammingWindow", "HannWindow")(lambda node: [_size(items(node[0])[0])])
+_rule("MelWeightMatrix")(lambda node: [items(node[1])[0] // 2 + 1, _size(items(node[0])[0])])
+_rule("MaxUnpool")(lambda node: items(node[2]) if node.optional(2) else infer_with_onnx(node, 1)[0][1])
 _rule("GatherElements")(lambda node: node[1].shape)
 _rule("Unpack")(lambda node: node.attributes["shape"])
 _rule("ConstantOfShape")(lambda node: [_size(dim) for dim in items(node[0])])
@@ -329,8 +335,6 @@ def _conv(node: Node) -> Sequence[Dim]:
 
 @_rule("ConvTranspose")
 def _conv_transpose(node: Node) -> Sequence[Dim]:
-    if {"auto_pad", "output_shape"} & node.attributes.keys():
-        return infer_with_onnx(node, 1)[0][1]
     x, weight = node[0].shape, node[1].shape
     windows = _windows(node, weight[2:])
     dims.same(x[1], weight[0], "the channels of the input and the weight")
@@ -338,14 +342,24 @@ def _conv_transpose(node: Node) -> Sequence[Dim]:
     spatial = [
         (size - 1) * stride + reach - pad + more for (size, reach, stride, pad), more in zip(windows, extra)
     ]
+    if "output_shape" in node.attributes:
+        spatial = node.attributes["output_shape"]
+    elif "auto_pad" in node.attributes:
+        spatial = [size * stride for size, _, stride, _ in windows]
     return (x[0], weight[1] * node.attributes["group"], *map(_size, spatial))
 
 
 @_rule("AveragePool", "MaxPool", "LpPool")
 def _pool(node: Node) -> Sequence[Dim]:
-    if node.attributes["ceil_mode"]:
-        return infer_with_onnx(node, 1)[0][1]
-    return (*node[0].shape[:2], *_slid(node, tuple(node.attributes["kernel_shape"])))
+    kernel = node.attributes["kernel_shape"]
+    if not node.attributes["ceil_mode"]:
+        return (*node[0].shape[:2], *_slid(node, kernel))
+    shape = infer_with_onnx(node, 1)[0][1]
+    before = node.attributes.get("pads", [0] * len(kernel))
+    for count, (size, _, stride, _), pad in zip(shape[2:], _windows(node, kernel), before):
+        if dims.low((count - 1) * stride - size - pad) >= 0:
+            raise Mil2OnnxError("the last window starts in the padding, where runtimes differ from opset 18")
+    return shape
 
 
 @_rule("Resize")

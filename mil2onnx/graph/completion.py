@@ -59,7 +59,9 @@ def _pad(b: GraphBuilder, node: Node) -> None:
 
 def _resize(_: GraphBuilder, node: Node) -> None:
     """An empty tensor is an older way to leave an input out."""
-    node.inputs[1:] = [None if x and x.shape == (0,) else x for x in node.inputs[1:]]
+    for index, x in enumerate(node.inputs[1:], 1):
+        if x and x.shape == (0,):
+            node.inputs[index] = None
 
 
 def _slice(b: GraphBuilder, node: Node) -> None:

@@ -85,15 +85,15 @@ class Emitter:
     ) -> list[Tensor]:
         """`results` is their number, or their types where inference cannot know them."""
         node = Node(op, list(inputs), checked_attributes(op, attributes), self.origin)
-        for index in required_inputs(op, len(inputs)):
+        while node.inputs and node.inputs[-1] is None:
+            node.inputs.pop()
+        for index in required_inputs(op, len(node.inputs)):
             if node.optional(index) is None:
                 raise Mil2OnnxError(f"{op} needs its input {index}")
         if result := self.completed(node):
             return [result]
         if isinstance(results, int):
             results = max(results, fewest_results(op))
-        while node.inputs and node.inputs[-1] is None:
-            node.inputs.pop()
         key = _key(node, results if isinstance(results, int) else len(results))
         if twin := self._computed.get(key):
             return twin.outputs

@@ -145,6 +145,35 @@ def constant_that_adds_axes(b: Rewriter, node: Node) -> Tensor | None:
     return b.emit(node.op, [lifted if operand is x else operand for operand in node.operands])[0]
 
 
+def _is_scaling(node: Node) -> bool:
+    factors = node.operands if node.op == "Mul" else node.operands[1:] if node.op == "Div" else []
+    return any(factor.is_constant and factor.size == 1 for factor in factors)
+
+
+def _may_scale_product(b: Rewriter, node: Node) -> bool:
+    """Whether the runtime may merge this scaling into a MatMul that follows it."""
+    waiting = [node]
+    for _ in range(_MOST_LOOKED_AT):
+        users = [user for user in b.users(waiting.pop(0).output) if user] if waiting else []
+        if any(user.op == "MatMul" for user in users):
+            return True
+        waiting += [user for user in users if _is_scaling(user) or _may_vanish(user)]
+    return False
+
+
+@rule("Div", "Mul")
+def scaling_of_shared_scaling(b: Rewriter, node: Node) -> Tensor | None:
+    """MatMulScaleFusion loses the edge from what is scaled, and may remove that if it is a scaling too."""
+    if node.output.is_constant or not node.output.is_float or not _is_scaling(node):
+        return None
+    x = node[1] if node[0].is_constant else node[0]
+    earlier = [maker.output for op in ("Div", "Mul") for maker in _makers(x, op) if _is_scaling(maker)]
+    is_shared = any(len(b.users(each)) > 1 for each in (x, *earlier))
+    if not (earlier and is_shared and _may_scale_product(b, node)):
+        return None
+    return b.emit(node.op, [_hidden(b, x) if operand is x else operand for operand in node.operands])[0]
+
+
 def _is_slice(b: Rewriter, indices: Node) -> bool:
     """Whether a slice with the bounds of this Range takes the same elements, and can stand in for it."""
     if indices.output.is_float or None in b.users(indices.output):
@@ -228,6 +257,7 @@ GUARDS: tuple[Rule, ...] = (
     norm_of_sum_over_several_axes,
     product_with_inverse,
     constant_that_adds_axes,
+    scaling_of_shared_scaling,
     gather_by_range,
     transposed_operand,
     bias_next_to_product,

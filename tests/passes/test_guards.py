@@ -147,6 +147,19 @@ def test_an_inverse_in_another_precision_stays_on_core_ml():
     assert "Neg" not in converted.ops()  # Which the provider lacks.
 
 
+def test_two_products_that_share_a_scaling():
+    source = program(
+        "x[2, 3, 3], w[2, 3, 3]",
+        "y",
+        "half[2, 3, 3] = mul(x=x, y=0.5)",
+        "more[2, 3, 3] = mul(x=half, y=3.0)",
+        "first[2, 3, 3] = matmul(x=more, y=w)",
+        "y[2, 3, 3] = matmul(x=half, y=first)",
+    )
+    x, w = normal(2, 3, 3), normal(2, 3, 3, seed=1)
+    check(source, x / 2 @ (1.5 * x @ w), x=x, w=w)
+
+
 def test_a_constant_with_one_element_keeps_its_axes():
     lines = "p[1] = mul(x=x, y=[1.5])", "s[1] = sigmoid(x=p)", "y[1] = mul(x=x, y=s)"
     check(program("x[]", "y", *lines), [2 / (1 + np.exp(-3))], x=np.array(2, np.float32))

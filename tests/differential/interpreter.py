@@ -1,0 +1,135 @@
+"""Runs a MIL program with the references, and rejects one whose values leave the safe range."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from mil2onnx.mil.program import Literal
+from tests.differential.reference import OPS, InvalidError, require
+
+LARGEST = 1e4  # Well inside the range of fp16. Only a mask goes further, and only downwards.
+_MOST_ELEMENTS, _MOST_TURNS = 100_000, 8
+_LISTS = ("values", "loop_vars")
+
+
+def widened(array):
+    """In the type that the references compute in."""
+    return array.astype({"f": np.float64, "i": np.int64, "u": np.int64}.get(array.dtype.kind, array.dtype))
+
+
+def _lowest(operands):
+    return min((x.min() for x in operands if isinstance(x, np.ndarray) and x.size), default=0)
+
+
+def check_range(array, dtype, operands):
+    require(array.ndim <= 5 and array.size <= _MOST_ELEMENTS)
+    if array.size == 0 or array.dtype == bool:
+        return
+    low, high = array.min(), array.max()
+    require(high <= LARGEST and (low >= -LARGEST or _lowest(operands) <= -LARGEST))
+    if array.dtype.kind == "i":
+        require(dtype.bounds()[0] <= low and high <= dtype.bounds()[1])
+
+
+class Interpreter:
+    """One run. Without `rounding` it is exact, and it checks the values and notes their shapes."""
+
+    def __init__(self, rounding=None):
+        self.values = {}  # By name. A state is one of them.
+        self.dtypes = {}
+        self.shapes = defaultdict(set)
+        self._rounding = rounding
+        self._states = set()
+
+    def define(self, variable, array):
+        self.values[variable.name], self.dtypes[variable.name] = array, variable.type.dtype
+        self.shapes[variable.name].add(array.shape)
+
+    def define_state(self, variable, array):
+        self.define(variable, array)
+        self._states.add(variable.name)
+
+    def run_block(self, block, arguments=()):
+        for variable, array in zip(block.inputs, arguments, strict=True):
+            self.define(variable, array)
+        for operation in block.operations:
+            self.record(operation, self.compute(operation))
+        return [self.values[name] for name in block.outputs]
+
+    def compute(self, operation):
+        """The results of an operation, as a list."""
+        arguments = {}
+        for name, operands in operation.arguments.items():
+            arrays = [self._operand(operation.kind, operand) for operand in operands]
+            arguments[name] = arrays if name in _LISTS else arrays[0]
+        match operation.kind:
+            case "cond":
+                return self._cond(operation, **arguments)
+            case "while_loop":
+                return self._while_loop(*operation.blocks, **arguments)
+            case "read_state":
+                return [arguments["input"]]
+            case "write_state":
+                require(arguments["data"].shape == arguments["input"].shape)
+                self.values[operation.arguments["input"][0]] = arguments["data"]
+                return []
+        function = OPS[operation.kind]
+        try:
+            with np.errstate(all="ignore"):
+                results = function(**arguments)
+        except (ValueError, IndexError, RuntimeError) as error:  # How NumPy and PyTorch reject operands.
+            raise InvalidError from error
+        return results if isinstance(results, list) else [np.asarray(results)]
+
+    def record(self, operation, results):
+        for variable, array in zip(operation.outputs, results, strict=True):
+            if self._rounding is None:
+                operands = (self._operand(operation.kind, xs[0]) for xs in operation.arguments.values())
+                check_range(array, variable.type.dtype, operands)
+            elif array.dtype.kind == "f" and operation.kind in OPS:
+                with np.errstate(all="ignore"):
+                    array = np.asarray(self._rounding.result(operation.kind, array, variable.type.dtype))
+            self.define(variable, array)
+
+    def _operand(self, kind, operand):
+        if isinstance(operand, Literal):
+            if operand.data.dtype == object:
+                return operand.data.item()
+            array, dtype = widened(operand.data), operand.type.dtype
+        else:
+            array, dtype = self.values[operand], self.dtypes[operand]
+            require(array.size or kind == "concat")  # Core ML promises little about empty tensors.
+        if self._rounding and array.dtype.kind == "f" and kind in OPS:
+            return np.asarray(self._rounding.operand(kind, array, dtype))
+        return array
+
+    def _rehearse(self, block, arguments=()):
+        """Run a block that the program skips. It must be valid too, and its types must be declared."""
+        states = {name: self.values[name] for name in self._states}
+        results = self.run_block(block, arguments)
+        self.values |= states
+        return results
+
+    def _cond(self, operation, pred):
+        if_true, if_false = operation.blocks
+        skipped = self._rehearse(if_false if pred else if_true)
+        results = self.run_block(if_true if pred else if_false)
+        require([x.ndim for x in skipped] == [x.ndim for x in results])
+        for variable, array in zip(operation.outputs, skipped):
+            self.define(variable, array)
+        return results
+
+    def _while_loop(self, condition, body, loop_vars):
+        self._carry(condition, body, self._rehearse(body, loop_vars))
+        for _ in range(_MOST_TURNS):
+            self._carry(condition, body, loop_vars)
+            if not self.run_block(condition, loop_vars)[0]:
+                return loop_vars
+            loop_vars = self.run_block(body, loop_vars)
+        raise InvalidError
+
+    def _carry(self, condition, body, arrays):
+        for block in (condition, body):
+            for variable, array in zip(block.inputs, arrays, strict=True):
+                self.define(variable, array)
+                require(len(set(map(len, self.shapes[variable.name]))) == 1)

@@ -1,0 +1,67 @@
+"""Disturbs the exact computation as much as rounding may, to show which results a right model can give.
+
+The noise is carried through the rest of the program. So it grows where sums cancel, and it flips a
+comparison, a floor or a ranking that is close to a tie. Elsewhere it stays within a few roundings.
+"""
+
+import numpy as np
+
+from mil2onnx.mil.types import DType
+
+# The largest relative error of one op. That of fp32 leaves room for long sums and for polynomial kernels.
+RELATIVE_ERROR = {DType.fp16: 2.0**-10, DType.fp32: 2.0**-18}
+SMALLEST = {DType.fp16: 2.0**-24, DType.fp32: 2.0**-126}
+
+_EXACT = """abs argsort band_part ceil clip concat const constexpr_lut_to_dense constexpr_sparse_to_dense crop
+    depth_to_space equal expand_dims fill fill_like flatten2d floor gather gather_along_axis gather_nd greater
+    greater_equal identity less less_equal max_pool maximum minimum non_zero not_equal one_hot pad
+    pixel_shuffle pixel_unshuffle range_1d reduce_argmax reduce_argmin reduce_max reduce_min relu relu6
+    reshape reverse reverse_sequence round select shape sign slice_by_index slice_by_size slice_update
+    sliding_windows space_to_depth split squeeze stack threshold thresholded_relu tile topk transpose
+    upsample_nearest_neighbor"""
+EXACT = frozenset(_EXACT.split())
+# IEEE 754 rounds these once, so a result that the type can hold is exact.
+ROUNDED_ONCE = frozenset({"add", "cast", "mul", "real_div", "square", "sub"})
+# The kernels of these have an absolute error, which does not shrink with the result.
+_APPROXIMATED = (
+    "elu erf gelu lstm resize_bilinear rnn scaled_tanh sigmoid silu softplus tanh upsample_bilinear"
+)
+APPROXIMATED = frozenset(_APPROXIMATED.split())
+
+
+class Rounding:
+    def __init__(self, keeps_fp16):
+        self._keeps_fp16 = keeps_fp16
+        self._random = np.random.default_rng(0)
+
+    def operand(self, op, array, dtype):
+        """An op of several steps gives the exact result for operands that are slightly off."""
+        # A negative number has no power with an exponent that is slightly off.
+        if op in EXACT or op in ROUNDED_ONCE or op == "pow":
+            return array
+        return array * (1 + self._noise(array, self._computed_as(dtype)))
+
+    def result(self, op, array, dtype):
+        if op in EXACT:
+            return array
+        dtype = self._computed_as(dtype)
+        if op in ROUNDED_ONCE:
+            return self.stored(array, dtype)
+        if op in APPROXIMATED:
+            array = array + self._noise(array, dtype)
+        return self._disturbed(array, dtype)
+
+    def stored(self, array, dtype):
+        return np.where(array.astype(dtype.numpy) == array, array, self._disturbed(array, dtype))
+
+    def _computed_as(self, dtype):
+        return dtype if self._keeps_fp16 else DType.fp32
+
+    def _noise(self, array, dtype):
+        return self._random.uniform(-RELATIVE_ERROR[dtype], RELATIVE_ERROR[dtype], array.shape)
+
+    def _disturbed(self, array, dtype):
+        # Tiny numbers lie on a grid, and the tiniest become 0.
+        step = SMALLEST[dtype]
+        steps = array * (1 + self._noise(array, dtype)) / step
+        return np.floor(steps + self._random.random(array.shape)) * step

@@ -70,8 +70,7 @@ class Session:
                 try:
                     return self._engine_for(arrays).run(arrays, self._state)
                 except ProviderError as error:
-                    self._give_up(error)
-                    self._start()
+                    self._fall_back(error)
 
     def random_inputs(self, seed: int = 0, given: Mapping[str, Any] | None = None) -> dict[str, Array]:
         """`given`, with made-up values for the other inputs."""
@@ -129,6 +128,17 @@ class Session:
                 return
             except ProviderError as error:
                 self._give_up(error)
+
+    def _fall_back(self, error: ProviderError) -> None:
+        """Go on with the next provider, which may hold the state in another type."""
+        self._give_up(error)
+        try:
+            state = self.get_state()
+        except RuntimeError as lost:
+            raise ProviderError(f"{error}; the model's state was lost with its device") from lost
+        self._start()
+        self._state = StateBuffers(self.interface.states)
+        self.set_state(state)
 
     def _give_up(self, error: ProviderError) -> None:
         if len(self._candidates) == 1:

@@ -99,7 +99,7 @@ class Engine:
     def run(self, feeds: Mapping[str, Array], state: StateBuffers) -> dict[str, Array]:
         names = [port.name for port in self.interface.outputs]
         try:
-            if self.interface.states or self.device != HOST:
+            if self.interface.states:
                 values = self._run_bound(names, feeds, state)
             else:
                 values = self.session.run(names, dict(feeds))
@@ -116,7 +116,8 @@ class Engine:
         """State stays in the provider's own memory from one call to the next."""
         binding = self.session.io_binding()
         for name, array in feeds.items():
-            binding.bind_cpu_input(name, array)
+            # bind_cpu_input would reject an optional input, as that is an initializer too.
+            binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(array))
         for name in names:
             binding.bind_output(name, *HOST)
         for name, (current, following) in state.buffers(self.device).items():

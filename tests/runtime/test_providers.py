@@ -12,6 +12,7 @@ import pytest
 import mil2onnx
 from mil2onnx import Mil2OnnxError, Mil2OnnxWarning, Session
 from tests.examples import case, cli, example
+from tests.programs import snr
 
 CPU, CUDA, COREML = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "CoreML"))
 
@@ -45,12 +46,12 @@ def fake(monkeypatch):
             ]
 
         def __getattr__(self, name):
-            if name.startswith("run") and self.fault == "run":
+            if name.startswith("run") and self.name != CPU and machine.fault == "run":
                 raise RuntimeError("CUDA failure 700")
             return getattr(self.real, name)
 
     def value(array, *device):
-        machine.devices.append(device)
+        machine.devices += [device] if device else []
         return real_value(array)
 
     monkeypatch.setattr(ort, "get_available_providers", lambda: machine.providers)
@@ -134,6 +135,16 @@ def test_state_goes_to_the_device_once(fake):
     for _ in range(3):
         session.run(case("llm")[0])
     assert fake.devices == [("cuda", 1)] * 4  # Two buffers for each of two states.
+
+
+def test_a_fallback_takes_the_state_along(fake):
+    (inputs, expected), session = case("llm"), Session(example("llm"), "cuda", allow_fallback=True)
+    ids, mask = inputs["input_ids"], inputs["causal_mask"]
+    session.run({"input_ids": ids[:, :4], "causal_mask": mask[:, :, :4, :4]})
+    fake.fault = "run"
+    with pytest.warns(Mil2OnnxWarning, match="falling back to cpu"):
+        outputs = session.run({"input_ids": ids[:, 4:], "causal_mask": mask[:, :, 4:]})
+    assert snr(outputs["logits"], expected["logits"][:, 4:]) > 45
 
 
 def test_coreml_gets_a_static_model_and_a_compile_cache_for_each_shape(fake):

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -45,6 +47,15 @@ def test_reset_save_and_restore(tmp_path):
     assert [step(), step(), kept["total"].tolist()] == [[3, 6], [4, 8], [2, 4]]
     session.load_state(tmp_path / "state.npz")
     assert step() == [3, 6]
+
+
+def test_an_input_may_be_optional(tmp_path):
+    source = write_program(tmp_path, COUNTER)
+    port = {"name": "x", "type": "MultiArray", "dataType": "Float16", "shape": "[2]", "isOptional": "1"}
+    (source / "metadata.json").write_text(json.dumps([{"inputSchema": [port], "outputSchema": []}]))
+    session = Session(source, "cpu")
+    assert session.run({"x": [1, 2]})["after"].tolist() == [1, 2]
+    assert session.run({})["after"].tolist() == [1, 2]
 
 
 def test_what_fails_leaves_the_state_alone(tmp_path):

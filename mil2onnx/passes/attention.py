@@ -40,7 +40,7 @@ def unexpanded_mask(b: Rewriter, node: Node) -> Tensor | None:
         return None
     query, key, value = node.operands[:3]
     rows, columns = (1, 1, *mask.shape)[-2:]
-    if query.shape[-2] == 1 != rows:
+    if query.shape[-2] == 1 and rows != 1:
         return None
     # Without the copies, the mask no longer broadcasts a single query or key to its own size.
     mask = b.Expand(expand[0], [columns]) if key_may_stretch(node) else expand[0]

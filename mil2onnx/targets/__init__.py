@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mil2onnx.errors import Mil2OnnxError, listing
 from mil2onnx.graph.nodes import Graph
-from mil2onnx.graph.rewrite import rewrite
+from mil2onnx.graph.rewrite import Rule, rewrite
 from mil2onnx.options import TARGETS, Options
 from mil2onnx.targets.sweeps import sweeps_of
 from mil2onnx.targets.target import Purpose, Target, Tuning
@@ -33,8 +33,10 @@ def all_rules() -> list[RuleSummary]:
     found: dict[str, RuleSummary] = {}
     for name in TARGETS:
         for sweep in sweeps_of(find(name)):
-            for rule in sweep.rules if sweep.purpose != Purpose.EXPANSION else ():
-                blank = RuleSummary(name=rule.name, purpose=sweep.purpose, targets=[], summary=rule.summary)
+            for rule, purpose in sweep.purposes().items():
+                if purpose == Purpose.EXPANSION:
+                    continue
+                blank = RuleSummary(name=rule.name, purpose=purpose, targets=[], summary=rule.summary)
                 if name not in found.setdefault(rule.name, blank).targets:
                     found[rule.name].targets.append(name)
     return list(found.values())
@@ -54,7 +56,9 @@ def check_options(options: Options) -> None:
 def tune(graph: Graph, options: Options, has_state: bool, plain: bool = False) -> Graph:
     """A new graph for the target. `plain` leaves out every rewrite that is only there for speed."""
     tuning = Tuning(options=options, keeps_fp16=precision_of(options) == "source", has_state=has_state)
-    sweeps = [sweep for sweep in sweeps_of(find(options.target)) if sweep.when(tuning)]
-    if plain:
-        sweeps = [sweep for sweep in sweeps if sweep.purpose != Purpose.SPEED]
-    return rewrite(graph, ([r for r in sweep.rules if r.name not in options.without] for sweep in sweeps))
+
+    def wanted(rule: Rule, purpose: Purpose) -> bool:
+        return rule.name not in options.without and not (plain and purpose == Purpose.SPEED)
+
+    sweeps = [sweep.purposes() for sweep in sweeps_of(find(options.target)) if sweep.when(tuning)]
+    return rewrite(graph, ([rule for rule in sweep if wanted(rule, sweep[rule])] for sweep in sweeps))

@@ -128,8 +128,8 @@ TARGET = Target(
             [arithmetic, norm_as_sum, log_softmax_as_sum, four_dimensional, evenly_padded, matrices],
         ),
         Sweep(Purpose.SPEED, [int32_as_int64]),
-        Sweep(Purpose.SPEED, [expand_as_tile]),
     ],
+    last_rules=[expand_as_tile],
     norms_accumulate_in_fp32=True,  # An instance norm becomes the very op that the source has.
     inline_weight_bytes=limits.ONNX_FILE_WEIGHTS,  # Some releases of the provider fail on external data.
     content_hash_key="COREML_CACHE_KEY",  # Without it, the provider keys its cache by the file's path.

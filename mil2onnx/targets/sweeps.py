@@ -38,8 +38,8 @@ def sweeps_of(target: Target) -> list[Sweep]:
     if not target.norms_accumulate_in_fp32:
         fp16_rules.append(half.widen_instance_norm)
     return [
-        Sweep(Purpose.MEANING, _READINGS),
-        Sweep(Purpose.SPEED, _RECOGNITION),
+        Sweep(Purpose.MEANING, _READINGS, for_speed=_RECOGNITION),
+        *target.on_caches,
         Sweep(Purpose.SPEED, [attention.unexpanded_mask, cache_writes.forwarded_read]),
         Sweep(Purpose.SPEED, [cache_writes.scattered_once]),
         *target.before_fp16,
@@ -55,6 +55,5 @@ def sweeps_of(target: Target) -> list[Sweep]:
         Sweep(Purpose.EXPANSION, unpacking.RULES),
         Sweep(Purpose.SAFETY, kernels.RULES),
         *target.forms,
-        Sweep(Purpose.SPEED, [reshapes.constant_reshape]),
-        Sweep(Purpose.SAFETY, guards.GUARDS),
+        Sweep(Purpose.SAFETY, guards.GUARDS, for_speed=[reshapes.constant_reshape, *target.last_rules]),
     ]

@@ -34,6 +34,10 @@ class Sweep:
     purpose: Purpose
     rules: Sequence[Rule]
     when: Callable[[Tuning], bool] = lambda _: True
+    for_speed: Sequence[Rule] = ()  # More rules for the same pass, where its purpose is another.
+
+    def purposes(self) -> dict[Rule, Purpose]:
+        return dict.fromkeys(self.rules, self.purpose) | dict.fromkeys(self.for_speed, Purpose.SPEED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,9 +46,11 @@ class Target:
     own_options: Sequence[str] = ()  # Options that are errors with a target that does not list them.
 
     # Its sweeps, by where they go among those that every target has. `sweeps.py` has the order.
+    on_caches: Sequence[Sweep] = ()  # These see state read and written as the program has it.
     before_fp16: Sequence[Sweep] = ()
     fusions: Sequence[Sweep] = ()  # These see the composites whole.
     forms: Sequence[Sweep] = ()  # These see only ONNX ops.
+    last_rules: Sequence[Rule] = ()  # Forms that any later pass could simplify away.
     norms_accumulate_in_fp32: bool = False
 
     inline_weight_bytes: int = 64 * limits.MIB  # Beyond this, weights go in a file of their own.

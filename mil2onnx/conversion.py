@@ -123,7 +123,7 @@ class Conversion(Runnable):
 
     def options_for(self, provider: Provider, feeds: Mapping[str, Array] | None = None) -> Options:
         """What a provider runs is made for it, unless the user names another target."""
-        options = self.options(provider.target)
+        options = replace(self.options(provider.target), is_for_running=True)
         if feeds is not None and self.waits_for_inputs(provider):
             return replace(options, shapes={name: feeds[name].shape for name in sorted(feeds)})
         return options
@@ -217,7 +217,8 @@ class Conversion(Runnable):
 
     def reference_file(self, function: str) -> OnnxFile:
         """Only the options that say what to read apply, so that it shares no choice with what it checks."""
-        return self._file(Options(function=function, shapes=self._read_options.shapes), plain=True)
+        options = Options(function=function, shapes=self._read_options.shapes, is_for_running=True)
+        return self._file(options, plain=True)
 
     def release_source(self) -> None:
         self._opened, self._lowerings = None, {}

@@ -67,6 +67,7 @@ class Options:
     arch: str = field(default_factory=_this_architecture)
     int8_activations: bool = False
     without: Sequence[str] = ()  # The names of rules to leave out.
+    is_for_running: bool = False  # The file is ours to run, so its size matters less than its loading.
 
     def __post_init__(self) -> None:
         require_choice("target", self.target, TARGETS)

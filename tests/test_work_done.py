@@ -89,7 +89,7 @@ def test_convert_verifies_the_very_file_that_it_publishes(monkeypatch, tmp_path)
 
 
 def test_every_way_to_give_options_has_them_all():
-    names = {field.name for field in fields(Options)}
+    names = {field.name for field in fields(Options)} - {"is_for_running"}  # The caller does not choose it.
     assert names == OptionKeywords.__annotations__.keys()
     assert names <= inspect.signature(mil2onnx.convert).parameters.keys()
 

@@ -180,6 +180,13 @@ def evaluate(tensor: Tensor) -> Array | None:
     return values[tensor]
 
 
+def value_of(tensor: Tensor) -> Array:
+    """The value of a constant that is stored, or that `steps_to` has a way to."""
+    value = evaluate(tensor)
+    assert value is not None
+    return value
+
+
 def _quotient(a: Dim, b: Dim) -> Dim | None:
     if b != 0 and dims.low(a) >= 0 and dims.low(b) >= 0:
         return a // b

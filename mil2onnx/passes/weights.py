@@ -3,7 +3,6 @@
 from mil2onnx.graph import folding
 from mil2onnx.graph.nodes import F16, F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
-from mil2onnx.mil.types import Array
 
 
 @rule(*folding.OPS)
@@ -13,13 +12,7 @@ def store_dense(b: Rewriter, node: Node) -> Tensor | None:
     is_final = any(user is None or not user.output.is_constant for user in b.users(weight))
     if not (is_final and weight.is_constant and folding.steps_to(weight)):
         return None
-
-    def load() -> Array:
-        value = folding.evaluate(weight)
-        assert value is not None
-        return value
-
-    return b.stored(weight.dtype, weight.shape, load)
+    return b.stored(weight.dtype, weight.shape, lambda: folding.value_of(weight))
 
 
 @rule("Gather")

@@ -59,6 +59,15 @@ def _keeps_compressed(tuning: Tuning) -> bool:
     return not tuning.options.expand_weights
 
 
+def _kernel_sweep(decodes: bool, rounds_activations: bool) -> Sweep:
+    def is_chosen(tuning: Tuning) -> bool:
+        suits = tuning.has_state == decodes and tuning.options.int8_activations == rounds_activations
+        return suits and _keeps_compressed(tuning)
+
+    rules = quantized.rules(decodes=decodes, rounds_activations=rounds_activations)
+    return Sweep(Purpose.SPEED, rules, when=is_chosen)
+
+
 def _is_x86(tuning: Tuning) -> bool:
     return tuning.options.arch == "x86"
 
@@ -69,8 +78,7 @@ TARGET = Target(
     fusions=[
         Sweep(Purpose.SPEED, [rotary.rotary_embedding, unfused_residual]),
         Sweep(Purpose.SPEED, [quantized.one_token_as_linear], when=_keeps_compressed),
-        Sweep(Purpose.SPEED, [quantized.four_bit_matmul_in_int8], when=lambda t: t.options.int8_activations),
-        Sweep(Purpose.SPEED, [quantized.four_bit_matmul], when=_keeps_compressed),
+        *(_kernel_sweep(decodes, rounds) for decodes in (True, False) for rounds in (True, False)),
         Sweep(Purpose.SPEED, [convolution.two_dimensional], when=_is_x86),
         Sweep(Purpose.SPEED, [convolution.whole_channel_blocks], when=_is_x86),
         # A model with state decodes token by token, so its fewest rows count. For others, their most do.

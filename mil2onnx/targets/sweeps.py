@@ -46,11 +46,15 @@ def sweeps_of(target: Target) -> list[Sweep]:
         Sweep(Purpose.SAFETY, fp16_rules, when=lambda tuning: tuning.keeps_fp16),
         *target.fusions,
         Sweep(Purpose.EXPANSION, composites.ARITHMETIC),
-        Sweep(Purpose.STORAGE, [weights.store_dense], when=lambda tuning: tuning.options.expand_weights),
         Sweep(
             Purpose.STORAGE,
             [weights.gather_before_widening],
             when=lambda tuning: not tuning.options.expand_weights,
+        ),
+        Sweep(
+            Purpose.STORAGE,
+            [weights.store_dense],
+            when=lambda tuning: tuning.options.expand_weights or tuning.options.is_for_running,
         ),
         Sweep(Purpose.EXPANSION, unpacking.RULES),
         Sweep(Purpose.SAFETY, kernels.RULES),

@@ -9,9 +9,11 @@ import numpy as np
 import torch
 
 from tests.differential.checking import fault_of
-from tests.differential.generation import random_case
+from tests.differential.generation import MOVES, random_case
 from tests.differential.shrinking import shrink
 from tests.differential.worker import Worker, write_model
+
+_MOVES_BY_NAME = {move.__name__: move for move in MOVES}
 
 
 def _report(seed, case, fault, worker):
@@ -35,14 +37,16 @@ def _save(folder, case):
 @click.command(help=__doc__)
 @click.option("--count", default=1000, show_default=True)
 @click.option("--seed", "first", default=0, show_default=True)
+@click.option("--move", "names", multiple=True, type=click.Choice(_MOVES_BY_NAME), help="Use only these.")
 @click.option("--shrink/--no-shrink", "shrinks", default=True, help="Cut down each program that fails.")
 @click.option("--save", type=click.Path(path_type=Path), help="A folder for the programs that fail.")
-def main(count, first, shrinks, save):
+def main(count, first, names, shrinks, save):
+    moves = [_MOVES_BY_NAME[name] for name in names] or MOVES
     torch.set_num_threads(1)
     started, failures, operations = time.perf_counter(), 0, 0
     with Worker() as worker:
         for seed in range(first, first + count):
-            case = random_case(seed)
+            case = random_case(seed, moves)
             operations += len(list(case.body.walk()))
             if fault := fault_of(case, worker):
                 failures += 1

@@ -82,6 +82,8 @@ class Chance:
     def __init__(self, seed):
         self._random = random.Random(seed)
         self.numbers = np.random.default_rng(seed)
+        # A pattern with one thing wrong tests more than one with many.
+        self._near_miss_rate = self.choice(0.03, 0.08, 0.08, 0.2)
 
     def chance(self, probability=0.5):
         return self._random.random() < probability
@@ -90,7 +92,7 @@ class Chance:
         return self._random.choice(options)
 
     def usually(self, usual, *near_misses):
-        return self.choice(*near_misses) if self.chance(0.12) else usual
+        return self.choice(*near_misses) if self.chance(self._near_miss_rate) else usual
 
     def maybe(self, value):
         return value if self.chance() else None

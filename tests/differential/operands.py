@@ -18,7 +18,9 @@ class Generator(Draft):
         self.is_flexible = self.chance(0.65)
         self._mutation_rate = self.choice(0, 0, 0.05, 0.15)
         # A few flexible sizes recur, as a batch and a length do in a model.
-        self._flexible_sizes = [self._new_flexible_size() for _ in range(3)]
+        self._flexible_sizes = [self._new_flexible_size() for _ in range(2)]
+        several = self.integer(2, 5)
+        self._flexible_sizes.append(tuple(self.shuffled([1, several, self.choice(1, several)])))
 
     def apply(self, kind, blocks=(), dtypes=None, **arguments):
         """Any pattern may get a near miss or a needless op in any place."""
@@ -108,12 +110,17 @@ class Generator(Draft):
         kind = "f" if "f" in kinds and self.chance(0.6) else self.choice(*kinds)
         return self.tensor(shape, _TYPES.get(kind), constant=0.08)
 
+    def stretched(self, size):
+        """A size that this one broadcasts to in the runs where it is 1."""
+        sizes = per_run(size)
+        other = sizes.max() if sizes.max() > 1 and self.chance(0.7) else per_run(self.size())
+        return size_from(np.where(sizes == 1, other, sizes))
+
     def broadcastable(self, shape):
         """A shape that broadcasts with this one in every run, and may be larger where this one has a 1."""
         sizes = []
         for size in shape:
-            other = per_run(self.size())
-            larger = size_from(np.where(per_run(size) == 1, other, size))
+            larger = self.stretched(size)
             at_times_one = size_from(self.choice(each, 1) for each in per_run(size))
             sizes.append(self.choice(size, size, size, 1, 1, larger, at_times_one if self.is_flexible else 1))
         if self.chance(0.1) and len(sizes) < 4:
@@ -125,7 +132,7 @@ class Generator(Draft):
 
     def parameter(self, x, shape):
         """Usually a constant of this shape. A near miss only broadcasts with x, or comes at run time."""
-        if self.chance(0.75):
+        if self.chance(0.7):
             return self.tensor(shape, x.dtype, constant=0.9)
         return self.partner(x, constant=0.8)
 

@@ -13,7 +13,8 @@ def _image(g, ranks=(3, 4, 4, 4, 5)):
     # From 8 or 16 channels on, ONNX Runtime lays images out in blocks of channels.
     spatial = [size_from(per_run(g.size()) + g.choice(0, 2)) for _ in range(g.choice(*ranks) - 2)]
     channels = g.choice(3, 4, 8, 16, 16, 18, 32) if len(spatial) < 3 else 2
-    return g.input([g.choice(1, 2, g.size()), channels, *spatial])
+    x = g.input([g.choice(1, 2, g.size()), channels, *spatial])
+    return g.slice(x, 2, g.between(0, per_run(spatial[0]) - 1, run_time=1), None) if g.chance(0.2) else x
 
 
 def convolved(g, x, kind="conv", keeps_shape=False):
@@ -39,8 +40,9 @@ def convolved(g, x, kind="conv", keeps_shape=False):
 
 def pooled(g, x):
     count, kind = x.rank - 2, g.choice("max_pool", "max_pool", "avg_pool", "avg_pool", "l2_pool")
-    kernel, pad_type = g.integers(1, 3, count), g.choice("valid", "custom", "same", "same_lower")
-    ceil_mode = count < 3 and kind != "l2_pool" and pad_type in ("valid", "custom") and g.chance(0.4)
+    kernel = [g.choice(1, 2, 2, 3, 3) for _ in range(count)]
+    pad_type = g.choice("valid", "custom", "custom", "same", "same_lower")
+    ceil_mode = count < 3 and kind != "l2_pool" and pad_type in ("valid", "custom") and g.chance(0.6)
     before, after = ([g.integer(0, size // 2) for size in kernel] for _ in range(2))
     pad = np.stack([before, before if ceil_mode else after], 1).ravel()
     return g.apply(

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from mil2onnx.mil.types import DType
-from tests.differential.draft import is_fixed, per_run, size_from
+from tests.differential.draft import is_fixed, per_run
 from tests.differential.moves.products import projected
 from tests.differential.reference import require
 
@@ -19,7 +19,7 @@ def _norm_input(g):
 
 
 def _scaled_and_shifted(g, x):
-    for kind in g.choice(["mul", "add"], ["mul", "add"], ["mul"], ["add"], ["add", "mul"], []):
+    for kind in g.usually(g.choice(["mul", "add"], ["mul", "add"], ["mul"], []), ["add"], ["add", "mul"]):
         x = g.binary(kind, *g.shuffled([x, g.parameter(x, x.shape[-1:])]))
     return x
 
@@ -53,15 +53,14 @@ def written_out_norm(g):
     centred = x
     if g.chance():
         centred = g.binary("sub", *g.usually((x, _mean(g, x, axes)), (_mean(g, x, axes), x)))
-    match g.integer(0, 3):
-        case 0:
-            squares = g.square(centred) if g.chance() else centred * g.usually(centred, x)
-        case _:
-            squares = centred ** g.usually(2.0, 4.0, 0.0)
+    if g.chance(0.2):
+        squares = g.square(centred) if g.chance() else centred * g.usually(centred, x)
+    else:
+        squares = centred ** (2.0 if g.chance(0.8) else g.choice(4.0, 4.0, 0.0))
     epsilon = g.usually(g.choice(1e-5, 1e-6, 0.01), 1.0, g.positive(g.tensor([], x.dtype, constant=0.5)))
     variance = _mean(g, squares, axes)
     numerator = g.usually(centred, x, g.tensor(x.shape, x.dtype))
-    match g.integer(0, 5):
+    match g.integer(0, 7):
         case 0:
             x = numerator * g.rsqrt(variance + epsilon, epsilon=g.choice(0.0, 1e-12, 0.1))
         case 1:
@@ -94,14 +93,17 @@ def _flags(g, query, key):
     if g.chance(0.2):
         return _causal(g, query, key)
     lead = [g.choice(size, 1) for size in query.shape[:-2]]
-    shape = [*lead, g.choice(query.shape[-2], 1), key.shape[-2]][g.choice(0, 0, len(lead)) :]
-    flags = _visible(g, g.usually(shape, g.broadcastable(shape) or shape))
-    if flags.rank > 1 and flags.shape[-2] == 1 and g.chance(0.6):
-        copies = g.size_of(query, -2)
-        if 1 in per_run(query.shape[-2]) and g.chance(0.4):  # A single query broadcasts to the mask's rows.
-            copies = g.at_run_time(np.where(per_run(query.shape[-2]) == 1, 3, query.shape[-2]))
-        flags = g.tile(flags, reps=g.vector([*[1] * (flags.rank - 2), copies, 1]))
-    return flags
+    rows, columns = (g.choice(x.shape[-2], g.stretched(x.shape[-2])) for x in (query, key))
+    shape = [*lead, g.choice(rows, 1), g.usually(key.shape[-2], columns)][g.choice(0, 0, len(lead)) :]
+    return _visible(g, g.usually(shape, g.broadcastable(shape) or shape))
+
+
+def _copied_for_each_query(g, mask, query):
+    if mask.rank < 2 or mask.shape[-2] != 1 or g.chance(0.3):
+        return mask
+    rows = g.stretched(query.shape[-2])
+    copies = g.size_of(query, -2) if g.chance(0.4) else rows if is_fixed(rows) else g.at_run_time(rows)
+    return g.tile(mask, reps=g.vector([*[1] * (mask.rank - 2), copies, 1]))
 
 
 def _lowest(g):
@@ -109,9 +111,11 @@ def _lowest(g):
 
 
 def _additive_mask(g, query, key):
-    if g.chance(0.2):  # A bias, as for relative positions.
-        return g.tensor(g.broadcastable([*query.shape[:-1], key.shape[-2]]))
+    if g.chance(0.3):  # A bias, as for relative positions.
+        bias = g.tensor(g.broadcastable([*query.shape[:-1], key.shape[-2]]))
+        return _copied_for_each_query(g, bias, query)
     flags, lowest = _flags(g, query, key), _lowest(g)
+    flags = _copied_for_each_query(g, flags, query)
     if g.chance(0.4):
         return g.select(cond=flags, a=0.0, b=lowest)
     mask = (1.0 - g.cast(flags, dtype=g.float_type.name)) * lowest
@@ -152,8 +156,12 @@ def _repeated_heads(g, x, count):
     return g.reshape(copies, shape=g.vector(shape))
 
 
+def _heads(g):
+    return g.input([g.size(), g.choice(1, 2, 2, 4), g.size(0.9), g.choice(2, 4, 8)])
+
+
 def attention(g):
-    query = g.pick(ranks=(2, 3, 4, 4, 4, 4))
+    query = g.pick(ranks=(2, 3, 4)) if g.chance(0.4) else _heads(g)
     *lead, length, width = query.shape
     keys = g.choice(length, g.size(0.7))
     is_grouped = query.rank == 4 and is_fixed(lead[1], width) and lead[1] % 2 == 0 and g.chance(0.6)
@@ -206,24 +214,20 @@ def _rotary_tables(g, x):
     angles = g.normal(12, width // 2)
     angles = g.usually(np.tile(angles, 2), angles.repeat(2, 1))
     tables = [g.constant(function(angles), g.float_type) for function in (np.cos, np.sin)]
-    if g.chance():
+    if g.chance(0.35):
         start = g.between(0, 3)
         end = start + g.size_of(x, 2)
         rows = [g.slice(table, 0, start, end) for table in tables]
     else:
-        more = size_from(np.where(per_run(length) == 1, 3, length))  # A single position broadcasts.
-        positions = g.indices([*g.choice([], [1]), g.choice(length, length, 1, more)], 12)
+        count = g.choice(length, 1, g.stretched(length), g.stretched(length))
+        positions = g.indices([*g.choice([], [1]), count], 12)
         rows = [g.gather(table, indices=positions, axis=0) for table in tables]
     axes = g.choice(None, [0], g.usually([0], [-2]))
     return [g.expand_dims(each, axes=axes) if axes else each for each in rows]
 
 
 def rotary_embedding(g):
-    x = (
-        g.pick(ranks=[4], fixed=[-1])
-        if g.chance(0.4)
-        else g.input([g.size(), 2, g.size(0.8), g.choice(2, 4, 8)])
-    )
+    x = g.pick(ranks=[4], fixed=[-1]) if g.chance(0.3) else _heads(g)
     half = x.shape[-1] // 2
     require(x.shape[-1] % 2 == 0)
     if g.chance():

@@ -45,6 +45,8 @@ def clamped_relu(b: Builder, x: Tensor, alpha: float, beta: float) -> Tensor:
 @lowers("thresholded_relu")
 def thresholded_relu(b: Builder, x: Tensor, alpha: float = 1.0) -> Tensor:
     """Keeps x where it equals alpha, which ONNX's ThresholdedRelu does not."""
+    if not x.is_float:
+        raise Mil2OnnxError(f"it takes floats, not {x}")
     return b.Where(b.Less(x, _at_least(alpha, x.dtype)), 0, x)
 
 

@@ -53,7 +53,7 @@ class Builder(GraphBuilder):
 
     def result_type(self) -> TensorType | None:
         """The type that the program declares for the first result, if it declares one."""
-        declared = self.operation.outputs[0].type
+        declared = self.operation.outputs[0].type if self.operation.outputs else Undeclared()
         return None if isinstance(declared, Undeclared) else held_type(declared)
 
     def result_dtype(self, undeclared: DType = DType.fp32) -> ElementType:

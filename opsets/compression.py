@@ -75,6 +75,8 @@ def constexpr_lut_to_dense(
     b: Builder, indices: Tensor, lut: Tensor, vector_axis: int | None = None
 ) -> Tensor:
     """The table has a palette for each block of the indices, and each entry is a vector."""
+    if lut.rank != indices.rank + 2:
+        raise Mil2OnnxError(f"the table, {lut}, must have two more axes than the indices, {indices}")
     *groups, entries, width = lut.shape
     _require_blocks(indices, groups)
     declared = b.program.argument_type("indices") or b.program.argument_type("indices_nonzero_data")

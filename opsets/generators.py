@@ -9,7 +9,7 @@ from mil2onnx.graph.nodes import F32, I64, Tensor
 from .builder import Builder
 from .gather import as_indices
 from .registry import lowers
-from .shaping import counted_items
+from .shaping import counted_items, only_item
 
 RANK_LIMITS = "The length of `shape` must be fixed, as ONNX needs the rank"
 
@@ -49,7 +49,7 @@ def one_hot(
 ) -> Tensor:
     """Not ONNX's OneHot, which counts negative indices from the end and has kernels for few types."""
     axis, indices = axis_index(axis, indices.rank + 1), as_indices(b, indices)
-    (size,) = counted_items(b, one_hot_vector_size, 1)
+    size = only_item(b, one_hot_vector_size)
     if dims.high(size) < 0:
         raise Mil2OnnxError(f"one_hot_vector_size cannot be {size}")
     classes = b.cast(b.arange(size), indices.dtype)

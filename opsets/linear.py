@@ -64,6 +64,8 @@ def einsum(b: Builder, values: list[Tensor], equation: str) -> Tensor:
 def scaled_dot_product_attention(
     b: Builder, query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None
 ) -> Tensor:
+    if min(query.rank, key.rank, value.rank) < 2:
+        raise Mil2OnnxError("query, key and value need a rank of at least 2")
     if attn_mask and attn_mask.dtype == BOOL:
         attn_mask = b.Where(attn_mask, b.tensor(0, query.dtype), -math.inf)
     depth = next((size for size in (query.shape[-1], key.shape[-1]) if isinstance(size, int)), None)

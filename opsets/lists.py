@@ -8,6 +8,7 @@ from mil2onnx.mil.types import DType
 
 from .builder import Builder
 from .registry import lowers
+from .shaping import only_item
 
 _COPIES = "Each write copies the list, and all elements have one shape."
 
@@ -22,13 +23,19 @@ def make_list(
 ) -> Tensor:
     # A size given by name is settled by the first write, which pads the list to fit.
     sizes = [size for part in elem_shape for size in ([0] if part.dtype == object else b.items(part))]
-    length = b.items(init_length)[0] if init_length else 1
+    length = only_item(b, init_length) if init_length else 1
     return b.full([length, *sizes], 0, b.compute_type(DType.named(dtype)))
+
+
+def _length(ls: Tensor) -> Dim:
+    if not ls.rank:
+        raise Mil2OnnxError(f"it takes a list, not {ls}")
+    return ls.shape[0]
 
 
 @lowers("list_length")
 def list_length(b: Builder, ls: Tensor) -> Tensor:
-    return b.tensor(ls.shape[0], I64)
+    return b.tensor(_length(ls), I64)
 
 
 @lowers("list_read")
@@ -43,7 +50,7 @@ def list_gather(b: Builder, ls: Tensor, indices: Tensor) -> Tensor:
 
 @lowers("list_write", limits=_COPIES)
 def list_write(b: Builder, ls: Tensor, index: Tensor, value: Tensor) -> Tensor:
-    return _written(b, ls, b.reshape(index, [1]), b.Unsqueeze(value, [0]), b.items(index)[0])
+    return _written(b, ls, b.reshape(index, [1]), b.Unsqueeze(value, [0]), only_item(b, index))
 
 
 @lowers("list_scatter", limits=_COPIES)
@@ -53,14 +60,16 @@ def list_scatter(b: Builder, ls: Tensor, indices: Tensor, value: Tensor) -> Tens
 
 
 def _written(b: Builder, ls: Tensor, indices: Tensor, rows: Tensor, last: Dim) -> Tensor:
+    length, count = _length(ls), _length(rows)
+    dims.same(indices.size, count, "the numbers of indices and of values")
     if {ls.shape[1:], rows.shape[1:]} == {(), (1,)}:
-        rows = b.reshape(rows, [rows.shape[0], *ls.shape[1:]])
+        rows = b.reshape(rows, [count, *ls.shape[1:]])
     if ls.rank != rows.rank:
         raise Mil2OnnxError(f"elements of rank {rows.rank - 1} do not suit a list of rank {ls.rank - 1}")
-    growth = [
-        0 if axis and isinstance(have, int) and have else dims.maximum(need - have, 0)
-        for axis, (have, need) in enumerate(zip(ls.shape, [last + 1, *rows.shape[1:]]))
-    ]
+    growth = [dims.maximum(last + 1 - length, 0)]
+    for have, need in zip(ls.shape[1:], rows.shape[1:]):
+        is_settled = isinstance(have, int) and have > 0
+        growth.append(0 if is_settled else dims.maximum(need - have, 0))
     ls = b.Pad(ls, [0] * ls.rank + growth)
     shape = (
         ls.shape[0],

@@ -29,9 +29,11 @@ def reshape_like(
     ends: list[Tensor],
     end_masks: list[Tensor],
 ) -> Tensor:
-    columns = (
+    columns = [
         [item for each in column for item in fixed_items(each)] for column in (begins, ends, end_masks)
-    )
+    ]
+    if any(len(column) != len(ref_tensors) for column in columns):
+        raise Mil2OnnxError("begins, ends and end_masks must each have one entry for each of ref_tensors")
     shape: list[Dim] = []
     for reference, begin, end, to_edge in zip(ref_tensors, *columns, strict=True):
         shape += reference.shape[begin : None if to_edge else end]

@@ -65,6 +65,8 @@ def _hidden_size(op: str, x: Tensor, states: Sequence[Tensor], directions: Seque
     wanted += [(state, (x.shape[1], len(directions) * size)) for state in states]
     for tensor, shape in wanted:
         if tensor is not None:
+            if tensor.dtype != x.dtype:
+                raise Mil2OnnxError(f"the weights and states must have the type of x, and one is {tensor}")
             what = f"the sizes of {tensor} and of the {list(shape)} that it should be"
             dims.same(tensor.rank, len(shape), what)
             for given, needed in zip(tensor.shape, shape):

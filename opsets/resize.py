@@ -21,6 +21,7 @@ _ONNX_MODES = {
     "STRICT_ALIGN_CORNERS": "align_corners",
     "UNALIGN_CORNERS": "half_pixel",
 }
+_EXACT_IN_FP32 = 1 << 24
 _FLOOR = "FLOOR"  # The element whose area a sample starts in, where the modes take the nearest.
 _FRACTIONAL = "At a fractional ratio sources disagree on the element that is taken, and Core ML may differ."
 
@@ -60,7 +61,7 @@ def _resized(b: Builder, x: Tensor, sizes: Sequence[Dim], mode: str, is_linear: 
     if mode == "ALIGN_CORNERS" and all(dims.low(n) > 1 or n == m for n, m in zip(shape, x.shape)):
         mode = "STRICT_ALIGN_CORNERS"
     factors = [dims.exact_quotient(new, old) for new, old in zip(shape[-2:], x.shape[-2:])]
-    scales = [float(factor) for factor in factors if isinstance(factor, int)]
+    scales = [float(factor) for factor in factors if isinstance(factor, int) and factor <= _EXACT_IN_FP32]
     # ONNX computes positions in floats, so its nearest mode is exact only for whole factors.
     suits_onnx = (
         mode in _ONNX_MODES if is_linear else len(scales) == 2 and mode in (_FLOOR, "UNALIGN_CORNERS")

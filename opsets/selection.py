@@ -4,7 +4,7 @@ from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph import dims
 from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.inference import axis_index
-from mil2onnx.graph.nodes import Tensor
+from mil2onnx.graph.nodes import I64, Tensor
 
 from .builder import Builder
 from .registry import lowers
@@ -14,6 +14,9 @@ _LIMITS = "Equal elements keep their order, and the place of a NaN is undefined.
 
 def ranked(b: Builder, x: Tensor, count: Dim, axis: int, ascending: bool = False) -> list[Tensor]:
     """The first `count` values in sorted order, and their indices."""
+    if count == 0:  # ONNX's checker refuses a TopK of nothing.
+        nothing = b.slice(x, axis, 0, 0)
+        return [nothing, b.full(nothing.shape, 0, I64)]
     return b.emit("TopK", [x, [count]], {"axis": axis, "largest": not ascending}, 2)
 
 

@@ -17,6 +17,11 @@ def counted_items(b: Builder, vector: Tensor, count: int) -> list[Dim]:
     return b.items(vector if dims.static(vector.shape) is not None else b.reshape(vector, [count]))
 
 
+def only_item(b: Builder, x: Tensor) -> Dim:
+    """The one element of a tensor, such as a length or an index, as a size to compute with."""
+    return b.items(b.reshape(x, []))[0]
+
+
 @lowers("identity")
 def identity(b: Builder, x: Tensor) -> Tensor:
     return x

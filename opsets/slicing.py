@@ -125,7 +125,9 @@ def slice_update(
         update = b.reshape(update, [1] * x.rank)
     elif indexed:
         update = b.Unsqueeze(update, indexed)
-    for axis, (size, given) in enumerate(zip(x.shape, update.shape, strict=True)):
+    if update.rank != x.rank:
+        raise Mil2OnnxError(f"the update must have the rank of the slice, {x.rank - len(indexed)}")
+    for axis, (size, given) in enumerate(zip(x.shape, update.shape)):
         start, stop, step = ranges.get(axis, (0, END, 1))
         if not _may_start_too_early(size, start, step):  # If it does, the update is empty and writes nothing.
             length = dims.slice_length(size, start, stop, step)

@@ -11,17 +11,10 @@ import numpy as np
 
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError
-from mil2onnx.graph import dims, folding
+from mil2onnx.graph import dims, folding, schemas
 from mil2onnx.graph.dims import Atom, Dim, Shape
 from mil2onnx.graph.inference import TensorInfo, infer
 from mil2onnx.graph.nodes import CONTROL_FLOW, ElementType, Graph, Node, Origin, Tensor
-from mil2onnx.graph.schemas import (
-    checked_attributes,
-    fewest_results,
-    input_type_parameters,
-    plain,
-    required_inputs,
-)
 from mil2onnx.mil.types import Array
 
 # Larger constants keep their stored form, and the runtime expands them as it loads the model.
@@ -54,8 +47,13 @@ class Emitter:
         return tensor
 
     def constant(self, value: Any, dtype: ElementType | None = None) -> Tensor:
-        with np.errstate(over="ignore"):
-            array = np.asarray(value, dtype)
+        try:
+            with np.errstate(over="ignore"):
+                array = np.asarray(value, dtype)
+        except (OverflowError, ValueError):
+            raise Mil2OnnxError(f"the constant {value} does not fit an operand of {dtype}") from None
+        if array.dtype == object and not all(isinstance(element, str) for element in array.flat):
+            raise Mil2OnnxError("strings and numbers cannot be mixed")
         if array.dtype.kind == "U":
             array = array.astype(object)
         if array.size > FOLDED_ELEMENTS or array.dtype == object:
@@ -84,22 +82,22 @@ class Emitter:
         results: int | Sequence[TensorInfo] = 1,
     ) -> list[Tensor]:
         """`results` is their number, or their types where inference cannot know them."""
-        node = Node(op, list(inputs), checked_attributes(op, attributes), self.origin)
+        node = Node(op, list(inputs), schemas.checked_attributes(op, attributes), self.origin)
         while node.inputs and node.inputs[-1] is None:
             node.inputs.pop()
-        for index in required_inputs(op, len(node.inputs)):
+        for index in schemas.required_inputs(op, len(node.inputs)):
             if node.optional(index) is None:
                 raise Mil2OnnxError(f"{op} needs its input {index}")
         if result := self.completed(node):
             return [result]
         if isinstance(results, int):
-            results = max(results, fewest_results(op))
+            results = max(results, schemas.fewest_results(op))
         key = _key(node, results if isinstance(results, int) else len(results))
         if twin := self._computed.get(key):
             return twin.outputs
         _check_operand_types(node)
         infos = infer(node, results) if isinstance(results, int) else results
-        node.outputs = [Tensor(dtype, tuple(map(plain, shape))) for dtype, shape in infos]
+        node.outputs = [Tensor(dtype, tuple(map(schemas.plain, shape))) for dtype, shape in infos]
         is_constant = key is not None and all(tensor.is_constant for tensor in node.operands)
         for tensor in node.outputs:
             size = _checked_size(node, tensor)
@@ -210,9 +208,13 @@ def _key(node: Node, count: int) -> Hashable | None:
 
 def _check_operand_types(node: Node) -> None:
     seen: dict[str, ElementType] = {}
-    for parameter, tensor in zip(input_type_parameters(node.op, len(node.inputs)), node.inputs):
-        if tensor is not None and seen.setdefault(parameter, tensor.dtype) != tensor.dtype:
+    for parameter, tensor in zip(schemas.input_type_parameters(node.op, len(node.inputs)), node.inputs):
+        if tensor is None:
+            continue
+        if seen.setdefault(parameter, tensor.dtype) != tensor.dtype:
             raise Mil2OnnxError(f"operands must have one type, and not {seen[parameter]} and {tensor.dtype}")
+        if not schemas.accepts(node.op, parameter, tensor.dtype):
+            raise Mil2OnnxError(f"it needs {node.op}, which cannot take an operand of {tensor}")
 
 
 def _checked_size(node: Node, tensor: Tensor) -> float:

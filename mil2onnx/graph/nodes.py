@@ -42,7 +42,7 @@ class Tensor:
         self.items: tuple[Dim, ...] | None = None  # The elements of a short integer tensor.
 
     def __repr__(self) -> str:
-        return f"{self.dtype}{shape_text(self.shape)}"
+        return f"{'string' if self.dtype == object else self.dtype}{shape_text(self.shape)}"
 
     @property
     def rank(self) -> int:

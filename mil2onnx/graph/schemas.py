@@ -27,6 +27,14 @@ COMPOSITES = {
     "SliceUpdate": ("T", "I", "I", "I", "I", "T"),
     "Unpack": ("Q",),
 }
+# The kinds of element, in NumPy's letters, that a composite's type parameters can stand for.
+_COMPOSITE_KINDS = {
+    "Attention": {"T": "f"},
+    "Dequantize": {"Q": "fiu", "T": "f", "O": "fiu"},
+    "Gelu": {"T": "f"},
+    "Linear": {"T": "fiu"},
+    "RMSNorm": {"T": "f"},
+}
 _COMPOSITE_DEFAULTS = {"Gelu": {"approximate": "none"}}  # As in opset 20, which has it as an op.
 
 _Kind = onnx.defs.OpSchema.AttrType
@@ -52,6 +60,28 @@ def input_type_parameters(op: str, count: int) -> tuple[str, ...]:
         return tuple(map(str, range(count)))
     names = COMPOSITES.get(op) or tuple(formal.type_str for formal in schema(op).inputs)
     return (names + names[-1:] * count)[:count]
+
+
+@cache
+def accepts(op: str, parameter: str, dtype: ElementType) -> bool:
+    """Whether an input with this type parameter can have the type.
+
+    The data may be of any float or integer type where the op takes one of that kind, as a later rule
+    computes it in a wider one.
+    """
+    if not is_standard(op):
+        return dtype.kind in _COMPOSITE_KINDS.get(op, {}).get(parameter, dtype.kind)
+    formal = next((each for each in schema(op).inputs if each.type_str == parameter), None)
+    if (
+        formal is None
+        or f"tensor({onnx.TensorProto.DataType.Name(type_code(dtype)).lower()})" in formal.types
+    ):
+        return True
+    if parameter != schema(op).inputs[0].type_str:
+        return False
+    if dtype.kind == "f":
+        return "tensor(float)" in formal.types
+    return dtype.kind in "iu" and "tensor(int32)" in formal.types
 
 
 @cache

@@ -72,18 +72,22 @@ class Interpreter:
 
     def _lower_or_note(self, operation: Operation) -> None:
         """Goes on after a failure, so that one run reports all of them."""
-        try:
-            results: Sequence[Value] = self._lower(operation)
-            failed = False
-        except (Mil2OnnxError, ArithmeticError, LookupError, TypeError, ValueError) as error:
-            # The other kinds come from operands that break the op's rules in a way that nothing checks for.
-            reason = str(error) if isinstance(error, Mil2OnnxError) else f"its operands are invalid ({error})"
-            names = (x for operands in operation.arguments.values() for x in operands if isinstance(x, str))
-            if not any(name in self._scope and self._scope[name].is_stand_in for name in names):
-                self._problems.add(operation, reason, error)
-            results, failed = [self._stand_in(variable) for variable in operation.outputs], True
-        for variable, result in zip(operation.outputs, results):
-            self._define(variable, result, failed, operation)
+        stand_ins = self._stand_ins_read_by(operation) if self._problems else []
+        results: Sequence[Value] | None = None
+        # A stand-in for anything but a declared tensor has a made-up type, which no lowering should see.
+        if all(isinstance(binding.type, TensorType) for binding in stand_ins):
+            try:
+                results = self._lower(operation)
+            except Mil2OnnxError as error:
+                if not stand_ins:
+                    self._problems.add(operation, str(error), error)
+        for index, variable in enumerate(operation.outputs):
+            value = self._stand_in(variable) if results is None else results[index]
+            self._define(variable, value, results is None, operation)
+
+    def _stand_ins_read_by(self, operation: Operation) -> list[Binding]:
+        names = (x for operands in operation.arguments.values() for x in operands if isinstance(x, str))
+        return [self._scope[name] for name in names if name in self._scope and self._scope[name].is_stand_in]
 
     def _stand_in(self, variable: Variable) -> Tensor:
         """Something of the declared type, so that the ops after a failed one can still be tried."""
@@ -162,6 +166,8 @@ class Interpreter:
 
     def _argument(self, operands: Sequence[Operand], parameter: Parameter) -> Any:
         bindings = [self._binding(operand) for operand in operands]
+        if not bindings:
+            raise Mil2OnnxError("it has no value")
         if parameter.is_list and parameter.kind is Tensor:
             return [self._tensor(binding) for binding in bindings]
         if len(bindings) != 1:

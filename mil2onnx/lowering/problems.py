@@ -28,6 +28,9 @@ class Problems:
     def __init__(self) -> None:
         self._found: dict[tuple[str, str], _Problem] = {}
 
+    def __bool__(self) -> bool:
+        return bool(self._found)
+
     def add(self, operation: Operation, reason: str, cause: Exception | None = None) -> None:
         if known := self._found.get((operation.kind, reason)):
             known.count += 1

@@ -62,3 +62,13 @@ def test_a_custom_layer_is_lowered_by_its_class_name(own_registry, tmp_path):
         Converted(tmp_path / "m.mlpackage")
     mil2onnx.lowers("Times")(lambda b, x, k: b.Mul(x, k))
     assert Converted(tmp_path / "m.mlpackage").run(x=np.array([1, 2], np.float32))[0].tolist() == [3, 6]
+
+
+def test_a_mistake_in_a_user_s_lowering_reaches_them_as_it_is(own_registry):
+    @mil2onnx.lowers("mistaken")
+    def mistaken(b, x):
+        return x.shape[5]
+
+    with pytest.raises(IndexError) as raised:
+        run_and_compare("mistaken", [1.0], x=Input([1.0]))
+    assert raised.traceback[-1].name == "mistaken"

@@ -9,7 +9,10 @@ from .builder import Builder
 from .registry import lowers
 
 
-@lowers("classify", limits="The dictionary is a tensor, `[1, classes]`; the labels are in the metadata.")
+@lowers(
+    "classify",
+    limits="The probabilities are a `[1, classes]` tensor, and their labels are in the metadata.",
+)
 def classify(b: Builder, probabilities: Tensor, classes: Array) -> list[Tensor]:
     labels = np.ravel(classes)
     b.labels = labels.tolist()

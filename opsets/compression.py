@@ -83,8 +83,8 @@ def constexpr_lut_to_dense(
     if indices.dtype != U8 or (declared and declared.dtype.bits != _index_bits(entries)):
         index_type = declared.dtype if declared else indices.dtype
         raise Mil2OnnxError(f"{index_type.name} indices do not suit a palette of {entries} entries")
-    if width == 1 and dims.product(groups[1:]) == 1 != dims.product(groups):
-        # Groups of whole rows, the usual case, need no offsets: one large step fewer at load.
+    if width == 1 and dims.product(groups[1:]) == 1 and dims.product(groups) != 1:
+        # Usually each palette serves whole rows. Its indices then need no offsets, so loading is faster.
         rows = b.cast(b.reshape(indices, [groups[0], -1]), I32)
         return b.reshape(b.GatherElements(b.reshape(lut, [groups[0], entries]), rows, axis=1), indices.shape)
     blocks = [n for size, count in zip(indices.shape, groups) for n in (count, size // count)]
@@ -124,7 +124,7 @@ def constexpr_sparse_to_dense(b: Builder, nonzero_data: Tensor, mask: Tensor) ->
         raise Mil2OnnxError(
             f"the mask marks {np.count_nonzero(known)} values, but the data is {nonzero_data}"
         )
-    # Each marked element takes the next value, and the others a zero put in front.
+    # A running count gives each marked element its value. The others read a zero that is put at index 0.
     positions = b.Where(flags, b.CumSum(b.cast(flags, I32), 0), 0)
     return b.reshape(b.Gather(b.Concat([0], nonzero_data, axis=0), positions), mask.shape)
 

@@ -54,7 +54,10 @@ def conv(
     )
 
 
-@lowers("conv_quantized", limits='Only "linear" quantisation: the op has no argument for the table of "lut".')
+@lowers(
+    "conv_quantized",
+    limits='Only "linear" quantisation converts. "lut" needs a table, and the op has no argument for one.',
+)
 def conv_quantized(
     b: Builder,
     x: Tensor,

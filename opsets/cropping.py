@@ -19,8 +19,8 @@ _BOX_MODES = (
     "CENTER_SIZE_WIDTH_FIRST",
 )
 _LIMITS = (
-    "Apple tests only `ALIGN_CORNERS` with corner boxes. "
-    "The other modes apply `resize_bilinear`'s formulas to the box, and stay inside it."
+    "Apple's tests cover only `ALIGN_CORNERS` with boxes given by their corners. "
+    "The other modes apply `resize_bilinear`'s formulas to the box, and never sample outside it."
 )
 
 
@@ -28,7 +28,7 @@ _LIMITS = (
 def crop(b: Builder, x: Tensor, crop_height: Sequence[int], crop_width: Sequence[int]) -> Tensor:
     if x.rank < 3 or len(crop_height) != 2 or len(crop_width) != 2 or min(*crop_height, *crop_width) < 0:
         raise Mil2OnnxError("x needs a rank of at least 3, and each axis two amounts that are not negative")
-    ends = [-after or 2**31 - 1 for _, after in (crop_height, crop_width)]
+    ends = [-after if after else 2**31 - 1 for _, after in (crop_height, crop_width)]
     return b.Slice(x, [crop_height[0], crop_width[0]], ends, [x.rank - 2, x.rank - 1], [1, 1])
 
 
@@ -69,7 +69,7 @@ def _crops(
     sampling_mode: str,
     pad_value: float,
 ) -> Tensor:
-    """`images`, [N or 1, M], says which each box is cut from. The result is [N, M, C, height, width]."""
+    """`images`, [N or 1, M], has the images that each box is cut from. Gives [N, M, C, height, width]."""
     require_choice("box_coordinate_mode", box_mode, _BOX_MODES)
     require_choice("sampling_mode", sampling_mode, SAMPLING_MODES)
     if x.rank != 4 or min(counts) < 1:
@@ -78,7 +78,8 @@ def _crops(
     columns = b.split(b.Mul(b.cast(boxes, F32), scale), [1] * 4, 1)
     axes = []
     for axis, (size, count) in enumerate(zip((height, width), counts)):
-        start, end = columns[(axis + box_mode.endswith("WIDTH_FIRST")) % 2 :: 2]
+        first_column = 1 - axis if box_mode.endswith("WIDTH_FIRST") else axis
+        start, end = columns[first_column], columns[first_column + 2]
         if box_mode.startswith("CENTER"):
             start, end = b.Sub(start, b.Mul(end, 0.5)), b.Add(start, b.Mul(end, 0.5))
         if normalized:

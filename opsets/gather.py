@@ -27,7 +27,7 @@ def as_coordinates(b: Builder, indices: Tensor) -> Tensor:
 
 
 def coordinate_count(indices: Tensor, implied: int, most: int) -> int:
-    """How many axes a row of `indices` addresses. Where its type does not say, ranks have `implied` it."""
+    """How many axes a row of `indices` addresses. If that size is flexible, `implied` is taken for it."""
     count = indices.shape[-1] if indices.rank else 0
     count = count if isinstance(count, int) else implied
     if not 1 <= count <= most:
@@ -56,7 +56,8 @@ def gather(
     b: Builder, x: Tensor, indices: Tensor, axis: int = 0, batch_dims: int = 0, validate_indices: bool = False
 ) -> Tensor:
     axis, indices = axis_index(axis, x.rank), as_indices(b, indices)
-    batch_dims += indices.rank if batch_dims < 0 else 0
+    if batch_dims < 0:
+        batch_dims += indices.rank
     if batch_dims == 0:
         return b.Gather(x, indices, axis=axis)
     if not 0 < batch_dims <= min(axis, indices.rank):

@@ -69,8 +69,8 @@ def range_1d(b: Builder, start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     start, end, step = (b.cast(bound, F32) for bound in (start, end, step))
     declared = b.result_shape()
     if start.is_constant and end.is_constant and step.is_constant and declared and declared[0] is not None:
-        count = b.tensor(declared[0])  # Rounding in the declared type decides whether a last step fits.
+        count = b.tensor(declared[0])  # Whether the last step fits depends on the source's rounding.
     else:
         count = b.cast(b.Ceil(b.Div(b.Sub(end, start), step)), I64)
-    # ONNX Runtime's Range adds the step up, and so drifts.
+    # ONNX Runtime's Range adds the step again and again, so its rounding errors build up.
     return b.Add(start, b.Mul(b.cast(b.Range(0, count, 1), F32), step))

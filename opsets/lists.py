@@ -21,7 +21,7 @@ def make_list(
     dynamic_length: bool = True,
     dtype: str = "fp32",
 ) -> Tensor:
-    # A size given by name is settled by the first write, which pads the list to fit.
+    # A size that is given as a name starts as 0. The first write then pads the list to fit its element.
     sizes = [size for part in elem_shape for size in ([0] if part.dtype == object else b.items(part))]
     length = only_item(b, init_length) if init_length else 1
     return b.full([length, *sizes], 0, b.compute_type(DType.named(dtype)))

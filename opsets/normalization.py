@@ -15,7 +15,7 @@ from .registry import lowers
 
 
 def _fitted(b: Builder, given: Tensor, shape: Sequence[Dim]) -> Tensor:
-    """A constant keeps its own sizes where those of x are flexible, and so stays a constant."""
+    """A parameter in this shape. Where a size is flexible it keeps its own, so that it stays a constant."""
     if given.rank == len(shape):
         shape = [dims.same(*pair, "the sizes of x and its parameters") for pair in zip(shape, given.shape)]
     return b.reshape(given, shape)

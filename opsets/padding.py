@@ -23,8 +23,8 @@ def padded(
     if any(dims.high(amount) < 0 for amount in amounts):
         raise Mil2OnnxError(f"padding cannot be negative: {list(amounts)}")
     amounts = [0] * (2 * x.rank - len(amounts)) + list(amounts)
-    for index, amount in enumerate(amounts if mode == "reflect" else ()):
-        if amount != 0 and dims.low(amount - x.shape[index // 2]) >= 0:
+    for index, amount in enumerate(amounts):
+        if mode == "reflect" and amount != 0 and dims.low(amount - x.shape[index // 2]) >= 0:
             raise Mil2OnnxError(f"axis {index // 2} of {x} is too short to reflect {amount} elements")
     return b.Pad(x, [*amounts[::2], *amounts[1::2]], value, mode=mode) if amounts else x
 

@@ -47,9 +47,8 @@ def reverse(b: Builder, x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
     if not chosen:
         return x
     count = len(chosen)
-    return b.emit("Slice", [x, [-1] * count, [-END] * count, chosen, [-1] * count], {}, [(x.dtype, x.shape)])[
-        0
-    ]
+    starts, ends, steps = [-1] * count, [-END] * count, [-1] * count
+    return b.emit("Slice", [x, starts, ends, chosen, steps], {}, [(x.dtype, x.shape)])[0]
 
 
 @lowers("reverse_sequence", limits="`seq_axis` and `batch_axis` must differ, though both default to 0.")
@@ -148,4 +147,4 @@ def batch_to_space(b: Builder, x: Tensor, block_shape: Sequence[int], crops: Seq
     batch = _divided(stacked, tall * wide)
     blocks = b.transpose(b.reshape(x, [tall, wide, batch, channels, rows, columns]), [2, 3, 4, 0, 5, 1])
     whole = b.reshape(blocks, [batch, channels, rows * tall, columns * wide])
-    return b.Slice(whole, [top, left], [-bottom or END, -right or END], [2, 3])
+    return b.Slice(whole, [top, left], [-bottom if bottom else END, -right if right else END], [2, 3])

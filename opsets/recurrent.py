@@ -1,4 +1,4 @@
-"""Recurrent layers. Going in `reverse`, they give their steps in the order that they take them."""
+"""Recurrent layers. With the direction `reverse`, the output starts with the last step of the input."""
 
 import math
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ _LIMITS = "`scaled_tanh` is tanh and the hard sigmoid is 0.2x + 0.5, as the op h
 
 
 class _Weights(NamedTuple):
-    """Those of one direction."""
+    """The weights of one direction."""
 
     input: Tensor
     hidden: Tensor
@@ -46,7 +46,7 @@ def _activations(*names: str) -> list[str]:
 
 
 def _in_order(b: Builder, x: Tensor, direction: str, *others: str) -> Tensor:
-    """The steps of `x` as the first direction takes them."""
+    """The steps of `x` in the order of the first direction. `others` are more directions that the op has."""
     if direction not in (known := ("forward", "reverse", *others)):
         raise Mil2OnnxError(f"unknown direction '{printable(direction)}' (known: {listing(known)})")
     if x.rank != 3:
@@ -55,7 +55,7 @@ def _in_order(b: Builder, x: Tensor, direction: str, *others: str) -> Tensor:
 
 
 def _hidden_size(op: str, x: Tensor, states: Sequence[Tensor], directions: Sequence[_Weights]) -> int:
-    """Also checks every shape against it."""
+    """The size of the hidden state. Checks the types and shapes of all weights and states against it."""
     size = directions[0].hidden.shape[-1]
     if not isinstance(size, int):
         raise Mil2OnnxError("the weights must have a fixed shape")
@@ -195,7 +195,9 @@ def rnn(
 
 
 @lowers(
-    "gru", limits=f"{_LIMITS}; `reset_after` gives PyTorch's GRU, as Apple's test and not its text has it."
+    "gru",
+    limits=f"{_LIMITS}. With `reset_after`, it computes PyTorch's GRU. Apple's test of the op expects that, "
+    "though Apple's documentation gives another formula.",
 )
 def gru(
     b: Builder,

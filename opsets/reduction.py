@@ -12,7 +12,7 @@ from .builder import Builder
 from .registry import lowers
 
 Reducer = Callable[[Builder, Tensor, list[int], bool], Tensor]  # Of x, the axes and keep_dims.
-_SKIPS_NAN = "ONNX Runtime may pass over a NaN."
+_SKIPS_NAN = "ONNX Runtime may ignore a NaN."
 
 
 def _reduction(op: str, reducer: Reducer, limits: str = "") -> None:

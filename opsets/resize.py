@@ -22,12 +22,15 @@ _ONNX_MODES = {
     "UNALIGN_CORNERS": "half_pixel",
 }
 _EXACT_IN_FP32 = 1 << 24
-_FLOOR = "FLOOR"  # The element whose area a sample starts in, where the modes take the nearest.
-_FRACTIONAL = "At a fractional ratio sources disagree on the element that is taken, and Core ML may differ."
+_FLOOR = "FLOOR"  # A mode of our own: a sample's position is rounded down, and not to the nearest element.
+_FRACTIONAL = (
+    "Where the sizes are not in a whole ratio, frameworks differ on which element is taken, "
+    "so Core ML may take another."
+)
 
 
 def _grid(mode: str, size: Dim, count: Dim) -> tuple[Dim, Dim, Dim]:
-    """Sample i lies at (step * i + first) / unit. Integers keep ties from falling either way."""
+    """Sample i lies at (step * i + first) / unit. In integers, so that no rounding moves a tie."""
     gaps, span = dims.maximum(count - 1, 1), dims.maximum(size - 1, 1)
     return {
         "DEFAULT": (size, 0, count),
@@ -93,7 +96,7 @@ def _scaled_sizes(b: Builder, x: Tensor, *factors: float) -> list[Dim]:
         if denominator <= 64:
             sizes.append(size * numerator // denominator)
         elif isinstance(size, int):
-            # coremltools multiplies in fp32 or fp64, as its NumPy version has it.
+            # coremltools multiplies in fp32 or fp64, depending on its NumPy, so accept either result.
             sizes.append(stated if stated == math.floor(size * factor) else int(np.float32(size * factor)))
         else:
             sizes.append(dims.maximum(b.items(b.cast(b.Mul(b.tensor([size], F32), factor), I64))[0], 1))
@@ -165,7 +168,7 @@ def resize(
         raise Mil2OnnxError("how interpolated integers are rounded is unspecified")
     wanted = counted_items(b, b.slice(shape, 0, shape.size - resized_dims), resized_dims)
     pairs = zip(wanted, x.shape[x.rank - resized_dims :])
-    # A 0 keeps the size.
+    # A 0 keeps the old size. The new one may be symbolic, so that is written as arithmetic.
     sizes = [dims.maximum(new, old * dims.maximum(1 - dims.maximum(new, 0), 0)) for new, old in pairs]
     mode = "UNALIGN_CORNERS" if sampling_mode == "DEFAULT" and not is_linear else sampling_mode
     return _resized(b, x, sizes, mode, is_linear)

@@ -11,8 +11,8 @@ from .generators import RANK_LIMITS, requested_shape
 from .registry import lowers
 
 _NO_SEED = -1
-_SEED_LIMITS = "a seed makes each session repeat one sequence of draws, which is not Core ML's"
-_LIMITS = f"{RANK_LIMITS}; {_SEED_LIMITS}"
+_SEED_LIMITS = "With a seed, every session draws the same sequence, but not the one that Core ML draws"
+_LIMITS = f"{RANK_LIMITS}. {_SEED_LIMITS}"
 
 
 def _onnx_seed(seed: int) -> float | None:
@@ -28,7 +28,7 @@ def _draw(b: Builder, op: str, shape: Tensor, seed: int, **parameters: float) ->
     return b.emit(f"{op}Like", [b.full(sizes, 0, F32)], attributes, [(F32, sizes)])[0]
 
 
-@lowers("random_uniform", limits=f"{_LIMITS}; rounding to fp16 can give `high` itself.")
+@lowers("random_uniform", limits=f"{_LIMITS}. Rounding to fp16 can give `high` itself.")
 def random_uniform(
     b: Builder, shape: Tensor, low: float = 0.0, high: float = 1.0, seed: int = _NO_SEED
 ) -> Tensor:
@@ -51,7 +51,7 @@ def random_bernoulli(b: Builder, shape: Tensor, prob: float = 0.5, seed: int = _
     return b.cast(b.Less(_draw(b, "RandomUniform", shape, seed), prob), b.result_dtype())
 
 
-@lowers("random_categorical", limits=f"A{_SEED_LIMITS[1:]}.")
+@lowers("random_categorical", limits=f"{_SEED_LIMITS}.")
 def random_categorical(
     b: Builder, x: Tensor, mode: str = "logits", size: int = 1, seed: int = _NO_SEED
 ) -> Tensor:

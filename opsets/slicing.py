@@ -55,7 +55,10 @@ def _index_range(index: Dim, size: Dim) -> tuple[Dim, Dim, int]:
         raise Mil2OnnxError(f"index {index} is out of range for a size of {size}")
     if dims.low(index) >= 0 or dims.high(index) < -1:
         return index, index + 1, 1
-    return index, END, 1 if index == -1 else _INT32_MAX  # So long a step takes one element.
+    if index == -1:
+        return index, END, 1
+    # The index may turn out to be -1, for which index + 1 is no end. A very long step takes one element too.
+    return index, END, _INT32_MAX
 
 
 def _may_start_too_early(size: Dim, start: Dim, step: int) -> bool:
@@ -100,8 +103,12 @@ def slice_by_size(b: Builder, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
         start = start + whole if dims.high(start) < 0 else start
         if dims.low(start) < 0:
             x, start = b.slice(x, axis, start), 0
-        # The remainder turns a -1 that comes at run time into more than any axis has.
-        stop = END if count == -1 else start + (count if dims.low(count) >= 0 else count % 2**31)
+        if count == -1:
+            stop: Dim = END
+        elif dims.low(count) >= 0:
+            stop = start + count
+        else:  # It may be -1 at run time. The remainder turns that into more than any axis has.
+            stop = start + count % 2**31
         if start != 0 or stop not in (END, whole):
             ranges[axis] = start, stop, 1
     return b.Slice(x, *slice_operands(ranges)) if ranges else x

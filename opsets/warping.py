@@ -23,7 +23,7 @@ def _in_pixels(b: Builder, grid: Tensor, sizes: Tensor, mode: str, align_corners
 
 def _mirrored(b: Builder, places: Tensor, sizes: Tensor, repeats_edge: bool) -> Tensor:
     """Folded into the image, about the outer edges of its end pixels or about their centres."""
-    margin = 0.5 * repeats_edge
+    margin = 0.5 if repeats_edge else 0.0
     span = sizes if repeats_edge else b.Max(b.Sub(sizes, 1), 1)
     phase = b.Mod(b.Abs(b.Add(places, margin)), b.Mul(span, 2), fmod=1)
     return b.Sub(b.Min(phase, b.Sub(b.Mul(span, 2), phase)), margin)
@@ -62,9 +62,8 @@ def resample(
     def sample(images: Tensor) -> Tensor:
         outside = "zeros" if padding_mode == "constant" else "border"
         how = {"mode": sampling_mode, "padding_mode": outside, "align_corners": align_corners}
-        return b.emit("GridSample", [images, grid], how, [(F32, (batch, images.shape[1], *grid.shape[1:3]))])[
-            0
-        ]
+        shape = batch, images.shape[1], *grid.shape[1:3]
+        return b.emit("GridSample", [images, grid], how, [(F32, shape)])[0]
 
     result = sample(b.cast(x, F32))
     if padding_mode != "constant" or padding_value == 0:
@@ -74,7 +73,7 @@ def resample(
     return b.Add(result, b.Where(b.Greater(outside, 1e-5), b.Mul(outside, padding_value), 0))
 
 
-@lowers("affine", limits="Only `normalized_minus_one_to_one` coordinates, as in coremltools.")
+@lowers("affine", limits="The coordinates must be `normalized_minus_one_to_one`, as in coremltools.")
 def affine(
     b: Builder,
     x: Tensor,
@@ -93,7 +92,8 @@ def affine(
 
     def centres(count: int) -> Tensor:
         steps = b.Sub(b.cast(b.arange(count), F32), (count - 1) / 2)
-        return b.Mul(steps, np.float32(2 / max(count - align_corners, 1)))
+        span = count - 1 if align_corners else count
+        return b.Mul(steps, np.float32(2 / max(span, 1)))
 
     matrix = b.reshape(b.cast(transform_matrix, F32), [transform_matrix.shape[0], 1, 1, 2, 3])
     across, down, shift = (b.Gather(matrix, column, axis=4) for column in range(3))

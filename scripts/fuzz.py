@@ -2,7 +2,7 @@
 
     pip install -e ".[test]" atheris && python -m scripts.fuzz text|weights|coremldata|package [SECONDS]
 
-A finding is saved in tests/fuzz_findings, where the tests replay it.
+A finding is saved in build/fuzz_findings. Fix it, and add a small test of its kind.
 """
 
 import random
@@ -53,7 +53,7 @@ def swap_words(data: bytes, longest: int, seed: int) -> bytes:
 
 
 def main(name: str, seconds: str = "600") -> None:
-    FINDINGS.mkdir(exist_ok=True)
+    FINDINGS.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         corpus, model = Path(folder, "corpus"), TARGETS[name].prepare(Path(folder))
         corpus.mkdir()

@@ -10,7 +10,7 @@ from mil2onnx.conversion import Conversion
 from mil2onnx.errors import Mil2OnnxError
 
 MODELS = Path(__file__).parents[1] / "models"
-FINDINGS = Path(__file__).parents[1] / "tests/fuzz_findings"
+FINDINGS = Path(__file__).parents[1] / "build/fuzz_findings"
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import mil2onnx
-from scripts.fuzz_targets import FINDINGS, MODELS, TARGETS
+from scripts.fuzz_targets import MODELS, TARGETS
 from tests.examples import cli, copy_of, example, needs_links
 from tests.programs import main_function, program, write_program
 
@@ -141,15 +140,6 @@ def test_limits_hold_under_a_memory_cap(name, tmp_path):
     done = subprocess.run([sys.executable, "-c", capped, *arguments], capture_output=True, text=True)
     assert (done.returncode, done.stderr[:6]) == (1, "error:")
     assert "limit" in done.stderr.replace(str(tmp_path), "")
-
-
-@pytest.mark.parametrize("finding", sorted(FINDINGS.glob("*")), ids=lambda path: path.name[:30])
-def test_what_fuzzing_found(finding, tmp_path):
-    target = TARGETS[finding.name.partition("-")[0]]
-    model = target.prepare(tmp_path)
-    (model / target.file).write_bytes(finding.read_bytes())
-    with pytest.raises(mil2onnx.Mil2OnnxError):
-        mil2onnx.convert(model, tmp_path, synthetic_weights=target.synthetic_weights)
 
 
 @pytest.mark.parametrize("name", ["text", "weights", "package"])

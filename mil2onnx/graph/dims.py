@@ -28,9 +28,9 @@ class Atom:
     def __init__(self, kind: str, low: float, high: float, operands: tuple[Dim, ...] = (), name: str = ""):
         self.kind, self.low, self.high, self.operands, self.name = kind, low, high, operands, name
         self.serial = next(_serials)
-        self.required: int | None = None  # The one value that the weights accept.
+        self.required: int | None = None  # Set once an op turns out to accept only one value of it.
         self.derived: dict[object, Dim] = {}
-        # How many operators lead here from the inputs' dims; infinite if none do.
+        # How many operators it takes to compute this from the inputs' dims; infinite if that cannot be done.
         self.depth: float = 0 if kind == "input" else math.inf
         if kind in _OPERATORS:
             self.depth = 1 + max(atom.depth for operand in operands for atom in atoms(operand))
@@ -58,7 +58,7 @@ class Symbolic:
 
     @property
     def atom(self) -> Atom | None:
-        """The atom that this is, if it is nothing more."""
+        """The atom, if the whole formula is that one atom."""
         (monomial, factor), *rest = self.terms
         return monomial[0] if factor == 1 and len(monomial) == 1 and not rest else None
 
@@ -142,7 +142,7 @@ def unknown(low: float = 0, high: float = math.inf, kind: str = "size", name: st
 
 
 def derived(kind: str, operands: tuple[Dim, ...], low: float = 0, high: float = math.inf) -> Dim:
-    """The same atom for the same kind and operands, of which one must be symbolic."""
+    """The atom that is computed from these operands, made only once. One operand must be symbolic."""
     newest = max((atom for operand in operands for atom in atoms(operand)), key=_serial)
     if (kind, operands) not in newest.derived:
         low, high = (low if low > -(2**63) else -math.inf), (high if high < 2**63 else math.inf)
@@ -229,27 +229,33 @@ def _sorted(dims: Iterable[Dim]) -> tuple[Dim, ...]:
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
-    if low(a - b) >= 0 or high(a - b) <= 0:
-        return a if low(a - b) >= 0 else b
+    if low(a - b) >= 0:
+        return a
+    if high(a - b) <= 0:
+        return b
     return derived("max", _sorted((a, b)), max(low(a), low(b)), max(high(a), high(b)))
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
-    if low(a - b) >= 0 or high(a - b) <= 0:
-        return b if low(a - b) >= 0 else a
+    if low(a - b) >= 0:
+        return b
+    if high(a - b) <= 0:
+        return a
     return derived("min", _sorted((a, b)), min(low(a), low(b)), min(high(a), high(b)))
 
 
 def same(a: Dim, b: Dim, what: str) -> Dim:
-    """The size that both must have."""
+    """The size that both must have. If only one value of an atom makes them equal, that is noted."""
     difference = a - b
     if not isinstance(difference, Symbolic):
         if difference:
             raise Mil2OnnxError(f"{what} differ: {a} and {b}")
         return a
     (monomial, factor), *rest = difference.terms
-    if len(monomial) == 1 and len(rest) == 1 and not rest[0][0] and rest[0][1] % factor == 0:
-        monomial[0].required = -rest[0][1] // factor
+    if len(monomial) == 1 and len(rest) == 1:
+        other_monomial, constant = rest[0]
+        if not other_monomial and constant % factor == 0:  # The difference is factor * atom + constant.
+            monomial[0].required = -constant // factor
     return a if isinstance(b, Symbolic) else b
 
 

@@ -28,11 +28,12 @@ class Emitter:
     def __init__(self) -> None:
         self.origin = Origin()
         self._nodes: list[Node] = []
-        self._constant_nodes: list[Node] = []  # These go first in the main graph, so loops skip them.
+        self._constant_nodes: list[Node] = []  # They go first in the main graph, so no loop repeats them.
         self._generated_bytes = 0.0
         self._stored: dict[Hashable, Tensor] = {}
-        self._computed: dict[Hashable, Node] = {}  # Those that the graph being built can see.
-        # Where a run has each symbolic size: a tensor, an index, and whether into its shape or its items.
+        self._computed: dict[Hashable, Node] = {}  # The nodes that the graph being built can reuse.
+        # Where each symbolic size can be read at run time: a tensor, an index, and whether that is
+        # an index into the tensor's shape or into its elements.
         self._sources: ChainMap[Dim, tuple[Tensor, int, bool]] = ChainMap()
         self._input_sizes: list[Atom] = []
         self._inner: set[Tensor] | None = None  # What the subgraph being built defines; None outside any.
@@ -101,7 +102,8 @@ class Emitter:
         is_constant = key is not None and all(tensor.is_constant for tensor in node.operands)
         for tensor in node.outputs:
             size = _checked_size(node, tensor)
-            self._generated_bytes += size if is_constant and op.startswith(_GENERATORS) else 0
+            if is_constant and op.startswith(_GENERATORS):
+                self._generated_bytes += size
             tensor.node, tensor.is_constant = node, is_constant
             if folding.tracks_items(tensor):
                 tensor.items = folding.result_items(node, tensor)
@@ -151,18 +153,25 @@ class Emitter:
         if not result.is_constant or not result.has_at_most(FOLDED_ELEMENTS):
             return None
         loads = [t.load for t in node.operands if t.load and t.has_at_most(_FOLDED_OPERAND_ELEMENTS)]
-        value = folding.compute(node, [load() for load in loads]) if len(loads) == len(node.inputs) else None
+        if len(loads) < len(node.inputs):
+            return None
+        value = folding.compute(node, [load() for load in loads])
         # A NaN is left to be computed, as a rule may read `0 * -inf` in a mask as 0.
         if value is None or (result.is_float and np.isnan(value).any()):
             return None
         return self.constant(value)
 
     def note_sizes(self, tensor: Tensor, like: Tensor | None = None) -> None:
-        """Remember that a run finds these sizes in `tensor`: its own, or those of its equal `like`."""
+        """Remember that `tensor`'s sizes can be read from it at run time.
+
+        `like` is a tensor that it replaces, whose formulas for those sizes are remembered instead.
+        """
         like = like or tensor
         if not like.items and dims.static(like.shape) is not None:
             return
-        sources = self._sources.maps[-1 if tensor.is_constant and like is tensor else 0]
+        # A constant lies in the main graph, so its sizes stay within reach after a subgraph ends.
+        innermost, outermost = self._sources.maps[0], self._sources.maps[-1]
+        sources = outermost if tensor.is_constant and like is tensor else innermost
         for in_shape, sizes in ((True, like.shape), (False, like.items or ())):
             for index, size in enumerate(sizes):
                 if not isinstance(size, int) and size not in self._sources:
@@ -194,7 +203,7 @@ class Emitter:
 
 
 def _key(node: Node, count: int) -> Hashable | None:
-    """Equal for nodes that give equal results; None for one that must stand alone."""
+    """A key that nodes with equal results share, or None for a node that must never be reused."""
     if node.op.startswith(_RANDOM) or node.op in CONTROL_FLOW:
         return None
     if not node.attributes:

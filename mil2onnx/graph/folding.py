@@ -1,4 +1,4 @@
-"""Works out at conversion what need not wait for a run: constants, and arithmetic on shapes."""
+"""Computes small constants, and arithmetic on shapes, during the conversion."""
 
 import math
 import operator
@@ -18,7 +18,9 @@ from mil2onnx.mil.types import Array
 
 MOST_ITEMS = 32  # A longer integer tensor is data, and not a shape.
 _MOST_STEPS = 100
-_MOST_GROWTH = 256  # Elements for each stored one: 1-bit indices into a palette of long vectors.
+# A computed constant may have this many elements for each stored one. The most that real models
+# need is for 1-bit indices into a palette of long vectors.
+_MOST_GROWTH = 256
 
 
 def _shape(node: Node) -> Any:
@@ -93,7 +95,7 @@ def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda node, x, *_: function(x, axis=tuple(reduced_axes(node))).reshape(_shape(node))
 
 
-# These only move elements, so they serve symbolic ones too.
+# These only move elements, so they work on arrays of symbolic sizes too.
 _MOVES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(
         ("Reshape", "Squeeze", "Unsqueeze", "Identity"), lambda node, x, *_: x.reshape(_shape(node))
@@ -140,7 +142,7 @@ def compute(node: Node, arrays: list[Array]) -> Array | None:
 
 
 def steps_to(tensor: Tensor) -> list[Node] | None:
-    """The nodes that compute a constant, in order, if their cost is in line with what is stored."""
+    """The nodes that compute a constant, in order. None if that would cost far more than what is stored."""
     steps: dict[Node, None] = {}
     stored: set[Tensor] = set()
 
@@ -194,11 +196,20 @@ def _quotient(a: Dim, b: Dim) -> Dim | None:
 
 
 def _decide(holds: bool, fails: bool) -> Dim | None:
-    return 1 if holds else 0 if fails else None
+    """1 or 0 for a comparison whose outcome is known, and None for one that is not."""
+    if holds:
+        return 1
+    return 0 if fails else None
 
 
 def _less(a: Dim, b: Dim) -> Dim | None:
     return _decide(dims.high(a - b) < 0, dims.low(a - b) >= 0)
+
+
+def _where(test: Dim, a: Dim, b: Dim) -> Dim | None:
+    if test == 1 or a == b:
+        return a
+    return b if test == 0 else None
 
 
 _SYMBOLIC: dict[str, Callable[..., Dim | None]] = {
@@ -216,7 +227,7 @@ _SYMBOLIC: dict[str, Callable[..., Dim | None]] = {
     "Mul": operator.mul,
     "Neg": operator.neg,
     "Sub": operator.sub,
-    "Where": lambda test, a, b: a if test == 1 or a == b else b if test == 0 else None,
+    "Where": _where,
 }
 
 

@@ -18,8 +18,11 @@ from mil2onnx.graph.nodes import F32, I64, ElementType, Node, Tensor
 from mil2onnx.graph.schemas import input_type_parameters
 from mil2onnx.graph.simplify import simplify
 
-END = 2**63 - 1  # Past either end of any axis, with a sign.
-_SHALLOW = 2  # A size this few steps from the inputs' is computed, so that it waits for no tensor.
+END = 2**63 - 1  # A slice's bound that lies past the end of any axis. -END lies before its start.
+
+# A size that is a short formula of the input sizes is computed from them. Reading it from a later
+# tensor's shape would make its users wait for that tensor.
+_MOST_FORMULA_DEPTH = 2
 
 
 class UnreachableSizeError(Mil2OnnxError):
@@ -71,9 +74,10 @@ class GraphBuilder(Emitter):
             return self.cast(self.ints(value), dtype or I64)
         if dtype is None and not isinstance(value, np.ndarray | np.generic):
             array = np.asarray(value)
-            dtype = (
-                I64 if array.dtype.kind == "i" or not array.size else F32 if array.dtype.kind == "f" else None
-            )
+            if array.dtype.kind == "i" or not array.size:
+                dtype = I64
+            elif array.dtype.kind == "f":
+                dtype = F32
         return self.constant(value, dtype)
 
     def ints(self, sizes: Sequence[Dim]) -> Tensor:
@@ -90,8 +94,8 @@ class GraphBuilder(Emitter):
         if not isinstance(size, Symbolic):
             return self.constant([size], I64)
         is_input = size.atom is not None and size.atom.kind == "input"
-        is_shallow = all(atom.depth <= _SHALLOW for atom in dims.atoms(size))
-        if size in self._sources and (is_input or not is_shallow):
+        is_short_formula = all(atom.depth <= _MOST_FORMULA_DEPTH for atom in dims.atoms(size))
+        if size in self._sources and (is_input or not is_short_formula):
             tensor, index, in_shape = self._sources[size]
             if in_shape:
                 result = self.Shape(tensor, start=index, end=index + 1)
@@ -103,7 +107,8 @@ class GraphBuilder(Emitter):
             terms = []
             for monomial, factor in size.terms:
                 factors = [self._size_tensor(dims.of_atom(atom)) for atom in monomial]
-                factors += [self._size_tensor(factor)] * (factor != 1 or not factors)
+                if factor != 1 or not factors:
+                    factors.append(self._size_tensor(factor))
                 terms.append(reduce(self.Mul, factors))
             result = reduce(self.Add, terms)
         if not result.load:
@@ -126,14 +131,16 @@ class GraphBuilder(Emitter):
         a, b = operands
         if atom.kind != "floordiv":
             return self.Max(a, b) if atom.kind == "max" else self.Min(a, b)
-        truncates_down = all(dims.low(operand) >= 0 for operand in atom.operands)
-        return self.Div(a if truncates_down else self.Sub(a, self.Mod(a, b)), b)
+        if all(dims.low(operand) >= 0 for operand in atom.operands):
+            return self.Div(a, b)
+        # ONNX's Div rounds towards zero. With the remainder taken off first, it has nothing to round.
+        return self.Div(self.Sub(a, self.Mod(a, b)), b)
 
     def cast(self, x: Tensor, dtype: ElementType) -> Tensor:
         return x if x.dtype == dtype else self.Cast(x, to=np.dtype(dtype))
 
     def reshape(self, x: Tensor, shape: Sequence[Dim]) -> Tensor:
-        """One size may be -1. A 0 is a size, and copies nothing."""
+        """One size may be -1. A 0 means an empty axis, and not the input's size as in ONNX's Reshape."""
         target = inference.resolve_reshape(x.shape, shape)
         if target == x.shape:
             return x
@@ -142,7 +149,8 @@ class GraphBuilder(Emitter):
         except UnreachableSizeError:
             sizes = self.ints(shape)
         may_be_empty = any(dims.low(size) < 1 for size in target)
-        return self.emit("Reshape", [x, sizes], {"allowzero": may_be_empty or None}, [(x.dtype, target)])[0]
+        attributes = {"allowzero": 1} if may_be_empty else {}
+        return self.emit("Reshape", [x, sizes], attributes, [(x.dtype, target)])[0]
 
     def with_shape(self, x: Tensor, shape: Shape) -> Tensor:
         """`x`, which is known from here on to have this shape."""

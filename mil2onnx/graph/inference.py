@@ -86,7 +86,8 @@ def slice_ranges(node: Node) -> Ranges:
 def reduced_axes(node: Node) -> list[int]:
     if node.op in ("ArgMax", "ArgMin"):
         return [axis_index(node.attributes["axis"], node[0].rank)]
-    if axes := fixed_items(node[1]) if node.optional(1) else ():
+    axes = fixed_items(node[1]) if node.optional(1) else ()
+    if axes:
         return axis_indices(axes, node[0].rank)
     return [] if node.attributes["noop_with_empty_axes"] else list(range(node[0].rank))
 
@@ -121,7 +122,7 @@ def _replaced(shape: Shape, axis: int, size: Dim) -> Shape:
 
 
 def _size(dim: Dim) -> Dim:
-    """`dim` as a size, which a run that succeeds never has below 0."""
+    """`dim`, or an error if it is sure to be negative."""
     if dims.high(dim) < 0:
         raise Mil2OnnxError(f"a size of {dim} would result: is the input too small?")
     return dim
@@ -281,7 +282,9 @@ def _matrix_product(left: Shape, right: Shape) -> Shape:
     if not left or not right:
         raise Mil2OnnxError("a scalar cannot be multiplied as a matrix")
     dims.same(left[-1], right[-2 if len(right) > 1 else 0], "the inner sizes of a matrix product")
-    return (*dims.broadcast(left[:-2], right[:-2]), *left[-2:-1], *right[1:][-1:])
+    rows = left[-2:-1]  # A vector has no rows or columns, so it adds no axis to the result.
+    columns = right[-1:] if len(right) > 1 else ()
+    return (*dims.broadcast(left[:-2], right[:-2]), *rows, *columns)
 
 
 _rule("MatMul")(lambda node: _matrix_product(node[0].shape, node[1].shape))
@@ -316,7 +319,7 @@ def _windows(node: Node, kernel: Shape) -> list[tuple[Dim, Dim, int, int]]:
     return list(zip(node[0].shape[2:], reach, get("strides", [1] * count), totals, strict=True))
 
 
-def _slid(node: Node, kernel: Shape) -> list[Dim]:
+def _window_counts(node: Node, kernel: Shape) -> list[Dim]:
     windows = _windows(node, kernel)
     if node.attributes["auto_pad"].startswith("SAME"):
         return [dims.ceil_div(size, stride) for size, _, stride, _ in windows]
@@ -328,7 +331,7 @@ def _slid(node: Node, kernel: Shape) -> list[Dim]:
 @_rule("Conv")
 def _conv(node: Node) -> Sequence[Dim]:
     x, weight = node[0].shape, node[1].shape
-    spatial = _slid(node, weight[2:])
+    spatial = _window_counts(node, weight[2:])
     dims.same(x[1], weight[1] * node.attributes["group"], "the channels of the input and the weight")
     return (x[0], weight[0], *spatial)
 
@@ -353,7 +356,7 @@ def _conv_transpose(node: Node) -> Sequence[Dim]:
 def _pool(node: Node) -> Sequence[Dim]:
     kernel = node.attributes["kernel_shape"]
     if not node.attributes["ceil_mode"]:
-        return (*node[0].shape[:2], *_slid(node, kernel))
+        return (*node[0].shape[:2], *_window_counts(node, kernel))
     shape = infer_with_onnx(node, 1)[0][1]
     before = node.attributes.get("pads", [0] * len(kernel))
     for count, (size, _, stride, _), pad in zip(shape[2:], _windows(node, kernel), before):

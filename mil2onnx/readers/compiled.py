@@ -25,7 +25,7 @@ def read_text(path: Path, folder: Folder, weights: WeightChoice, about: Descript
         raise not_a_program(str(folder.root), ["encrypted"])
     text, notes = pasted.clean(data, str(path)), []
     if text.repairs:
-        notes.append(f"looked past {', '.join(text.repairs)}")
+        notes.append(f"repaired or ignored {', '.join(text.repairs)}")
     if text.stripped:
         program, assumed = _recovered(text.text, path.name, folder, weights)
         note = "recovered the types that were stripped as HTML tags"
@@ -39,7 +39,7 @@ def read_text(path: Path, folder: Folder, weights: WeightChoice, about: Descript
 
 
 def _recovered(text: str, name: str, folder: Folder, weights: WeightChoice) -> tuple[Program, list[str]]:
-    """The weight file's records settle many types, but the text alone may do."""
+    """The weight file's records settle many types. Without that file, the text alone may be enough."""
     from mil2onnx.readers.stripped import recover_program
 
     if not weights.synthetic:

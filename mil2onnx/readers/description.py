@@ -102,7 +102,7 @@ def from_json(document: Any, filename: str) -> Description:
 
 
 def _text(value: object) -> str:
-    """JSON can hold lone surrogates, which no other file can."""
+    """Replaces lone surrogates, which JSON can hold but UTF-8 cannot."""
     return str(value).encode(errors="replace").decode()
 
 

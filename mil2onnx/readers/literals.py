@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -51,7 +52,8 @@ def to_array(words: Sequence[str], dtype: DType) -> Array:
     kind = dtype.numpy.kind
     if kind == "O":
         return np.array(words, object)
-    convert = _BOOLEANS.__getitem__ if kind == "b" else _to_float if kind == "f" else int
+    converters: dict[str, Callable[[str], Any]] = {"b": _BOOLEANS.__getitem__, "f": _to_float}
+    convert = converters.get(kind, int)
     values = []
     for word in words:
         try:

@@ -48,7 +48,7 @@ def local_path(source: PathLike) -> Path:
 
 
 def model_path(path: Path) -> Path:
-    """The model that `path` holds or is part of, or else the zip that it is. It reads no program."""
+    """The model that `path` holds or is part of, or `path` itself if it is a zip. No program is read."""
     with system_errors():
         if path.is_dir():
             return _in_folder(path, path).path
@@ -97,9 +97,10 @@ def _of_file(path: Path) -> Source:
         head = file.read(512)
     if path.suffix == ".onnx":
         raise Mil2OnnxError(f"{path} is an ONNX model already; this needs the Core ML source")
-    # A Model message opens with field 1, its version; no text starts with a backspace.
-    is_text = not head.startswith(b"\x08") and (b"program(" in head or detect_encoding(head) != "utf-8")
-    if not head.startswith(b"\x08") and (is_text or path.suffix != ".mlmodel"):
+    # A Model message opens with the byte 8, the tag of its version. No text starts with that byte.
+    is_message = head.startswith(b"\x08")
+    looks_like_text = b"program(" in head or detect_encoding(head) != "utf-8"
+    if not is_message and (looks_like_text or path.suffix != ".mlmodel"):
         return Source("text", path)
     if folder.parent.name == "Data" and (folder.parents[1] / "Manifest.json").exists():
         return Source("package", folder.parents[1])

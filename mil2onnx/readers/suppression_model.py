@@ -78,7 +78,9 @@ class SuppressionStage:
             feature = own.get(name) or Feature(name)
             if name in self._columns:
                 is_flexible = feature.shape.ranges or feature.shape.enumerated
-                shape = (None if is_flexible else feature.shape.default) or (None, self._columns[name])
+                shape: tuple[int | None, ...] = (None, self._columns[name])
+                if feature.shape.default and not is_flexible:
+                    shape = feature.shape.default
                 found.append((Variable(name, TensorType(feature.dtype or DType.fp64, shape)), feature))
             elif name in (described or self._described_names):
                 threshold = replace(described.get(name, feature), optional=True, default=feature.default)
@@ -87,7 +89,7 @@ class SuppressionStage:
 
 
 def _row_limits(outputs: list[Feature]) -> tuple[int, int | None]:
-    """An output's described shape may cap the number of boxes, and ask for rows of zeros up to a least."""
+    """The fewest and the most rows that the outputs may have. Missing rows are filled with zeros."""
     for feature in outputs:
         shape = feature.shape
         if shape.ranges or (shape.enumerated and all(shape.enumerated)):

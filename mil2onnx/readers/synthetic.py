@@ -71,7 +71,8 @@ class SyntheticWeights:
                 part[:] = levels[np.frombuffer(rng.bytes(part.size), np.uint8)]
             return values.reshape(shape)
         if dtype.bits > 8:  # Usually indices, and 0 is the one that is always in range.
-            return np.full(shape, (operation.kind, argument) in _DIVISORS, dtype.numpy)
+            is_divisor = (operation.kind, argument) in _DIVISORS
+            return np.full(shape, 1 if is_divisor else 0, dtype.numpy)
         if argument.endswith("mask") and operation.kind.startswith("constexpr"):
             data = self._mask(blob.type, operation, rng)
         elif argument in ("zero_point", "offset"):

@@ -1,4 +1,4 @@
-"""Element types: from how literals are spelled, weight records, what ops require and, last, names."""
+"""Recovers element types from literals, weight records and what ops require, and failing those from names."""
 
 import re
 from collections.abc import Callable

@@ -39,7 +39,7 @@ class Value:
         self.reset(self.constant.type.shape if isinstance(self.constant, Literal) else None)
 
     def reset(self, shape: Sequence[int | None] | None) -> None:
-        """Forget all but `shape`, ties to other values included."""
+        """Forget everything but `shape`, even which sizes were found equal to those of other values."""
         s = self.solver
         self.rank = s.unknown(0, limits.RANK) if shape is None else s.known(len(shape))
         self._dims = [s.unknown() if dim is None else s.known(dim) for dim in shape or ()]

@@ -33,9 +33,8 @@ def recover_program(text: str, filename: str, record: Records | None) -> tuple[P
     assumed = [phrase for _, phrases in recovered.values() for phrase in phrases]
     if blobs and not record:
         assumed.append("weights fill the gaps between their offsets")
-    return Program({name: function for name, (function, _) in recovered.items()}), list(
-        dict.fromkeys(assumed)
-    )
+    program = Program({name: function for name, (function, _) in recovered.items()})
+    return program, list(dict.fromkeys(assumed))
 
 
 def _check_ops(operations: list[Operation]) -> None:
@@ -48,7 +47,8 @@ def _check_ops(operations: list[Operation]) -> None:
 
 def _byte_ranges(blobs: list[tuple[str, int]], record: Records | None) -> ByteRanges:
     if record:
-        return {blob: (size := record(*blob).size, size) for blob in blobs}
+        sizes = {blob: record(*blob).size for blob in blobs}
+        return {blob: (size, size) for blob, size in sizes.items()}
     ranges = dict.fromkeys(blobs, (1, limits.TENSOR_BYTES))
     for (path, offset), (next_path, next_offset) in pairwise(blobs):
         if path == next_path:
@@ -103,7 +103,7 @@ class _Recovery:
 
 
 def _least_opset(call: Call, types: dict[Value, TensorType]) -> int:
-    """Later opsets only widen what these ops accept, so the first that fits computes the same."""
+    """The earliest opset that accepts the call. Later ones accept more, but compute the same."""
     if call.kind == "scaled_dot_product_attention":
         return 18
     dtypes = {value.dtype for value in (*call.operands, *call.outputs)}

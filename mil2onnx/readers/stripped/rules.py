@@ -118,7 +118,7 @@ def _same_shape(call: Call) -> None:
 
 @_rule(*ELEMENTWISE)
 def _elementwise(call: Call) -> None:
-    operands = [call.one(name) for name in (("cond", "a", "b") if call.kind == "select" else "xy")]
+    operands = [call.one(name) for name in (("cond", "a", "b") if call.kind == "select" else ("x", "y"))]
     rank = call.out.rank
     rank.narrow(max(v.rank.low for v in operands), max(v.rank.high for v in operands))
     for value in operands:
@@ -156,9 +156,10 @@ def _reduce(call: Call) -> None:
     listed = call.literals("axes", "i", []) or list(range(x.rank.require()))
     _add_rank(call, 0 if keep else -len(listed))
     axes = _axes(listed, x)
-    for axis in axes if keep else ():
+    kept_as_ones = axes if keep else []
+    for axis in kept_as_ones:
         call.out.dims[axis].fix(1)
-    equate_all(_without(call.out.dims, axes if keep else ()), _without(x.dims, axes))
+    equate_all(_without(call.out.dims, kept_as_ones), _without(x.dims, axes))
 
 
 @_rule("linear")
@@ -230,7 +231,8 @@ def _conv(call: Call) -> None:
         equate_all(out, [call.out.solver.known(size) for size in call.literals("output_shape", "i")])
     for axis, (stride, dilation) in enumerate(zip(strides, dilations)):
         terms = [(1, wide[2 + axis]), (-stride, narrow[2 + axis])]
-        # Several lengths convolve to the same one; the transpose gives one of them unless told which.
+        # With a stride, several input lengths give the same output length. A transposed convolution
+        # gives the shortest of them, unless `output_shape` names another.
         slack = stride - 1 if call.kind == "conv" or sized else 0
         if pad_type in ("same", "same_lower"):
             bound_sum(terms, -slack, 0)
@@ -319,7 +321,7 @@ def _joined(whole: Value, parts: Sequence[Value], listed_axis: int) -> list[Unkn
 def _concat(call: Call) -> None:
     parts = call.given("values")
     call.out.rank.narrow(1, limits.RANK)
-    if any(part.rank.high <= 1 for part in parts):  # Scalars pass for vectors of one.
+    if any(part.rank.high <= 1 for part in parts):  # A scalar counts as a vector of one element.
         lengths = [(1, part.dims[0] if part.dims else part.solver.known(1)) for part in parts]
         bound_sum([(-1, _of_rank(call.out, 1)[0]), *lengths], 0, 0)
     elif call.out.rank.low > 1 or any(part.rank.low > 1 for part in parts):
@@ -351,12 +353,13 @@ def _slice(call: Call) -> None:
     rank = len(x.dims)
     strides = call.literals("stride", "i", [1] * rank)
     masks = [call.literals(f"{name}_mask", "b", [False] * rank) for name in ("begin", "end", "squeeze")]
+    from_edge, to_edge, is_index = masks
     if any(len(listed) != rank for listed in (strides, *masks)) or 0 in strides:
         raise Conflict
-    kept = [axis for axis in range(rank) if not masks[2][axis]]
+    kept = [axis for axis in range(rank) if not is_index[axis]]
     for axis, out in zip(kept, _of_rank(call.out, len(kept))):
         try:
-            begin, end = _bound(begins[axis], masks[0][axis]), _bound(ends[axis], masks[1][axis])
+            begin, end = _bound(begins[axis], from_edge[axis]), _bound(ends[axis], to_edge[axis])
         except Pending:
             continue
         dim, stride = x.dims[axis], strides[axis]

@@ -108,7 +108,7 @@ class Shapes:
         if call.kind == "gather":
             _prefer(call.one("x"), 2, if_weight=True)
         elif call.kind == "matmul":
-            for own, other in "xy", "yx":
+            for own, other in ("x", "y"), ("y", "x"):
                 # Beside a batch of matrices, the weight could as well be a batch.
                 with suppress(Pending):
                     if all(dim.number == 1 or dim.flexible for dim in call.one(other).dims[:-2]):
@@ -170,17 +170,17 @@ class Shapes:
                         dim.equate(out)
 
     def _input_shape(self, value: Value) -> Shape:
-        """Sizes that stay open are harmless: the program then takes any."""
+        """A size that stays unknown is harmless, as the input then becomes flexible there."""
         shape = value.shape
         if shape is None or (value in self._batched and shape[0] != 1):
             raise refusal(value.place, f"nothing in it tells the shape of the input '{value.name}'")
         return shape
 
     def _try_default_shapes(self) -> None:
-        """A kernel whose size the weights leave open shows in the lengths at the default shapes."""
+        """Where the weights leave a kernel's size open, the default input shapes may tell it."""
         kernels = {c.one("weight") for c in self._network.calls if c.kind in ("conv", "conv_transpose")}
         unsettled = [weight for weight in self._network.weights if not weight.is_fixed]
-        # Defaults need not fit the weights, so they may settle nothing but kernels.
+        # A model's default shapes are not always ones that can run, so trust them only for kernel sizes.
         if not unsettled or not all(w in kernels and None not in (w.shape or [None])[:2] for w in unsettled):
             return
         error = self._ambiguous(unsettled[0])

@@ -24,7 +24,7 @@ LSTM = {"x": Input(normal(2, 1, 1)), "weight_ih": normal(4, 1), "weight_hh": nor
         ("thresholded_relu", {"x": INTEGERS, "alpha": np.inf}, "it takes floats"),
         ("list_gather", {"ls": X, "indices": [True]}, "cannot take an operand of bool"),
         ("list_length", {"ls": 1.0}, "it takes a list"),
-        ("list_scatter", {"ls": X, "indices": np.uint8([0, 1]), "value": X}, "-1 does not fit"),
+        ("list_scatter", {"ls": X, "indices": np.uint8([0, 1]), "value": X}, "does not fit an operand"),
         ("one_hot", {"indices": INTEGERS, "one_hot_vector_size": NONE}, "cannot reshape"),
         ("constexpr_lut_to_dense", {"indices": np.uint8([0]), "lut": 1.0}, "two more axes"),
         ("scaled_dot_product_attention", {"query": 1.0, "key": X, "value": X}, "a rank of at least 2"),

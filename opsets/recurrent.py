@@ -24,7 +24,8 @@ _ACTIVATIONS = {
 _ALPHA_AND_BETA = {"HardSigmoid": (0.2, 0.5), "Affine": (1.0, 0.0)}
 # Where MIL has each of ONNX's gates. MIL's are r, o, z in a GRU, and i, f, o, z in an LSTM.
 _GATES = {"RNN": (0,), "GRU": (2, 0, 1), "LSTM": (0, 2, 1, 3)}
-_PEEPHOLES = (0, 2, 1)
+_PEEPHOLES = 3
+_DEFAULT_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 _LIMITS = "`scaled_tanh` is tanh and the hard sigmoid is 0.2x + 0.5, as the op has no parameters for them"
 
 
@@ -60,7 +61,7 @@ def _hidden_size(op: str, x: Tensor, states: Sequence[Tensor], directions: Seque
     if not isinstance(size, int):
         raise Mil2OnnxError("the weights must have a fixed shape")
     rows = len(_GATES[op]) * size
-    shapes = [(rows, x.shape[2]), (rows, size), (rows,), (rows,), (len(_PEEPHOLES) * size,)]
+    shapes = [(rows, x.shape[2]), (rows, size), (rows,), (rows,), (_PEEPHOLES * size,)]
     wanted = [pair for weights in directions for pair in zip(weights, shapes)]
     wanted += [(state, (x.shape[1], len(directions) * size)) for state in states]
     for tensor, shape in wanted:
@@ -86,7 +87,8 @@ def _native(
     """Every step's output and the final states, from ONNX's op, with the directions side by side."""
     size, count, (steps, batch, _) = _hidden_size(op, x, states, directions), len(directions), x.shape
 
-    def stacked(parts: Sequence[Tensor | None], order: Sequence[int] = _GATES[op]) -> Tensor:
+    def stacked(parts: Sequence[Tensor | None]) -> Tensor:
+        order = _GATES[op]
         filled = [part or b.full([len(order) * size], 0, x.dtype) for part in parts]
         rest = filled[0].shape[1:]
         gates = b.reshape(b.Concat(*filled, axis=0), [count, len(order), size, *rest])
@@ -103,26 +105,29 @@ def _native(
             return b.Squeeze(y, [-3])
         return b.reshape(b.move_axis(y, -3, -2), [*y.shape[:-3], batch, count * size])
 
-    inputs, hiddens, biases, input_biases, peepholes = zip(*directions)
+    inputs, hiddens, biases, input_biases, _ = zip(*directions)
     bias = b.Concat(stacked(input_biases), stacked(biases), axis=1) if any(biases + input_biases) else None
-    peephole = stacked(peepholes, _PEEPHOLES) if any(peepholes) else None
     parameters = [_ALPHA_AND_BETA[name] for name in activations * count if name in _ALPHA_AND_BETA]
     attributes |= {
         "hidden_size": size,
         "direction": "forward" if count == 1 else "bidirectional",
-        "activations": activations * count,
+        # OpenCV refuses a list for two directions, even if it is the default.
+        "activations": None if activations == _DEFAULT_ACTIVATIONS[op] else activations * count,
         "activation_alpha": [alpha for alpha, _ in parameters] or None,
         "activation_beta": [beta for _, beta in parameters] or None,
     }
-    operands = [x, stacked(inputs), stacked(hiddens), bias, None, *map(apart, states), peephole]
+    operands = [x, stacked(inputs), stacked(hiddens), bias, None, *map(apart, states)]
     results = [(x.dtype, (steps, count, batch, size)), *[(x.dtype, (count, batch, size))] * len(states)]
     return [side_by_side(y) for y in b.emit(op, operands, attributes, results)]
 
 
-def _clipped_pass(
+def _looped_pass(
     b: Builder, x: Tensor, states: Sequence[Tensor], weights: _Weights, activations: list[str], clip: float
 ) -> list[Tensor]:
-    """One direction of an LSTM as a loop, since ONNX's `clip` bounds the gates and not the cell state."""
+    """One direction of an LSTM as a loop.
+
+    The `clip` of ONNX's op bounds the gates and not the cell state, and OpenVINO ignores its peepholes.
+    """
 
     def activate(index: int, y: Tensor) -> Tensor:
         return y if activations[index] == "Affine" else b.emit(activations[index], [y])[0]
@@ -145,7 +150,7 @@ def _clipped_pass(
             b.Add(b.Gather(projected, step), b.Linear(hidden, weights.hidden)), [size] * 4, 1
         )
         cell = b.Add(b.Mul(gate(1, f, cell), cell), b.Mul(gate(0, i, cell), activate(1, z)))
-        cell = b.Clip(cell, -clip, clip)
+        cell = cell if clip == math.inf else b.Clip(cell, -clip, clip)
         hidden = b.Mul(gate(2, o, cell), activate(2, cell))
         body.outputs = [goes_on, hidden, cell, hidden]
     results = [(x.dtype, (batch, size)), (x.dtype, (batch, size)), (x.dtype, (steps, batch, size))]
@@ -153,7 +158,7 @@ def _clipped_pass(
     return [sequence, hidden, cell]
 
 
-def _clipped_lstm(
+def _looped_lstm(
     b: Builder,
     x: Tensor,
     states: Sequence[Tensor],
@@ -163,10 +168,10 @@ def _clipped_lstm(
 ) -> list[Tensor]:
     size = _hidden_size("LSTM", x, states, directions)
     if len(directions) == 1:
-        return _clipped_pass(b, x, states, directions[0], activations, clip)
+        return _looped_pass(b, x, states, directions[0], activations, clip)
     first, second = zip(*(b.split(state, [size, size], 1) for state in states))
-    forward = _clipped_pass(b, x, first, directions[0], activations, clip)
-    backward = _clipped_pass(b, reverse(b, x, [0]), second, directions[1], activations, clip)
+    forward = _looped_pass(b, x, first, directions[0], activations, clip)
+    backward = _looped_pass(b, reverse(b, x, [0]), second, directions[1], activations, clip)
     backward[0] = reverse(b, backward[0], [0])
     return [b.Concat(*pair, axis=-1) for pair in zip(forward, backward)]
 
@@ -219,7 +224,7 @@ def gru(
     return _outputs(b, results, output_sequence)
 
 
-@lowers("lstm", limits=f"{_LIMITS}; `clip` must be positive, and makes the layer a slower Loop.")
+@lowers("lstm", limits=f"{_LIMITS}; `clip` must be positive; it or a peephole makes the layer a slower Loop.")
 def lstm(
     b: Builder,
     x: Tensor,
@@ -249,6 +254,6 @@ def lstm(
             raise Mil2OnnxError("a bidirectional LSTM needs weight_ih_back and weight_hh_back")
         directions.append(_Weights(weight_ih_back, weight_hh_back, bias_back, peephole=peephole_back))
     activations = _activations(recurrent_activation, cell_activation, activation)
-    if clip == math.inf:
+    if clip == math.inf and not any(weights.peephole for weights in directions):
         return _outputs(b, _native(b, "LSTM", x, states, directions, activations), output_sequence)
-    return _outputs(b, _clipped_lstm(b, x, states, directions, activations, clip), output_sequence)
+    return _outputs(b, _looped_lstm(b, x, states, directions, activations, clip), output_sequence)

@@ -77,8 +77,8 @@ def _survivors(
 
 
 def _rows(b: Builder, x: Tensor, indices: Tensor) -> Tensor:
-    """An index of -1 finds the row of zeros put in front. OpenCV misreads negative indices here."""
-    return gather(b, padded(b, x, [1, 0, 0, 0]), b.Add(indices, 1), axis=1, batch_dims=1)
+    """An index of -1 finds the row of zeros added here."""
+    return gather(b, padded(b, x, [0, 1, 0, 0]), indices, axis=1, batch_dims=1)
 
 
 @lowers("non_maximum_suppression", limits=f"{_LIMITS}; a score equal to `score_threshold` passes.")

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from mil2onnx import Mil2OnnxError
-from tests.programs import Input, Weight, normal, run_and_compare
+from tests.programs import Input, Weight, normal, run_and_compare, run_op, snr
 
 STEPS, BATCH, FEATURES, HIDDEN = 4, 2, 5, 3
 X = normal(STEPS, BATCH, FEATURES)
@@ -104,7 +104,7 @@ def test_lstm(index, clip):
     direction, output_sequence = ("forward", "bidirectional", "reverse")[index % 3], index < 3
     names, count = [NAMES[index - offset] for offset in range(3)], 1 + (direction == "bidirectional")
     x, (h, c), w, back = X[:3], normal(2, BATCH, count * HIDDEN) / 2, weights(4), weights(4, seed=1)
-    if index > 1:
+    if index > 3:
         w["peephole"] = normal(3 * HIDDEN) / 2
     if index == 1:
         back["peephole"] = normal(3 * HIDDEN, seed=1) / 2
@@ -120,6 +120,21 @@ def test_lstm(index, clip):
     how |= {"direction": direction, "output_sequence": output_sequence, "clip": clip, "tolerance": 1e-4}
     expected = outputs(expected, output_sequence)
     run_and_compare("lstm", expected, x=Input(x), initial_h=Input(h), initial_c=Input(c), **w, **how)
+
+
+@pytest.mark.parametrize("has_peephole", [False, True])
+def test_an_lstm_has_nothing_that_other_runtimes_ignore_or_refuse(has_peephole):
+    w, (h, c) = weights(4), normal(2, BATCH, HIDDEN) / 2
+    if has_peephole:
+        w["peephole"] = normal(3 * HIDDEN) / 2
+    expected = [
+        y.astype(np.float32) for y in outputs(lstm_pass(X, h, c, w, ["sigmoid", "tanh", "tanh"], None), False)
+    ]
+    actual, converted = run_op("lstm", expected, x=Input(X), initial_h=Input(h), initial_c=Input(c), **w)
+    assert min(map(snr, actual, expected)) > 100
+    native = [node for node in converted.model.graph.node if node.op_type == "LSTM"]
+    assert len(native) == (0 if has_peephole else 1)
+    assert "activations" not in {attribute.name for node in native for attribute in node.attribute}
 
 
 @pytest.mark.parametrize("clip", [None, np.float16(50)])

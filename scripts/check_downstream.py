@@ -1,81 +1,78 @@
-"""Runs the portable files of the example models in onnxruntime-web under Node, and in an old ONNX Runtime.
+"""Runs default files in other runtimes, and prints the table that docs/deployment.md has.
 
     python -m scripts.check_downstream [VERSION [PYTHON]]
 
-VERSION defaults to 1.15.0, the oldest with a wheel for Python 3.11. 1.14.0, the first with opset 18,
-needs a PYTHON of 3.10 or older.
+It needs Node, npm and Chromium, which is `chromium` on the PATH or the value of CHROMIUM. VERSION is that of
+an old ONNX Runtime, and defaults to 1.15.0, the oldest with a wheel for Python 3.11. 1.14.0, the first with
+opset 18, needs a PYTHON of 3.10 or older.
 """
 
-import json
+import os
 import shutil
 import sys
 import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
+from scripts.downstream import runtimes
+from scripts.downstream.cases import Case, Outcome, all_cases
 
-import mil2onnx
-from mil2onnx.evaluation.comparison import compare
-from mil2onnx.interface import STATE_SUFFIX
-from mil2onnx.mil.types import Array
-from mil2onnx.runtime.feeds import fit_all
-from scripts.environments import CHECKOUT, call, environment_with
-
-FLOOR_DB = 100
-RUN_IN_PYTHON = """
-import json, sys, numpy, onnxruntime
-for name in sys.argv[1:]:
-    session = onnxruntime.InferenceSession(name + ".onnx", providers=["CPUExecutionProvider"])
-    outputs = zip(session.get_outputs(), session.run(None, dict(numpy.load(name + ".npz"))))
-    with open(name + ".outputs.json", "w") as file:
-        json.dump({port.name: {"shape": y.shape, "values": y.ravel().tolist()} for port, y in outputs}, file)
-print(onnxruntime.__version__)
-"""
+# The refusals that docs/deployment.md explains, by runtime and a part of the message. Any other one fails.
+KNOWN_REFUSALS = {"opencv": ("unsupported datatype 'STRING'", "only 5D block layout is supported")}
 
 
-def prepare(model: Path, folder: Path) -> dict[str, Array]:
-    """Writes the model and its inputs, with state from one call, and returns what this runtime gives."""
-    session = mil2onnx.Session(mil2onnx.convert(model, folder).path, "cpu")
-    feeds = fit_all(session.interface, dict(np.load(CHECKOUT / f"models/cases/{model.stem}.inputs.npz")))
-    session.run(feeds)
-    given = feeds | session.get_state()
-    np.savez(folder / f"{model.stem}.npz", **given)
-    described = {
-        k: {"dtype": x.dtype.name, "shape": x.shape, "bytes": list(x.tobytes())} for k, x in given.items()
-    }
-    (folder / f"{model.stem}.inputs.json").write_text(json.dumps(described))
-    return session.run(feeds) | {name + STATE_SUFFIX: x for name, x in session.get_state().items()}
+def problem(runtime: runtimes.Runtime, outcome: Outcome) -> str | None:
+    is_known = any(part in (outcome.error or "") for part in KNOWN_REFUSALS.get(runtime.key, ()))
+    return None if is_known else outcome.wrong or outcome.error
 
 
-def agrees(runtime: str, expected: dict[str, dict[str, Array]], folder: Path) -> bool:
-    results = []
-    for model, outputs in expected.items():
-        path = folder / f"{model}.outputs.json"
-        actual = json.loads(path.read_text())
-        path.unlink()
-        for name, want in outputs.items():
-            got = np.array(actual[name]["values"]).astype(want.dtype).reshape(actual[name]["shape"])
-            results.append(compare(f"{model}/{name}", got, want, FLOOR_DB))
-    worst = min(each.snr_db for each in results if each.snr_db is not None)
-    failed = [each for each in results if not each.passed]
-    print(f"{runtime}: {len(results)} outputs, worst {worst:.0f} dB", *failed, sep="\n")
-    return not failed
+def cell(outcomes: Sequence[Outcome]) -> str:
+    if any(each.wrong for each in outcomes):
+        return "WRONG"
+    if any(each.error for each in outcomes):
+        return "refused"
+    lowest = min(each.snr_db for each in outcomes)
+    return "exact" if lowest == float("inf") else f"{lowest:.0f} dB"
+
+
+def check(chosen: Sequence[runtimes.Runtime], cases: Sequence[Case]) -> list[str]:
+    """Prints the table, and returns the problems."""
+    rows: dict[str, list[Case]] = defaultdict(list)
+    for case in cases:
+        rows[case.row].append(case)
+    cells: dict[str, list[str]] = defaultdict(list)
+    problems = []
+    for runtime in chosen:
+        runtime.run(cases)
+        for row, members in rows.items():
+            outcomes = [case.outcome() for case in members]
+            cells[row].append(cell(outcomes))
+            for case, outcome in zip(members, outcomes):
+                if found := problem(runtime, outcome):
+                    problems.append(f"{runtime.title}, {case.folder.name}: {found}")
+    header = ["Model", *(runtime.title for runtime in chosen)]
+    for line in (header, ["---"] * len(header), *([row, *cells[row]] for row in rows)):
+        print(f"| {' | '.join(line)} |")
+    return problems
 
 
 def main(version: str = "1.15.0", python: str = sys.executable) -> int:
+    chromium = shutil.which(os.environ.get("CHROMIUM", "chromium"))
+    if not chromium:
+        sys.exit("Chromium was not found: put `chromium` on the PATH, or set CHROMIUM")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        expected = {model.stem: prepare(model, folder) for model in sorted(CHECKOUT.glob("models/*.ml*"))}
-        call(shutil.which("npm") or "npm", "install", "--prefix", folder, "onnxruntime-web")
-        script = shutil.copy(CHECKOUT / "scripts/run_on_web.mjs", folder)
-        on_web = agrees(
-            f"onnxruntime-web {call('node', script, *expected, cwd=folder).strip()}", expected, folder
-        )
-        old = environment_with(python, folder / "old", f"onnxruntime=={version}", "numpy<2") / "python"
-        on_old = agrees(
-            f"ONNX Runtime {call(old, '-c', RUN_IN_PYTHON, *expected, cwd=folder).strip()}", expected, folder
-        )
-    return 0 if on_web and on_old else 1
+        chosen = [
+            runtimes.onnxruntime(folder, version, python),
+            runtimes.browser(folder, chromium),
+            runtimes.openvino(folder),
+            runtimes.opencv(folder),
+        ]
+        cases = all_cases(folder / "cases")
+        problems = check(chosen, cases)
+    print("", *problems, f"{len(cases)} files in {len(chosen)} runtimes, {len(problems)} problems", sep="\n")
+    return 1 if problems else 0
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ from mil2onnx.runtime.runnable import ConvertedFile, Runnable
 if TYPE_CHECKING:
     from mil2onnx.runtime.providers import Provider
 
-_MODEL, _INTERFACE = "model.onnx", "interface.json"
+_MODEL, _INTERFACE, _DEFAULT = "model.onnx", "interface.json", "default_function.json"
 
 
 def convert(
@@ -123,7 +123,8 @@ class Conversion(Runnable):
 
     def options_for(self, provider: Provider, feeds: Mapping[str, Array] | None = None) -> Options:
         """What a provider runs is made for it, unless the user names another target."""
-        options = replace(self.options(provider.target), is_for_running=True)
+        layers_caches = provider.updates_caches_in_place()
+        options = replace(self.options(provider.target), is_for_running=True, layers_caches=layers_caches)
         if feeds is not None and self.waits_for_inputs(provider):
             return replace(options, shapes={name: feeds[name].shape for name in sorted(feeds)})
         return options
@@ -150,8 +151,7 @@ class Conversion(Runnable):
     def tuned(self, options: Options, plain: bool = False) -> tuple[Graph, Interface]:
         """`plain` leaves out every rewrite that is only there for speed."""
         lowered = self.lowered(options)
-        graph = targets.tune(lowered.graph, options, bool(lowered.interface.states), plain)
-        return graph, replace(lowered.interface, target=options.target)
+        return targets.tune(lowered.graph, lowered.interface, options, plain)
 
     def write(
         self,
@@ -215,6 +215,18 @@ class Conversion(Runnable):
             self._lowerings = earlier_lowerings
         return file
 
+    def files_of_functions(self, provider: Provider) -> dict[str, OnnxFile]:
+        options = self.options_for(provider)
+
+        def write(folder: Path) -> None:
+            self.write(folder / _MODEL, options, all_functions=True)
+            (folder / _DEFAULT).write_text(json.dumps(self.opened.model.default_function), encoding="ascii")
+
+        folder = self._made("functions", options, write)
+        default = json.loads((folder / _DEFAULT).read_bytes())
+        files = {file.interface.function: file for file in map(OnnxFile.at, sorted(folder.glob("*.onnx")))}
+        return dict(sorted(files.items(), key=lambda item: item[0] != default))
+
     def reference_file(self, function: str) -> OnnxFile:
         """Only the options that say what to read apply, so that it shares no choice with what it checks."""
         options = Options(function=function, shapes=self._read_options.shapes, is_for_running=True)
@@ -244,10 +256,10 @@ class Conversion(Runnable):
         )
         if request not in self._folders:
             with system_errors():
-                self._folders[request] = self._cached(request, options, make) or self._temporary(make)
+                self._folders[request] = self._cached(request, make) or self._temporary(make)
         return self._folders[request]
 
-    def _cached(self, request: str, options: Options, make: Callable[[Path], None]) -> Path | None:
+    def _cached(self, request: str, make: Callable[[Path], None]) -> Path | None:
         """None where the cache cannot serve. A user's lowering can change unseen, so it is never cached."""
         if not self._uses_cache:
             return None
@@ -256,9 +268,7 @@ class Conversion(Runnable):
             self._note(found[1].notices, list(map(Path, found[1].paths)))
             return found[0]
         model = self.opened.model
-        ops = sorted(
-            {as_named_op(op).kind for op in model.operations(model.choose_function(options.function))}
-        )
+        ops = sorted({as_named_op(op).kind for name in model.functions for op in model.operations(name)})
         if has_custom_lowering(ops) or not slot.is_writable():
             return None
 

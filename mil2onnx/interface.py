@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mil2onnx.errors import Mil2OnnxError, printable
+from mil2onnx.mil.positions import StateWrite
 from mil2onnx.mil.shapes import FlexibleShape, shape_text
 
 FORMAT_VERSION = 1
@@ -67,12 +68,27 @@ class Port:
         )
 
 
+@dataclass(frozen=True)
+class CacheLayer:
+    """The keys or values of one layer, which a file takes and updates in place of their whole state."""
+
+    state: str
+    index: int  # Among the arrays of `shape` that the state consists of.
+    shape: tuple[int, ...]
+
+    @property
+    def name(self) -> str:
+        return f"{self.state}/{self.index}"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Interface:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     states: tuple[Port, ...] = ()
     required_sizes: Mapping[str, int] = field(default_factory=dict)  # Flexible dims that the weights fix.
+    state_writes: tuple[StateWrite, ...] = ()
+    cache_layers: tuple[CacheLayer, ...] = ()  # Only in a file that was made for a session to run.
     labels: tuple[str | int, ...] = ()
     function: str = "main"
     target: str | None = None  # None for a model that we did not make.
@@ -85,8 +101,24 @@ class Interface:
     def is_flexible(self) -> bool:
         return any(isinstance(size, str) for port in self.inputs for size in port.shape)
 
+    @property
+    def whole_states(self) -> list[Port]:
+        """The states that the file does not take layer by layer."""
+        layered = {layer.state for layer in self.cache_layers}
+        return [port for port in self.states if port.name not in layered]
+
+    @property
+    def state_ports(self) -> list[Port]:
+        """The inputs through which the file takes its state. Each has an output with `STATE_SUFFIX`."""
+        dtypes = {port.name: port.dtype for port in self.states}
+        layers = [
+            Port(name=each.name, dtype=dtypes[each.state], shape=each.shape) for each in self.cache_layers
+        ]
+        return self.whole_states + layers
+
     def to_metadata(self) -> dict[str, str]:
-        ports = {kind: list(map(asdict, getattr(self, kind))) for kind in ("inputs", "outputs", "states")}
+        kinds = "inputs", "outputs", "states", "state_writes", "cache_layers"
+        ports = {kind: list(map(asdict, getattr(self, kind))) for kind in kinds}
         metadata = {
             "mil2onnx.format": str(FORMAT_VERSION),
             "mil2onnx.interface": json.dumps({**ports, "required_sizes": self.required_sizes}),
@@ -117,6 +149,11 @@ class Interface:
                 outputs=outputs,
                 states=states,
                 required_sizes={name: int(size) for name, size in data["required_sizes"].items()},
+                state_writes=tuple(map(StateWrite.from_json, data.get("state_writes", ()))),
+                cache_layers=tuple(
+                    CacheLayer(str(each["state"]), int(each["index"]), tuple(map(int, each["shape"])))
+                    for each in data.get("cache_layers", ())
+                ),
                 labels=tuple(json.loads(metadata.get("mil2onnx.labels", "[]"))),
                 function=metadata["mil2onnx.function"],
                 target=metadata["mil2onnx.target"],

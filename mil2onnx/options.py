@@ -68,6 +68,7 @@ class Options:
     int8_activations: bool = False
     without: Sequence[str] = ()  # The names of rules to leave out.
     is_for_running: bool = False  # The file is ours to run, so its size matters less than its loading.
+    layers_caches: bool = False  # What runs the file can take each layer of a cache as an input of its own.
 
     def __post_init__(self) -> None:
         require_choice("target", self.target, TARGETS)

@@ -1,19 +1,21 @@
 """`Session`: a model that is ready to run, from an ONNX file or straight from Core ML."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
 from mil2onnx.conversion import open_runnable
-from mil2onnx.errors import Mil2OnnxWarning, system_errors
-from mil2onnx.interface import SYNTHETIC_WARNING, Interface
+from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, listing, printable, system_errors
+from mil2onnx.interface import SYNTHETIC_WARNING, Interface, Port
 from mil2onnx.mil.types import Array
 from mil2onnx.options import OptionKeywords, PathLike, Progress
 from mil2onnx.output.staging import require_outside
 from mil2onnx.runtime import feeds, files, predictions, providers, random_inputs, saving
 from mil2onnx.runtime.engine import Engine
-from mil2onnx.runtime.providers import ProviderError, RunSettings
+from mil2onnx.runtime.in_place import overflow
+from mil2onnx.runtime.providers import Provider, ProviderError, RunSettings
 from mil2onnx.runtime.state_buffers import StateBuffers
 
 _SHAPES_KEPT_LOADED = 4
@@ -23,14 +25,25 @@ def _warn(message: str) -> None:
     warnings.warn(message, Mil2OnnxWarning, stacklevel=3)
 
 
+def _shared_states(interfaces: Iterable[Interface]) -> list[Port]:
+    ports: dict[str, Port] = {}
+    for port in (port for interface in interfaces for port in interface.states):
+        first = ports.setdefault(port.name, port)
+        if (first.dtype, first.shape) != (port.dtype, port.shape):
+            raise Mil2OnnxError(f"the functions cannot share '{printable(port.name)}', as its type differs")
+    return list(ports.values())
+
+
 class Session:
     """Runs a model and keeps its state. A Core ML source takes `convert`'s options, and is converted once.
 
     `ep` is "auto" or the name of a provider. A provider that is named either runs the model or raises,
     unless `allow_fallback` lets the CPU take over. One session serves one thread at a time if it has state.
+    With `all_functions`, it runs any function of the model, and they share their state and their weights.
     """
 
-    interface: Interface
+    interface: Interface  # Of the default function.
+    interfaces: dict[str, Interface]  # By function.
     provider: str
 
     def __init__(
@@ -43,6 +56,7 @@ class Session:
         device: int | None = None,
         compute_units: str | None = None,
         allow_fallback: bool = False,
+        all_functions: bool = False,
         progress: Progress | None = None,
         **options: Unpack[OptionKeywords],
     ) -> None:
@@ -56,26 +70,35 @@ class Session:
         )
         self._candidates = providers.candidates(self._settings)
         self._model = open_runnable(model, options, progress=progress, uses_cache=True)
+        self._all_functions = all_functions
         self._warned: set[str] = set()
         self._start()
-        self._state = StateBuffers(self.interface.states)
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+    def run(self, inputs: Mapping[str, Any], function: str | None = None) -> dict[str, Array]:
         """Outputs by name. An input is array-like, a Pillow image, or the path of a file of either."""
+        interface = self._interface_of(function)
         with system_errors():
-            arrays = feeds.fit_all(self.interface, inputs)
-            if self.interface.synthetic_weights:
+            try:
+                arrays = feeds.fit_all(interface, inputs)
+            except Mil2OnnxError as error:  # A mask that is too long is best explained by the cache's size.
+                if past_the_end := overflow(interface, inputs):
+                    raise Mil2OnnxError(f"{error}\n{past_the_end}") from error
+                raise
+            if interface.synthetic_weights:
                 _warn(SYNTHETIC_WARNING)
             while True:
                 try:
-                    return self._engine_for(arrays).run(arrays, self._state)
+                    return self._engine_for(interface.function, arrays).run(arrays, self._state)
                 except ProviderError as error:
                     self._fall_back(error)
 
-    def random_inputs(self, seed: int = 0, given: Mapping[str, Any] | None = None) -> dict[str, Array]:
+    def random_inputs(
+        self, seed: int = 0, given: Mapping[str, Any] | None = None, function: str | None = None
+    ) -> dict[str, Array]:
         """`given`, with made-up values for the other inputs."""
+        interface = self._interface_of(function)
         with system_errors():
-            return random_inputs.fill(self.interface, feeds.fit_given(self.interface, given or {}), seed)
+            return random_inputs.fill(interface, feeds.fit_given(interface, given or {}), seed)
 
     @property
     def placement(self) -> dict[str, int]:
@@ -113,21 +136,55 @@ class Session:
         require_outside(self._model.paths, Path(path))
         return Path(path)
 
+    def _interface_of(self, function: str | None) -> Interface:
+        if function is None:
+            return self.interface
+        if function not in self.interfaces:
+            cure = "" if self._all_functions else "; all_functions=True loads every function of a source"
+            raise Mil2OnnxError(
+                f"the session has {listing(self.interfaces)}, and no function {function!r}{cure}"
+            )
+        return self.interfaces[function]
+
     def _start(self) -> None:
-        """Set up the first remaining provider that works."""
+        """Set up the first remaining provider that works, with a fresh state."""
         while True:
             provider = self._candidates[0]
             self.provider = provider.name
-            self._engines: dict[object, Engine] = {}  # By the inputs' shapes, or by None if one serves all.
+            # By function, or by the inputs' shapes where the provider waits for those.
+            self._engines: dict[object, Engine] = {}
             try:
                 provider.require_present()
-                self.interface = self._model.interface(provider)
-                self._warn_once(self._model.notices + self._model.advice(provider))
-                if not self._model.waits_for_inputs(provider):
-                    self._engines[None] = self._load(None)
-                return
+                if self._all_functions:
+                    self._load_all_functions(provider)
+                else:
+                    self._load_one_function(provider)
+                break
             except ProviderError as error:
                 self._give_up(error)
+        self.interface = next(iter(self.interfaces.values()))
+        self._state = StateBuffers(_shared_states(self.interfaces.values()))
+
+    def _load_one_function(self, provider: Provider) -> None:
+        interface = self._model.interface(provider)
+        self.interfaces = {interface.function: interface}
+        self._warn_once(self._model.notices + self._model.advice(provider))
+        if not self._model.waits_for_inputs(provider):
+            file = self._model.file_for(provider)
+            self._release_source()
+            self._engines[interface.function] = Engine(file, provider, self._settings)
+
+    def _load_all_functions(self, provider: Provider) -> None:
+        by_function = self._model.files_of_functions(provider)
+        self.interfaces = {name: file.interface for name, file in by_function.items()}
+        self._release_source()
+        settings = replace(self._settings, shares_weights=len(by_function) > 1)
+        self._engines |= {name: Engine(file, provider, settings) for name, file in by_function.items()}
+
+    def _release_source(self) -> None:
+        self._warn_once(self._model.notices)
+        if len(self._candidates) == 1:  # No other conversion can be asked for.
+            self._model.release_source()
 
     def _fall_back(self, error: ProviderError) -> None:
         """Go on with the next provider, which may hold the state in another type."""
@@ -137,7 +194,6 @@ class Session:
         except RuntimeError as lost:
             raise ProviderError(f"{error}; the model's state was lost with its device") from lost
         self._start()
-        self._state = StateBuffers(self.interface.states)
         self.set_state(state)
 
     def _give_up(self, error: ProviderError) -> None:
@@ -146,19 +202,14 @@ class Session:
         self._candidates.pop(0)
         _warn(f"{error}; falling back to {self._candidates[0].name}")
 
-    def _load(self, arrays: Mapping[str, Array] | None) -> Engine:
-        provider = self._candidates[0]
-        file = self._model.file_for(provider, arrays)
-        self._warn_once(self._model.notices)
-        if arrays is None and len(self._candidates) == 1:  # No other conversion can be asked for.
-            self._model.release_source()
-        return Engine(file, provider, self._settings)
-
-    def _engine_for(self, arrays: Mapping[str, Array]) -> Engine:
-        if None in self._engines:
-            return self._engines[None]
-        shapes = tuple((name, arrays[name].shape) for name in sorted(arrays))
-        engine = self._engines.pop(shapes) if shapes in self._engines else self._load(arrays)
+    def _engine_for(self, function: str, arrays: Mapping[str, Array]) -> Engine:
+        if function in self._engines:
+            return self._engines[function]
+        shapes, provider = tuple((name, arrays[name].shape) for name in sorted(arrays)), self._candidates[0]
+        if shapes in self._engines:
+            engine = self._engines.pop(shapes)
+        else:
+            engine = Engine(self._model.file_for(provider, arrays), provider, self._settings)
         self._engines[shapes] = engine
         if len(self._engines) > _SHAPES_KEPT_LOADED:
             del self._engines[next(iter(self._engines))]  # The one that was used least recently.

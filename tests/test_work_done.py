@@ -89,7 +89,8 @@ def test_convert_verifies_the_very_file_that_it_publishes(monkeypatch, tmp_path)
 
 
 def test_every_way_to_give_options_has_them_all():
-    names = {field.name for field in fields(Options)} - {"is_for_running"}  # The caller does not choose it.
+    # The caller does not choose those two.
+    names = {field.name for field in fields(Options)} - {"is_for_running", "layers_caches"}
     assert names == OptionKeywords.__annotations__.keys()
     assert names <= inspect.signature(mil2onnx.convert).parameters.keys()
 

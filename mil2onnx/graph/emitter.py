@@ -196,8 +196,8 @@ class Emitter:
             added = [self._computed.popitem() for _ in range(len(self._computed) - known)]
             self._computed.update((key, node) for key, node in added if node.output.is_constant)
 
-    def finish(self, inputs: list[Tensor], outputs: list[Tensor]) -> Graph:
-        graph = Graph(inputs, self._constant_nodes + self._nodes, outputs)
+    def finish(self, inputs: list[Tensor], outputs: list[Tensor], state_count: int = 0) -> Graph:
+        graph = Graph(inputs, self._constant_nodes + self._nodes, outputs, state_count)
         graph.prune()
         return graph
 

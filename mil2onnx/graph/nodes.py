@@ -130,6 +130,13 @@ class Graph:
     inputs: list[Tensor]
     nodes: list[Node]
     outputs: list[Tensor]
+    state_count: int = 0  # So many of the last inputs are states, and of the last outputs their new values.
+
+    @property
+    def states(self) -> dict[Tensor, Tensor]:
+        """What each state holds after a call, by what it holds before."""
+        first_input, first_output = len(self.inputs) - self.state_count, len(self.outputs) - self.state_count
+        return dict(zip(self.inputs[first_input:], self.outputs[first_output:]))
 
     def walk(self) -> Iterator[Node]:
         for node in self.nodes:
@@ -157,7 +164,7 @@ class Graph:
             nodes.append(Node(node.op, inputs, attributes, node.origin, list(map(copied, node.outputs))))
             for tensor in nodes[-1].outputs:
                 tensor.node = nodes[-1]
-        return Graph(list(map(copied, self.inputs)), nodes, list(map(copied, self.outputs)))
+        return Graph(list(map(copied, self.inputs)), nodes, list(map(copied, self.outputs)), self.state_count)
 
     def prune(self, live: set[Tensor] | None = None) -> None:
         """Drop the nodes that no output needs."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 from mil2onnx.graph.graph_builder import GraphBuilder, UnreachableSizeError
@@ -54,7 +55,7 @@ def rewrite(graph: Graph, sweeps: Iterable[Iterable[Rule]]) -> Graph:
                 by_op[op].append(each)
         if not present.isdisjoint(by_op):
             b = Rewriter(graph, dict(by_op))
-            graph = b.finish(graph.inputs, b.sweep(graph))
+            graph = b.finish(graph.inputs, b.sweep(graph), graph.state_count)
             present = {node.op for node in graph.walk()}
     return graph
 
@@ -77,6 +78,10 @@ class Rewriter(GraphBuilder):
                     self._users[tensor].append(None)
         for tensor in graph.outputs:
             self._users[tensor].append(None)
+
+    @cached_property
+    def states(self) -> dict[Tensor, Tensor]:
+        return self._graph.states
 
     def users(self, tensor: Tensor) -> list[Node | None]:
         """The nodes that read a tensor; None stands for a graph that returns it."""

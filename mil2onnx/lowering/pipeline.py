@@ -13,6 +13,7 @@ from mil2onnx.lowering.declared_types import conform
 from mil2onnx.lowering.interpreter import Interpreter
 from mil2onnx.lowering.problems import require_lowerings
 from mil2onnx.lowering.signature import Input, model_inputs
+from mil2onnx.lowering.state_writes import state_writes
 from mil2onnx.lowering.values import Value
 from mil2onnx.mil.int16 import without_int16_detours
 from mil2onnx.mil.model import Feature, Model, Stage
@@ -56,7 +57,7 @@ def lower_model(model: Model, function: str, shapes: Mapping[str, Sequence[int]]
     if missing := [feature.name for feature in outputs if feature.name not in features]:
         raise Mil2OnnxError(f"no stage of the pipeline gives its output {listing(missing)}")
     results = [_output(b, feature.name, features[feature.name]) for feature in outputs]
-    graph = b.finish(parameters, results + list(b.states.values()))
+    graph = b.finish(parameters, results + list(b.states.values()), len(b.states))
 
     symbols = {size: label for each in inputs for size, label in zip(each.shape, each.port.shape)}
     given = list(zip(inputs, parameters))
@@ -65,6 +66,7 @@ def lower_model(model: Model, function: str, shapes: Mapping[str, Sequence[int]]
         outputs=tuple(_output_port(f, y, b.roles.get(f.name), symbols) for f, y in zip(outputs, results)),
         states=tuple(replace(each.port, dtype=x.dtype.name) for each, x in given if each.is_state),
         required_sizes=_required_sizes(inputs),
+        state_writes=state_writes(graph),
         labels=tuple(b.labels),
         function=function,
         precision=precision,

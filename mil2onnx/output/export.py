@@ -60,9 +60,9 @@ class _Exporter:
         proto: onnx.GraphProto,
         store: Callable[[Tensor, onnx.TensorProto], None],
     ) -> None:
-        inputs = [(port.name, port) for port in (*interface.inputs, *interface.states)]
+        inputs = [(port.name, port) for port in (*interface.inputs, *interface.state_ports)]
         outputs = [(port.name, port) for port in interface.outputs]
-        outputs += [(port.name + STATE_SUFFIX, port) for port in interface.states]
+        outputs += [(port.name + STATE_SUFFIX, port) for port in interface.state_ports]
         self.domains = {""}
         self._value_names, self._node_names = _Names(name for name, _ in inputs + outputs), _Names()
         self._size_names = _Names(d for _, port in inputs + outputs for d in port.shape if isinstance(d, str))

@@ -54,7 +54,7 @@ def key_may_stretch(node: Node) -> bool:
     return mask is not None and keys != values and dims.may_stretch(keys, (1, *mask.shape)[-1])
 
 
-def _shared_heads(x: Tensor) -> Tensor | None:
+def shared_heads(x: Tensor) -> Tensor | None:
     """The [batch, groups, 1, length, width] tensor whose heads `x` repeats."""
     reshape = x.made_by("Reshape")
     expand = reshape[0].made_by("Expand") if reshape else None
@@ -68,7 +68,7 @@ def _shared_heads(x: Tensor) -> Tensor | None:
 @rule("Attention")
 def grouped_queries(b: Rewriter, node: Node) -> Tensor | None:
     """Broadcasts each key and value head over its group of query heads, in place of repeating it."""
-    query, key, value, mask = node[0], _shared_heads(node[1]), _shared_heads(node[2]), node.optional(3)
+    query, key, value, mask = node[0], shared_heads(node[1]), shared_heads(node[2]), node.optional(3)
     if not (key and value and query.rank == 4 and query.shape[1] == node[1].shape[1] == node[2].shape[1]):
         return None
     if key.shape[1] != value.shape[1] or (mask and (mask.rank > 4 or mask.shape[-3:-2] not in ((), (1,)))):

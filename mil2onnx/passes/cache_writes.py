@@ -12,18 +12,19 @@ from mil2onnx.graph.nodes import Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.passes.composites import scattered, slice_positions
 
-_MOST_WRITES = 1024  # Looked past for one read, which keeps the work linear.
+_MOST_WRITES = 1024  # One read is traced back through no more than this, which keeps the work linear.
 
 
-def _sliced(b: Rewriter, x: Tensor, ranges: Ranges) -> Tensor:
+def sliced(b: Rewriter, x: Tensor, ranges: Ranges) -> Tensor:
     return b.Slice(x, *slice_operands(dict(sorted(ranges.items())))) if ranges else x
 
 
-def _ranges(node: Node) -> Ranges | None:
+def known_ranges(node: Node) -> Ranges | None:
+    """None for a slice whose steps come at run time."""
     return None if node.optional(4) and dims.static(items(node[4])) is None else slice_ranges(node)
 
 
-def _fixed(x: Tensor, ranges: Ranges) -> dict[int, range]:
+def fixed_ranges(x: Tensor, ranges: Ranges) -> dict[int, range]:
     """The indices, for each axis where they are known and go forwards one by one."""
     known = {}
     for axis, (start, end, step) in ranges.items():
@@ -32,10 +33,11 @@ def _fixed(x: Tensor, ranges: Ranges) -> dict[int, range]:
     return known
 
 
-def _past_other_writes(x: Tensor, wanted: dict[int, range]) -> Tensor:
+def past_other_writes(x: Tensor, wanted: dict[int, range]) -> Tensor:
+    """`x` as it was before the latest writes, which leave the wanted indices alone."""
     for _ in range(_MOST_WRITES):
         write = x.made_by("SliceUpdate")
-        written = _fixed(x, slice_ranges(write)) if write else {}
+        written = fixed_ranges(x, slice_ranges(write)) if write else {}
         pairs = ((wanted[axis], written[axis]) for axis in wanted.keys() & written.keys())
         if write is None or not any(a.stop <= b.start or b.stop <= a.start for a, b in pairs):
             break
@@ -52,36 +54,36 @@ def merged_slices(b: Rewriter, node: Node) -> Tensor | None:
         return None
     dropped = axis_indices(fixed_items(squeeze[1]), inner[0].rank) if squeeze else []
     kept = [axis for axis in range(inner[0].rank) if axis not in dropped]
-    first, second = _ranges(inner), _ranges(node)
+    first, second = known_ranges(inner), known_ranges(node)
     if first is None or second is None or any(kept[axis] in first for axis in second):
         return None
-    result = _sliced(b, inner[0], first | {kept[axis]: bounds for axis, bounds in second.items()})
+    result = sliced(b, inner[0], first | {kept[axis]: bounds for axis, bounds in second.items()})
     return b.Squeeze(result, dropped) if dropped else result
 
 
 @rule("Slice")
 def forwarded_read(b: Rewriter, node: Node) -> Tensor | None:
     """Serves a read of a cache from what was just written to it and the cache as it came in."""
-    read = _ranges(node)
+    read = known_ranges(node)
     if read is None or not node[0].made_by("SliceUpdate"):
         return None
-    wanted = _fixed(node[0], read)
-    x = _past_other_writes(node[0], wanted)
+    wanted = fixed_ranges(node[0], read)
+    x = past_other_writes(node[0], wanted)
     write = x.made_by("SliceUpdate")
     written = slice_ranges(write) if write else {}
-    shared = {axis: rows for axis, rows in _fixed(x, written).items() if wanted.get(axis) == rows}
+    shared = {axis: rows for axis, rows in fixed_ranges(x, written).items() if wanted.get(axis) == rows}
     if write is None or not shared:
-        return None if x is node[0] else _sliced(b, x, read)
-    before, update, layer = _past_other_writes(write[0], shared), write[5], {a: read[a] for a in shared}
+        return None if x is node[0] else sliced(b, x, read)
+    before, update, layer = past_other_writes(write[0], shared), write[5], {a: read[a] for a in shared}
     read, written = ({a: bounds for a, bounds in each.items() if a not in shared} for each in (read, written))
     if len(written) == 1:
         ((axis, (_, end, step)),) = written.items()
         if step == 1 and read == {axis: (0, end, 1)}:  # All so far: the earlier entries, then the new ones.
             earlier = node.output.shape[axis] - update.shape[axis]
-            return b.Concat(_sliced(b, before, layer | {axis: (0, earlier, 1)}), update, axis=axis)
-    return _sliced(
+            return b.Concat(sliced(b, before, layer | {axis: (0, earlier, 1)}), update, axis=axis)
+    return sliced(
         b,
-        b.SliceUpdate(_sliced(b, before, layer), *slice_operands(written), update) if written else update,
+        b.SliceUpdate(sliced(b, before, layer), *slice_operands(written), update) if written else update,
         read,
     )
 
@@ -89,7 +91,7 @@ def forwarded_read(b: Rewriter, node: Node) -> Tensor | None:
 def _layout(write: Node) -> object:
     """Equal for writes that differ only in their fixed indices on one axis."""
     ranges = slice_ranges(write)
-    axis = min(_fixed(write[0], ranges), default=None)
+    axis = min(fixed_ranges(write[0], ranges), default=None)
     return write if axis is None else (axis, [item for item in sorted(ranges.items()) if item[0] != axis])
 
 
@@ -107,7 +109,7 @@ def scattered_once(b: Rewriter, node: Node) -> Tensor | None:
     x = chain[-1][0]
     for _, group in groupby(reversed(chain), _layout):
         writes = list(group)
-        fixed = [_fixed(x, slice_ranges(write)) for write in writes]
+        fixed = [fixed_ranges(x, slice_ranges(write)) for write in writes]
         axis = min(fixed[0], default=0)
         rows = [row for each in fixed for row in each[axis]] if len(writes) > 1 else []
         if rows and len(set(rows)) == len(rows):

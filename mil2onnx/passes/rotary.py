@@ -3,6 +3,7 @@
 import numpy as np
 
 from mil2onnx.graph import dims, folding
+from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.inference import slice_ranges
 from mil2onnx.graph.nodes import Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
@@ -70,10 +71,22 @@ def rotary_embedding(b: Rewriter, node: Node) -> Tensor | None:
                 continue
             tables = [_half_table(b, angles, width) for angles in (cosines, sines)]
             if tables[0] and tables[1] and dims.static(x.shape[1:2]):
-                # The op broadcasts neither a single position nor a single row, as the products do.
-                x = stretched(b, x, -2, cosines.shape[-2])
-                rows = [b.Expand(table, [x.shape[2], 1]) for table in tables]
-                return b.emit(
-                    "com.microsoft.RotaryEmbedding", [x, [0], *rows], {}, [(x.dtype, node.output.shape)]
-                )[0]
+                return _rotated(b, x, tables[0], tables[1])
     return None
+
+
+def _rotated(b: Rewriter, x: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
+    """The op broadcasts neither a single position nor a single row, as the products do."""
+
+    def emit(x: Tensor, **attributes: Dim) -> Tensor:
+        rows = [b.Expand(table, [x.shape[-2], 1]) for table in (cosines, sines)]
+        return b.emit("com.microsoft.RotaryEmbedding", [x, [0], *rows], attributes, [(x.dtype, x.shape)])[0]
+
+    transpose = x.made_by("Transpose")
+    if transpose is None or tuple(transpose.attributes["perm"]) != (0, 2, 1, 3):
+        return emit(stretched(b, x, -2, cosines.shape[0]))
+    # Before the transpose that parts the heads, which then cancels if the attention takes them unparted.
+    parted = stretched(b, transpose[0], -3, cosines.shape[0])
+    batch, positions, heads, width = parted.shape
+    result = emit(b.reshape(parted, [batch, positions, heads * width]), num_heads=heads)
+    return b.move_axis(b.reshape(result, parted.shape), 2, 1)

@@ -13,6 +13,7 @@ from mil2onnx.errors import Mil2OnnxError, RunError, printable
 from mil2onnx.interface import STATE_SUFFIX
 from mil2onnx.mil.types import Array
 from mil2onnx.runtime import providers
+from mil2onnx.runtime.in_place import InPlace, overflow
 from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.providers import Provider, ProviderError, RunSettings
 from mil2onnx.runtime.state_buffers import HOST, StateBuffers
@@ -37,6 +38,11 @@ def _session_options(file: OnnxFile, provider: Provider, settings: RunSettings) 
     options.add_session_config_entry(_LARGEST_FOLDED, str(limits.GENERATED_TENSOR_BYTES))
     if file.edited:
         options.add_session_config_entry(_WEIGHTS_FOLDER, str(file.path.absolute().parent))
+    if settings.shares_weights:
+        # Both give a session its own copy of the weights, in the order that its kernels like best.
+        options.add_session_config_entry("optimization.disable_specified_optimizers", "NchwcTransformer")
+        if not any(node.op_type == "MatMulNBits" for node in file.read().graph.node):  # That one needs it.
+            options.add_session_config_entry("session.disable_prepacking", "1")
     if not settings.optimizes:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     if settings.profile_prefix:
@@ -47,6 +53,8 @@ def _session_options(file: OnnxFile, provider: Provider, settings: RunSettings) 
 class Engine:
     def __init__(self, file: OnnxFile, provider: Provider, settings: RunSettings) -> None:
         self.interface, self.provider, self.device = file.interface, provider, provider.device(settings)
+        self._in_place = InPlace(file) if file.interface.states and provider.is_fallback else None
+        file = self._in_place.file if self._in_place else file
         own_options = provider.prepare(file, settings)
         if provider is providers.candidates(settings)[0]:  # Options for one provider are errors to the next.
             own_options |= {key: str(value) for key, value in settings.ep_options.items()}
@@ -99,14 +107,17 @@ class Engine:
     def run(self, feeds: Mapping[str, Array], state: StateBuffers) -> dict[str, Array]:
         names = [port.name for port in self.interface.outputs]
         try:
-            if self.interface.states:
+            if self._in_place:
+                values = self._in_place.call(self.session, names, feeds, state.on_host())
+            elif self.interface.states:
                 values = self._run_bound(names, feeds, state)
             else:
                 values = self.session.run(names, dict(feeds))
         except Exception as error:
             if self._is_providers_fault(error):
                 raise self._fault(f"failed while running ({_message(error)})") from error
-            raise RunError(f"the model failed on these inputs: {_message(error)}") from error
+            failure = RunError(f"the model failed on these inputs: {_message(error)}")
+            raise overflow(self.interface, feeds) or failure from error
         arrays = map(np.asarray, values)
         return {
             name: array.astype(str) if array.dtype == object else array for name, array in zip(names, arrays)
@@ -120,10 +131,12 @@ class Engine:
             binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(array))
         for name in names:
             binding.bind_output(name, *HOST)
-        for name, (current, following) in state.buffers(self.device).items():
+        buffers, state_names = state.buffers(self.device), [port.name for port in self.interface.states]
+        for name in state_names:
+            current, following = buffers[name]
             binding.bind_ortvalue_input(name, current)
             binding.bind_ortvalue_output(name + STATE_SUFFIX, following)
         self.session.run_with_iobinding(binding)
         binding.synchronize_outputs()
-        state.advance()
+        state.advance(state_names)
         return [value.numpy() for value in binding.get_outputs()[: len(names)]]

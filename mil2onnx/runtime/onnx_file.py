@@ -25,15 +25,21 @@ class OnnxFile:
     def at(cls, path: Path) -> "OnnxFile":
         return cls(path, interface_of(read_onnx(path)))
 
+    def read(self) -> onnx.ModelProto:
+        return onnx.ModelProto.FromString(self.edited) if self.edited else read_onnx(self.path)
+
+    def edited_to(self, model: onnx.ModelProto) -> "OnnxFile":
+        return replace(self, edited=model.SerializeToString())
+
     def probed(self, names: Sequence[str]) -> "OnnxFile":
         """The same model, whose outputs are these values of its graph."""
-        model = read_onnx(self.path)
+        model = self.read()
         typed = {value.name: value for value in model.graph.value_info}
         outputs = {value.name for value in model.graph.output}
         added = (name for name in names if name not in outputs)
         model.graph.output.extend(typed.get(name) or onnx.ValueInfoProto(name=name) for name in added)
         interface = replace(self.interface, outputs=tuple(Port(name=n, dtype="", shape=()) for n in names))
-        return OnnxFile(self.path, interface, model.SerializeToString())
+        return replace(self.edited_to(model), interface=interface)
 
     def content_key(self) -> str:
         digest = hashlib.sha256(self.edited or b"")

@@ -36,6 +36,11 @@ class Runnable(ABC):
     def reference_file(self, function: str) -> OnnxFile:
         """The file to compare others with: the least rewritten one that there is."""
 
+    def files_of_functions(self, provider: Provider) -> dict[str, OnnxFile]:
+        """A file for each function, the default first. They share one file of weights."""
+        file = self.file_for(provider)
+        return {file.interface.function: file}
+
     def waits_for_inputs(self, provider: Provider) -> bool:
         return False
 

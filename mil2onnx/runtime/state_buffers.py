@@ -16,13 +16,22 @@ HOST: Device = "cpu", 0
 
 
 class StateBuffers:
-    """Two buffers for each state: a call reads one and fills the other, so a failed call changes nothing."""
+    """On the host, one array for each state, which `InPlace` updates.
+
+    On a device, two buffers for each: a call reads one and fills the other, so a failed call changes nothing.
+    """
 
     def __init__(self, ports: Sequence[Port]) -> None:
         self._ports = {port.name: port for port in ports}
-        self._waiting: dict[str, Array] = {}  # Set, but not yet on a device. What is absent is zeros.
+        self._on_host: dict[str, Array] = {}  # While it is on neither, the state is zeros.
         self._buffers: dict[str, tuple[Any, Any]] = {}
         self._device: Device | None = None
+
+    def on_host(self) -> dict[str, Array]:
+        """The arrays themselves, for a call to update."""
+        if not self._on_host:
+            self._on_host, self._buffers, self._device = self.arrays(), {}, None
+        return self._on_host
 
     def buffers(self, device: Device) -> dict[str, tuple[Any, Any]]:
         if device != self._device:
@@ -33,22 +42,25 @@ class StateBuffers:
                 )
                 for name, array in self.arrays().items()
             }
-            self._waiting, self._device = {}, device
+            self._on_host, self._device = {}, device
         return self._buffers
 
-    def advance(self) -> None:
-        self._buffers = {name: (following, current) for name, (current, following) in self._buffers.items()}
+    def advance(self, names: Sequence[str]) -> None:
+        """After a call on a device has written these states."""
+        for name in names:
+            current, following = self._buffers[name]
+            self._buffers[name] = following, current
 
     def arrays(self) -> dict[str, Array]:
         """Copies, which later calls leave alone."""
-        held = {name: current.numpy() for name, (current, _) in self._buffers.items()} | self._waiting
+        held = {name: current.numpy() for name, (current, _) in self._buffers.items()} | self._on_host
         return {
             name: np.array(held[name]) if name in held else np.zeros(list(map(int, port.shape)), port.dtype)
             for name, port in self._ports.items()
         }
 
     def reset(self) -> None:
-        self._waiting, self._buffers, self._device = {}, {}, None
+        self._on_host, self._buffers, self._device = {}, {}, None
 
     def restore(self, arrays: Mapping[str, Any]) -> None:
         if arrays.keys() != self._ports.keys():
@@ -60,4 +72,4 @@ class StateBuffers:
             for name, port in self._ports.items()
         }
         self.reset()
-        self._waiting = fitted
+        self._on_host = fitted

@@ -1,11 +1,12 @@
 """Finds a target by its name, and tunes a graph for it."""
 
 import importlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mil2onnx.errors import Mil2OnnxError, listing
 from mil2onnx.graph.nodes import Graph
 from mil2onnx.graph.rewrite import Rule, rewrite
+from mil2onnx.interface import Interface
 from mil2onnx.options import TARGETS, Options
 from mil2onnx.targets.sweeps import sweeps_of
 from mil2onnx.targets.target import Purpose, Target, Tuning
@@ -53,12 +54,17 @@ def check_options(options: Options) -> None:
         )
 
 
-def tune(graph: Graph, options: Options, has_state: bool, plain: bool = False) -> Graph:
+def tune(
+    graph: Graph, interface: Interface, options: Options, plain: bool = False
+) -> tuple[Graph, Interface]:
     """A new graph for the target. `plain` leaves out every rewrite that is only there for speed."""
-    tuning = Tuning(options=options, keeps_fp16=precision_of(options) == "source", has_state=has_state)
+    tuning = Tuning(
+        options=options, keeps_fp16=precision_of(options) == "source", has_state=bool(interface.states)
+    )
 
     def wanted(rule: Rule, purpose: Purpose) -> bool:
         return rule.name not in options.without and not (plain and purpose == Purpose.SPEED)
 
     sweeps = [sweep.purposes() for sweep in sweeps_of(find(options.target)) if sweep.when(tuning)]
-    return rewrite(graph, ([rule for rule in sweep if wanted(rule, sweep[rule])] for sweep in sweeps))
+    graph = rewrite(graph, ([rule for rule in sweep if wanted(rule, sweep[rule])] for sweep in sweeps))
+    return find(options.target).finish(graph, replace(interface, target=options.target))

@@ -6,7 +6,15 @@ from mil2onnx.graph import dims
 from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, Rule, rule
-from mil2onnx.passes import attention, convolution, normalization, quantized, rotary
+from mil2onnx.passes import (
+    attention,
+    cached_attention,
+    convolution,
+    normalization,
+    quantized,
+    rotary,
+    unused_rows,
+)
 from mil2onnx.targets.target import Purpose, Sweep, Target, Tuning
 
 _LEAST_ROWS, _LEAST_WIDTH, _BLOCK = 32, 128, 16
@@ -74,6 +82,14 @@ def _is_x86(tuning: Tuning) -> bool:
 
 TARGET = Target(
     own_options=["int8_activations"],
+    on_caches=[
+        Sweep(
+            Purpose.SPEED, [cached_attention.group_query_attention], when=lambda t: t.options.layers_caches
+        ),
+        Sweep(Purpose.SPEED, [unused_rows.visible_keys_only], when=lambda tuning: tuning.has_state),
+        Sweep(Purpose.SPEED, [unused_rows.blend_as_write], when=lambda tuning: tuning.has_state),
+    ],
+    finish=cached_attention.with_layered_caches,
     before_fp16=[Sweep(Purpose.SPEED, [attention.grouped_queries, normalization.adaptive_instance_norm])],
     fusions=[
         Sweep(Purpose.SPEED, [rotary.rotary_embedding, unfused_residual]),

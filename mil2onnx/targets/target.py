@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from mil2onnx import limits
+from mil2onnx.graph.nodes import Graph
 from mil2onnx.graph.rewrite import Rule
+from mil2onnx.interface import Interface
 from mil2onnx.options import Options
 from mil2onnx.placement.views import Objections
 
@@ -51,6 +53,11 @@ class Target:
     fusions: Sequence[Sweep] = ()  # These see the composites whole.
     forms: Sequence[Sweep] = ()  # These see only ONNX ops.
     last_rules: Sequence[Rule] = ()  # Forms that any later pass could simplify away.
+    # What is done once the sweeps are over, which may change the file's inputs and outputs.
+    finish: Callable[[Graph, Interface], tuple[Graph, Interface]] = lambda graph, interface: (
+        graph,
+        interface,
+    )
     norms_accumulate_in_fp32: bool = False
 
     inline_weight_bytes: int = 64 * limits.MIB  # Beyond this, weights go in a file of their own.

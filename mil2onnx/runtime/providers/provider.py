@@ -27,6 +27,7 @@ class RunSettings:
     allow_fallback: bool = False
     profile_prefix: Path | None = None
     optimizes: bool = True
+    shares_weights: bool = False  # Other files that are loaded map the same weights.
 
     def __post_init__(self) -> None:
         require_choice("provider", self.ep, ("auto", *PROVIDERS))
@@ -64,6 +65,10 @@ class Provider:
     def prepare(self, file: OnnxFile, settings: RunSettings) -> dict[str, str]:
         """Does what must come before loading, and returns the provider's options."""
         return {}
+
+    def updates_caches_in_place(self) -> bool:
+        """Whether it runs the form that `passes/cached_attention.py` makes."""
+        return False
 
     def device(self, settings: RunSettings) -> Device:
         """Where state is kept between calls."""

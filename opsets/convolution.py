@@ -78,6 +78,7 @@ def conv_quantized(
         raise Mil2OnnxError(f"only linear quantisation is defined, not {quantization_type!r}")
     if not 1 <= nbits <= 8:
         raise Mil2OnnxError(f"nbits must be from 1 to 8, not {nbits}")
+    _spatial_rank(x, weight, groups)
 
     def per_filter(values: Tensor) -> Tensor:
         if values.size != 1:

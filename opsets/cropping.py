@@ -116,6 +116,8 @@ def crop_resize_rois(
     sampling_mode: str = "DEFAULT",
     pad_value: float = 0.0,
 ) -> Tensor:
+    if x.rank != 4:
+        raise Mil2OnnxError(f"it takes a batch of images, not {x}")
     if roi.rank != 5 or roi.shape[2] not in (4, 5):
         raise Mil2OnnxError(f"roi must be [N, 1, 4, 1, 1] or [N, 1, 5, 1, 1], and is {roi}")
     boxes, images = b.reshape(roi, [roi.shape[0], roi.shape[2]]), b.Unsqueeze(b.arange(x.shape[0]), [0])

@@ -62,6 +62,8 @@ def one_hot(
 @lowers("range_1d")
 def range_1d(b: Builder, start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     start, end, step = (b.reshape(bound, []) for bound in (start, end, step))
+    if any(bound.dtype.kind not in "fiu" for bound in (start, end, step)):
+        raise Mil2OnnxError("start, end and step must be numbers")
     if not start.is_float:
         return b.Range(start, end, step)
     if step.scalar() == 0:

@@ -57,9 +57,10 @@ def _in_order(b: Builder, x: Tensor, direction: str, *others: str) -> Tensor:
 
 def _hidden_size(op: str, x: Tensor, states: Sequence[Tensor], directions: Sequence[_Weights]) -> int:
     """The size of the hidden state. Checks the types and shapes of all weights and states against it."""
-    size = directions[0].hidden.shape[-1]
+    hidden = directions[0].hidden
+    size = hidden.shape[1] if hidden.rank == 2 else None
     if not isinstance(size, int):
-        raise Mil2OnnxError("the weights must have a fixed shape")
+        raise Mil2OnnxError(f"weight_hh must be a matrix of a fixed shape, and is {hidden}")
     rows = len(_GATES[op]) * size
     shapes = [(rows, x.shape[2]), (rows, size), (rows,), (rows,), (_PEEPHOLES * size,)]
     wanted = [pair for weights in directions for pair in zip(weights, shapes)]

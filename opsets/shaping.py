@@ -93,7 +93,7 @@ def split(
     b: Builder, x: Tensor, axis: int, num_splits: int | None = None, split_sizes: Tensor | None = None
 ) -> list[Tensor]:
     axis, count = axis_index(axis, x.rank), len(b.operation.outputs)
-    if num_splits not in (None, count) or (num_splits is None and split_sizes is None):
+    if not count or num_splits not in (None, count) or (num_splits is None and split_sizes is None):
         raise Mil2OnnxError(f"num_splits or split_sizes must give the {count} results that are declared")
     sizes = counted_items(b, split_sizes, count) if split_sizes else [x.shape[axis] // count] * count
     return b.split(x, sizes, axis)

@@ -48,7 +48,10 @@ def _gather(node: Node, x: Array, indices: Array) -> Any:
 def _gather_elements(node: Node, x: Array, indices: Array) -> Any:
     axis = node.attributes["axis"] % x.ndim
     x = x[tuple(slice(None if i == axis else size) for i, size in enumerate(indices.shape))]
-    return np.take_along_axis(x, indices, axis)
+    try:
+        return np.take_along_axis(x, indices, axis)
+    except IndexError as error:
+        raise Mil2OnnxError(str(error)) from None
 
 
 def _running_sum(node: Node, x: Array, axis: Array) -> Any:

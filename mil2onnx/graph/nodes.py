@@ -63,8 +63,8 @@ class Tensor:
         return self.node if self.node is not None and self.node.op in ops else None
 
     def scalar(self) -> float | None:
-        """The value of a stored constant with one element."""
-        return float(self.load().item()) if self.load and self.size == 1 else None
+        """The value of a stored constant that is one number."""
+        return float(self.load().item()) if self.load and self.size == 1 and self.dtype != object else None
 
 
 @dataclass(frozen=True, slots=True)

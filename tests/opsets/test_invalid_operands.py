@@ -29,6 +29,9 @@ LSTM = {"x": Input(normal(2, 1, 1)), "weight_ih": normal(4, 1), "weight_hh": nor
         ("constexpr_lut_to_dense", {"indices": np.uint8([0]), "lut": 1.0}, "two more axes"),
         ("scaled_dot_product_attention", {"query": 1.0, "key": X, "value": X}, "a rank of at least 2"),
         ("slice_update", {"x": X, "update": [1.0], "begin": [0, 0], "end": [1, 1]}, "the rank of the slice"),
+        ("range_1d", {"start": 0.0, "end": 1.0, "step": ""}, "must be numbers"),
+        ("rnn", {"x": LSTM["x"], "initial_h": X, "weight_ih": X, "weight_hh": 1.0}, "must be a matrix"),
+        ("gather_along_axis", {"x": [1.0], "indices": [5]}, "out of bounds"),
         ("lstm", {**LSTM, "initial_h": [[1]], "initial_c": [[1]]}, "must have the type of x"),
         (
             "reshape_like",

@@ -313,6 +313,8 @@ def _windows(node: Node, kernel: Shape) -> list[tuple[Dim, Dim, int, int]]:
     count, get = len(kernel), node.attributes.get
     if node[0].rank != count + 2:
         raise Mil2OnnxError(f"a {count}-D kernel does not suit an input of {node[0]}")
+    if 0 in kernel:
+        raise Mil2OnnxError(f"the kernel {shape_text(kernel)} is empty")
     pads = get("pads", [0] * 2 * count)
     reach = [(size - 1) * step + 1 for size, step in zip(kernel, get("dilations", [1] * count), strict=True)]
     totals = [before + after for before, after in zip(pads[:count], pads[count:], strict=True)]

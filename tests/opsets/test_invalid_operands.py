@@ -32,6 +32,7 @@ LSTM = {"x": Input(normal(2, 1, 1)), "weight_ih": normal(4, 1), "weight_hh": nor
         ("range_1d", {"start": 0.0, "end": 1.0, "step": ""}, "must be numbers"),
         ("rnn", {"x": LSTM["x"], "initial_h": X, "weight_ih": X, "weight_hh": 1.0}, "must be a matrix"),
         ("gather_along_axis", {"x": [1.0], "indices": [5]}, "out of bounds"),
+        ("conv_transpose", {"x": Input(normal(1, 1, 3)), "weight": Input(normal(1, 1, 0))}, "is empty"),
         ("lstm", {**LSTM, "initial_h": [[1]], "initial_c": [[1]]}, "must have the type of x"),
         (
             "reshape_like",

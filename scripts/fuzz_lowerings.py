@@ -255,8 +255,8 @@ def attempt(function: Function, options: Options) -> None:
 
     with suppress(Mil2OnnxError):
         lowered = lower_model(Model([stage], Description()), function.name, {}, options.precision)
-        graph = targets.tune(lowered.graph, options, bool(lowered.interface.states))
-        onnx.checker.check_model(to_proto(graph, lowered.interface, store), full_check=True)
+        graph, interface = targets.tune(lowered.graph, lowered.interface, options)
+        onnx.checker.check_model(to_proto(graph, interface, store), full_check=True)
 
 
 def crashes(seeds: Seeds, rng: random.Random) -> Iterator[tuple[str, str] | None]:

@@ -7,9 +7,8 @@ import click
 import mil2onnx
 from mil2onnx.limits import size_text
 from mil2onnx.mil.shapes import shape_text
-from mil2onnx.options import PROVIDERS
 
-from .options import PLACE, conversion_options, input_options, provider_options
+from .options import EP_NAMES, PLACE, conversion_options, input_options, provider_options
 from .output import progress_bar, reporting, say, say_json, say_table, tell
 
 
@@ -18,9 +17,9 @@ from .output import progress_bar, reporting, say, say_json, say_table, tell
 @click.option(
     "--ep",
     "eps",
-    type=click.Choice(("auto", *PROVIDERS)),
+    metavar=EP_NAMES,
     multiple=True,
-    help="A provider to time; repeat it for several. Default: all that are present.",
+    help="A provider to time; repeat it for several. Default: all that auto may take.",
 )
 @click.option("--runs", type=click.IntRange(1), metavar="N", help="Default: 10, or more if 2 seconds allow.")
 @click.option(

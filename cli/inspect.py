@@ -10,9 +10,8 @@ import mil2onnx
 from mil2onnx.errors import counted, listing
 from mil2onnx.limits import size_text
 from mil2onnx.mil.shapes import shape_text
-from mil2onnx.options import PROVIDERS
 
-from .options import PLACE, conversion_options
+from .options import EP_NAMES, PLACE, conversion_options
 from .output import reporting, say, say_json, say_table, tell
 
 if TYPE_CHECKING:
@@ -23,9 +22,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("model", type=PLACE)
-@click.option(
-    "--ep", type=click.Choice(("auto", *PROVIDERS)), help="Also say which nodes this provider takes."
-)
+@click.option("--ep", metavar=EP_NAMES, help="Also say which nodes this provider takes.")
 @reporting
 @conversion_options
 def inspect(model: str, ep: str | None, conversion: dict[str, Any], as_json: bool) -> None:

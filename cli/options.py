@@ -15,6 +15,7 @@ Command = Callable[..., None]
 # Not pathlib paths, which would fold the two slashes of hf://.
 PLACE = click.Path(readable=False)
 FILE = click.Path(path_type=Path, readable=False)
+EP_NAMES = "|".join(("auto", *PROVIDERS, "OTHER"))
 
 
 def _pairs(_: click.Context, parameter: click.Parameter, items: Sequence[str]) -> dict[str, str]:
@@ -139,9 +140,9 @@ provider_options = _group(
 
 ep_option = click.option(
     "--ep",
-    type=click.Choice(("auto", *PROVIDERS)),
+    metavar=EP_NAMES,
     default="auto",
-    help="The provider. Default: the best one present.",
+    help="The provider; 'mil2onnx providers' lists them. Default: the best one present.",
 )
 
 

@@ -21,6 +21,7 @@ from .output import progress_bar, reporting, say, say_json, say_table, tell
 @click.option("--save-state", type=FILE, help="Save the state after the run to this .npz.")
 @ep_option
 @click.option("--allow-fallback", is_flag=True, help="Run on the CPU if the provider is absent or fails.")
+@click.option("--no-check", is_flag=True, help="Do not compare the first run on a provider with the CPU.")
 @reporting
 @input_options
 @provider_options
@@ -33,6 +34,7 @@ def run(
     save_state: Path | None,
     ep: str,
     allow_fallback: bool,
+    no_check: bool,
     inputs: dict[str, Any],
     seed: int,
     provider: dict[str, Any],
@@ -45,7 +47,13 @@ def run(
 
     with progress_bar() as progress:
         session = mil2onnx.Session(
-            model, ep, allow_fallback=allow_fallback, progress=progress, **provider, **conversion
+            model,
+            ep,
+            allow_fallback=allow_fallback,
+            no_check=no_check,
+            progress=progress,
+            **provider,
+            **conversion,
         )
         if (load_state or save_state) and not session.interface.states:
             raise mil2onnx.Mil2OnnxError("this model has no state to load or save")

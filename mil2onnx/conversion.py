@@ -112,19 +112,22 @@ class Conversion(Runnable):
         self._lowerings: dict[str, Lowered] = {}
         self._folders: dict[str, Path] = {}
         self._files: dict[Path, OnnxFile] = {}
-        self._source_files, self._made_files = ExitStack(), ExitStack()
-        for stack in (self._source_files, self._made_files):
+        self._references: dict[str, OnnxFile] = {}  # They are seldom needed twice, and so are not cached.
+        self._source_files, self._made_files, self._reference_files = ExitStack(), ExitStack(), ExitStack()
+        for stack in (self._source_files, self._made_files, self._reference_files):
             weakref.finalize(self, stack.close)
 
-    def options(self, default_target: str = DEFAULT_TARGET) -> Options:
+    def options(self, default_target: str = DEFAULT_TARGET, default_precision: str | None = None) -> Options:
         options = Options.from_keywords(self._keywords, default_target)
         targets.check_options(options)
-        return replace(options, precision=targets.precision_of(options))
+        return replace(
+            options, precision=options.precision or default_precision or targets.precision_of(options)
+        )
 
     def options_for(self, provider: Provider, feeds: Mapping[str, Array] | None = None) -> Options:
         """What a provider runs is made for it, unless the user names another target."""
-        layers_caches = provider.updates_caches_in_place()
-        options = replace(self.options(provider.target), is_for_running=True, layers_caches=layers_caches)
+        options = self.options(provider.target, provider.precision)
+        options = replace(options, is_for_running=True, layers_caches=provider.updates_caches_in_place())
         if feeds is not None and self.waits_for_inputs(provider):
             return replace(options, shapes={name: feeds[name].shape for name in sorted(feeds)})
         return options
@@ -210,7 +213,7 @@ class Conversion(Runnable):
     def file_for(self, provider: Provider, feeds: Mapping[str, Array] | None = None) -> OnnxFile:
         options = self.options_for(provider, feeds)
         earlier_lowerings = dict(self._lowerings)
-        file = self._file(options, plain=False)
+        file = self._file(options)
         if options.shapes != self._read_options.shapes:  # A session may meet any number of shapes.
             self._lowerings = earlier_lowerings
         return file
@@ -229,8 +232,24 @@ class Conversion(Runnable):
 
     def reference_file(self, function: str) -> OnnxFile:
         """Only the options that say what to read apply, so that it shares no choice with what it checks."""
-        options = Options(function=function, shapes=self._read_options.shapes, is_for_running=True)
-        return self._file(options, plain=True)
+        if function not in self._references:
+            options = Options(function=function, shapes=self._read_options.shapes, is_for_running=True)
+            with system_errors():
+                folder = _temporary(self._reference_files)
+                self._references[function] = OnnxFile.at(
+                    self.write(folder / _MODEL, options, plain=True).path
+                )
+        return self._references[function]
+
+    def slot_for(self, provider: Provider, question: object) -> cache.Slot:
+        return cache.Slot(model_path(self.path), _request(question, self.options_for(provider)))
+
+    def can_widen(self, provider: Provider) -> bool:
+        return self._read_options.precision is None and self.options_for(provider).precision != "fp32"
+
+    def release_reference(self) -> None:
+        self._references = {}
+        self._reference_files.close()
 
     def release_source(self) -> None:
         self._opened, self._lowerings = None, {}
@@ -238,25 +257,27 @@ class Conversion(Runnable):
 
     def close(self) -> None:
         super().close()
+        self.release_reference()
         self._made_files.close()
 
-    def _file(self, options: Options, plain: bool) -> OnnxFile:
+    def _file(self, options: Options) -> OnnxFile:
         def write(folder: Path) -> None:
-            self.write(folder / _MODEL, options, plain=plain)
+            self.write(folder / _MODEL, options)
 
-        path = self._made("plain" if plain else "tuned", options, write) / _MODEL
+        path = self._made("tuned", options, write) / _MODEL
         if path not in self._files:
             self._files[path] = OnnxFile.at(path)
         return self._files[path]
 
     def _made(self, kind: str, options: Options, make: Callable[[Path], None]) -> Path:
         """The folder that `make` filled, at most once for each kind of thing and set of options."""
-        request = repr(
-            (kind, replace(options, weights=options.weights and os.path.realpath(options.weights)))
-        )
+        request = _request(kind, options)
         if request not in self._folders:
             with system_errors():
-                self._folders[request] = self._cached(request, make) or self._temporary(make)
+                if (folder := self._cached(request, make)) is None:
+                    folder = _temporary(self._made_files)
+                    make(folder)
+            self._folders[request] = folder
         return self._folders[request]
 
     def _cached(self, request: str, make: Callable[[Path], None]) -> Path | None:
@@ -278,11 +299,15 @@ class Conversion(Runnable):
 
         return slot.fill(make_entry)
 
-    def _temporary(self, make: Callable[[Path], None]) -> Path:
-        folder = Path(tempfile.mkdtemp(prefix="mil2onnx-"))
-        self._made_files.callback(shutil.rmtree, folder, ignore_errors=True)
-        make(folder)
-        return folder
-
     def _note(self, notices: list[str], paths: list[Path]) -> None:
         self.notices, self.paths = list(dict.fromkeys(self.notices + notices)), paths
+
+
+def _request(kind: object, options: Options) -> str:
+    return repr((kind, replace(options, weights=options.weights and os.path.realpath(options.weights))))
+
+
+def _temporary(owner: ExitStack) -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="mil2onnx-"))
+    owner.callback(shutil.rmtree, folder, ignore_errors=True)
+    return folder

@@ -12,8 +12,9 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Progress: TypeAlias = Callable[[str, int, int], None]  # What is being done, how much is, and of how much.
 
 # Each names a file, in `targets` or in `runtime/providers`. They are listed here so that --help loads none.
-TARGETS = ("portable", "cpu", "cuda", "coreml")
-PROVIDERS = ("cuda", "coreml", "cpu")  # Best first. The last is always there, and the others fall back on it.
+TARGETS = ("portable", "cpu", "cuda", "coreml", "webgpu")
+# Best first. The last is always there, and the others fall back on it.
+PROVIDERS = ("cuda", "coreml", "webgpu", "cpu")
 
 DEFAULT_TARGET = TARGETS[0]
 PRECISIONS = ("fp32", "source")

@@ -1,5 +1,6 @@
 """`Session`: a model that is ready to run, from an ONNX file or straight from Core ML."""
 
+import os
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -8,6 +9,7 @@ from typing import Any, Unpack
 
 from mil2onnx.conversion import open_runnable
 from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, listing, printable, system_errors
+from mil2onnx.evaluation.first_run import DisagreementError, FirstRunCheck
 from mil2onnx.interface import SYNTHETIC_WARNING, Interface, Port
 from mil2onnx.mil.types import Array
 from mil2onnx.options import OptionKeywords, PathLike, Progress
@@ -39,6 +41,7 @@ class Session:
 
     `ep` is "auto" or the name of a provider. A provider that is named either runs the model or raises,
     unless `allow_fallback` lets the CPU take over. One session serves one thread at a time if it has state.
+    A model's first run on a provider is compared with the CPU, unless `no_check` is set.
     With `all_functions`, it runs any function of the model, and they share their state and their weights.
     """
 
@@ -57,6 +60,7 @@ class Session:
         compute_units: str | None = None,
         allow_fallback: bool = False,
         all_functions: bool = False,
+        no_check: bool = False,
         progress: Progress | None = None,
         **options: Unpack[OptionKeywords],
     ) -> None:
@@ -71,6 +75,7 @@ class Session:
         self._candidates = providers.candidates(self._settings)
         self._model = open_runnable(model, options, progress=progress, uses_cache=True)
         self._all_functions = all_functions
+        self._skips_checks = no_check or os.environ.get("MIL2ONNX_NO_CHECK", "") not in ("", "0")
         self._warned: set[str] = set()
         self._start()
 
@@ -88,7 +93,7 @@ class Session:
                 _warn(SYNTHETIC_WARNING)
             while True:
                 try:
-                    return self._engine_for(interface.function, arrays).run(arrays, self._state)
+                    return self._run(interface.function, arrays)
                 except ProviderError as error:
                     self._fall_back(error)
 
@@ -146,6 +151,15 @@ class Session:
             )
         return self.interfaces[function]
 
+    def _run(self, function: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        engine = self._engine_for(function, arrays)
+        if function not in self._due_checks:
+            return engine.run(arrays, self._state)
+        outputs = self._due_checks[function].run(engine, arrays, self._state)
+        del self._due_checks[function]
+        self._release_source()
+        return outputs
+
     def _start(self) -> None:
         """Set up the first remaining provider that works, with a fresh state."""
         while True:
@@ -168,6 +182,7 @@ class Session:
     def _load_one_function(self, provider: Provider) -> None:
         interface = self._model.interface(provider)
         self.interfaces = {interface.function: interface}
+        self._plan_checks(provider)
         self._warn_once(self._model.notices + self._model.advice(provider))
         if not self._model.waits_for_inputs(provider):
             file = self._model.file_for(provider)
@@ -177,13 +192,19 @@ class Session:
     def _load_all_functions(self, provider: Provider) -> None:
         by_function = self._model.files_of_functions(provider)
         self.interfaces = {name: file.interface for name, file in by_function.items()}
+        self._plan_checks(provider)
         self._release_source()
         settings = replace(self._settings, shares_weights=len(by_function) > 1)
         self._engines |= {name: Engine(file, provider, settings) for name, file in by_function.items()}
 
+    def _plan_checks(self, provider: Provider) -> None:
+        functions = () if self._skips_checks or provider.is_fallback else self.interfaces
+        checks = {name: FirstRunCheck(self._model, name, provider, self._settings) for name in functions}
+        self._due_checks = {name: check for name, check in checks.items() if check.is_due}
+
     def _release_source(self) -> None:
         self._warn_once(self._model.notices)
-        if len(self._candidates) == 1:  # No other conversion can be asked for.
+        if len(self._candidates) == 1 and not self._due_checks:  # No other conversion is expected.
             self._model.release_source()
 
     def _fall_back(self, error: ProviderError) -> None:
@@ -197,10 +218,17 @@ class Session:
         self.set_state(state)
 
     def _give_up(self, error: ProviderError) -> None:
-        if len(self._candidates) == 1:
-            raise ProviderError(f"{error} (--allow-fallback would run on the CPU instead)") from error
-        self._candidates.pop(0)
-        _warn(f"{error}; falling back to {self._candidates[0].name}")
+        provider = self._candidates[0]
+        can_widen = isinstance(error, DisagreementError) and self._model.can_widen(provider)
+        if can_widen and self._settings.ep == "auto":
+            self._candidates[0] = provider.at_fp32()
+            _warn(f"{error}; trying it at fp32")
+        elif len(self._candidates) > 1:
+            self._candidates.pop(0)
+            _warn(f"{error}; falling back to {self._candidates[0].name}")
+        else:
+            cure = "--precision fp32 may agree, and " if can_widen else ""
+            raise ProviderError(f"{error} ({cure}--allow-fallback would run on the CPU instead)") from error
 
     def _engine_for(self, function: str, arrays: Mapping[str, Array]) -> Engine:
         if function in self._engines:

@@ -2,6 +2,7 @@ import hypothesis
 import pytest
 
 from mil2onnx.opsets import registry
+from tests.stand_in import fake  # noqa: F401 (a fixture)
 
 hypothesis.settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 hypothesis.settings.register_profile("thorough", max_examples=400, deadline=None, database=None)

@@ -1,5 +1,6 @@
 """The example models, their cases, and the command line."""
 
+import functools
 import os
 import shutil
 from pathlib import Path
@@ -8,7 +9,10 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from mil2onnx import Session
 from mil2onnx.cli import main
+from mil2onnx.runtime import providers
+from mil2onnx.runtime.providers import ProviderError
 
 EXAMPLES = Path(__file__).parents[1] / "models"
 COMPILED = ("embedder", "tagger", "prologue", "joint", "decoder")
@@ -27,6 +31,25 @@ def copy_of(name, folder):
 def case(name):
     """Inputs, and the outputs that PyTorch gives for them."""
     return tuple(dict(np.load(EXAMPLES / "cases" / f"{name}.{part}.npz")) for part in ("inputs", "expected"))
+
+
+@functools.cache
+def _obstacle(ep):
+    """A provider can be listed and still lack its driver."""
+    try:
+        Session(example("joint"), ep, no_check=True)
+    except ProviderError as error:
+        if providers.find(ep).cure() not in str(error):
+            raise
+        return str(error)
+    return None
+
+
+def working_provider(ep):
+    """Skips the test unless this machine can run the provider."""
+    if reason := _obstacle(ep):
+        pytest.skip(reason)
+    return ep
 
 
 def cli(*arguments, status=0):

@@ -30,6 +30,20 @@ jobs:
         run: mil2onnx run models/classifier.mlpackage --ep coreml --random-inputs
       - run: pytest -n auto -rs
 
+  webgpu:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - uses: mamba-org/setup-micromamba@v2
+      - run: python -m pip install -e ".[test,webgpu]"
+      - run: .ci/software-gpu "$RUNNER_TEMP/mesa" >> "$GITHUB_ENV"
+      - run: mil2onnx run models/joint.mlmodelc --ep webgpu --random-inputs
+      - run: pytest -n auto -rs -m webgpu tests/runtime
+
   lint:
     runs-on: ubuntu-latest
     timeout-minutes: 30

@@ -52,12 +52,12 @@ def bench(
     progress: Progress | None = None,
     **options: Unpack[OptionKeywords],
 ) -> list[Benchmark]:
-    """Time a model on these providers, or on all that are present. The options are `convert`'s."""
+    """Time a model on these providers, or on all that `auto` may take. The options are `convert`'s."""
     if runs is not None and runs < 1:
         raise Mil2OnnxError("there must be at least one run")
     named = [eps] if isinstance(eps, str) else eps
-    chosen = list(dict.fromkeys(providers.candidates(RunSettings(ep=ep))[0] for ep in named))
-    chosen = chosen or providers.present()
+    found = [providers.candidates(RunSettings(ep=ep))[0] for ep in named] or providers.automatic()
+    chosen = list({provider.name: provider for provider in found}.values())
     for provider in chosen:
         provider.require_present()
     special: dict[str, Any] = {"device": device, "compute_units": compute_units}

@@ -8,6 +8,8 @@ import numpy as np
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.mil.types import Array
 
+SAME_PRECISION_DB = 60.0
+HALF_PRECISION_DB = 35.0  # Where either side may have rounded to fp16.
 _MASK_MAGNITUDE = 1e30  # Masks hold a huge negative number, beside which no error would show.
 
 

@@ -1,15 +1,16 @@
 """Finds the first MIL op whose result differs between two conversions, by the names that both keep."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from mil2onnx.conversion import Conversion
 from mil2onnx.evaluation.comparison import Comparison, compare
 from mil2onnx.evaluation.sides import Side
-from mil2onnx.mil.program import Operation
 from mil2onnx.mil.types import Array
 from mil2onnx.passes.masks import MASKED_IN_FP16
+from mil2onnx.runtime.runnable import Runnable
 
 _VALUES_AT_ONCE = 256  # Each batch costs a load, and all of a large model's would not fit in memory.
 
@@ -23,22 +24,44 @@ class Divergence:
 
 
 def first_divergence(
-    ours: Side, reference: Side, feeds: Mapping[str, Array], ops: Mapping[str, Operation], min_snr: float
+    model: Runnable, ours: Side, reference: Side, feeds: Mapping[str, Array], min_snr: float
 ) -> Divergence | None:
-    """`ops` has the op that gives each MIL value, where the source is at hand."""
-    names = reference.values_shared_with(ours)
+    first = next(differing_values(ours, reference, feeds, min_snr), None)
+    return located(first, model, reference) if first else None
+
+
+def differing_values(
+    ours: Side, reference: Side, feeds: Mapping[str, Array], min_snr: float
+) -> Iterator[Comparison]:
+    """In the graph's order."""
+    names = [name for name in reference.values_shared_with(ours) if name not in ours.given]
     for start in range(0, len(names), _VALUES_AT_ONCE):
         batch = names[start : start + _VALUES_AT_ONCE]
-        actual, expected = ours.probe(feeds, batch), reference.probe(feeds, batch)
-        for name in batch:
-            comparison = compare(name, *_without_masked(actual[name], expected[name]), min_snr)
-            if comparison.passed:
-                continue
-            if name in ops:
-                return Divergence(ops[name].kind, name, ops[name].place, comparison)
-            node = reference.makers[name]
-            return Divergence(node.source_op or node.op, name, f"node '{node.name}'", comparison)
-    return None
+        yield from differing(ours.probe(feeds, batch), reference.probe(feeds, batch), min_snr)
+
+
+def differing(actual: Mapping[str, Array], expected: Mapping[str, Array], min_snr: float) -> list[Comparison]:
+    """Two values that are NaN throughout do not differ."""
+    found = (compare(name, *_without_masked(actual[name], expected[name]), min_snr) for name in expected)
+    return [
+        each
+        for each in found
+        if not (each.passed or (_is_all_nan(actual[each.name]) and _is_all_nan(expected[each.name])))
+    ]
+
+
+def located(comparison: Comparison, model: Runnable, reference: Side) -> Divergence:
+    """With the op that gives the value, and its place in the source if that is at hand."""
+    name, function = comparison.name, reference.file.interface.function
+    for operation in model.opened.model.operations(function) if isinstance(model, Conversion) else ():
+        if any(variable.name == name for variable in operation.outputs):
+            return Divergence(operation.kind, name, operation.place, comparison)
+    node = reference.makers[name]
+    return Divergence(node.source_op or node.op, name, f"node '{node.name}'", comparison)
+
+
+def _is_all_nan(array: Array) -> bool:
+    return array.dtype.kind == "f" and bool(np.isnan(array).all())
 
 
 def _without_masked(got: Array, want: Array) -> tuple[Array, Array]:

@@ -11,14 +11,21 @@ from mil2onnx.graph.nodes import Tensor
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.output.export import to_proto
 from mil2onnx.placement.forecast import CpuNode, Placement, forecast
+from mil2onnx.placement.views import NodeView
 from mil2onnx.runtime import random_inputs
 from mil2onnx.runtime.engine import Engine
 from mil2onnx.runtime.onnx_file import read_onnx
 from mil2onnx.runtime.providers import Provider, RunSettings
 from mil2onnx.runtime.runnable import Runnable
 
+_UNEXPLAINED = "the runtime placed it there"
+
 
 def place(model: Runnable, provider: Provider, notices: list[str]) -> Placement:
+    if not provider.has_forecast:
+        provider.require_present()
+        file = model.file_for(provider)
+        return _seen_alone(Engine(file, provider, RunSettings(ep=provider.name)))
     feeds = None
     if model.waits_for_inputs(provider):
         feeds = random_inputs.completed(model.interface(provider), None, seed=0)
@@ -47,6 +54,16 @@ def _store_only_sizes(tensor: Tensor, proto: onnx.TensorProto) -> None:
         proto.raw_data = tensor.load().tobytes()
 
 
+def _seen_alone(engine: Engine) -> Placement:
+    """With no forecast, the partitions are counted from where the nodes are."""
+    left = {name for where, nodes in engine.groups if where != engine.provider.name for name, _ in nodes}
+
+    def objections(nodes: list[NodeView]) -> list[str | None]:
+        return [_UNEXPLAINED if node.name in left else None for node in nodes]
+
+    return _seen(engine, forecast(read_onnx(engine.file.path), engine.provider.name, objections))
+
+
 def _seen(engine: Engine, expected: Placement) -> Placement:
     """The runtime says where each node is, and the forecast says why."""
     reasons = {node.name: node.reason for node in expected.cpu_nodes}
@@ -57,5 +74,5 @@ def _seen(engine: Engine, expected: Placement) -> Placement:
         is_forecast=False,
         nodes=sum(map(len, taken)),
         partitions=len(taken) if engine.provider.compiles_partitions else expected.partitions,
-        cpu_nodes=[CpuNode(name, op, reasons.get(name, "the runtime placed it there")) for name, op in left],
+        cpu_nodes=[CpuNode(name, op, reasons.get(name, _UNEXPLAINED)) for name, op in left],
     )

@@ -20,14 +20,8 @@ def has_suppression(side: Side) -> bool:
 
 def suppression_inputs(ours: Side, reference: Side) -> list[str]:
     """The last values before each suppression that both sides have."""
-    shared = set(reference.values_shared_with(ours))
-    waiting = [name for node in reference.makers.values() if node.op == _SUPPRESSION for name in node.reads]
-    seen = set()
-    while waiting:
-        if (name := waiting.pop()) in reference.makers and name not in seen:
-            seen.add(name)
-            waiting += [] if name in shared else reference.makers[name].reads
-    return [name for name in reference.makers if name in seen and name in shared]
+    kept = [name for name, node in reference.makers.items() if node.op == _SUPPRESSION]
+    return reference.steps_to(kept, set(reference.values_shared_with(ours)))[1] if kept else []
 
 
 def in_matching_order(

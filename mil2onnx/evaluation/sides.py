@@ -1,12 +1,12 @@
 """One side of a comparison: a file, on a provider."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from mil2onnx.interface import STATE_SUFFIX
 from mil2onnx.mil.types import Array
-from mil2onnx.placement.views import NodeView, running_nodes
+from mil2onnx.placement.views import NodeView, ValueView, running_nodes
 from mil2onnx.runtime import providers
 from mil2onnx.runtime.engine import Engine
 from mil2onnx.runtime.feeds import fit_all
@@ -20,6 +20,8 @@ class Side:
     file: OnnxFile
     provider: Provider
     settings: RunSettings
+    state: Mapping[str, Array] = field(default_factory=dict)  # What every call starts from. Empty for zeros.
+    given: Mapping[str, Array] = field(default_factory=dict)  # Values of the graph that it does not compute.
 
     @classmethod
     def reference(cls, file: OnnxFile, threads: int | None = None) -> "Side":
@@ -27,18 +29,33 @@ class Side:
         cpu = providers.fallback()
         return cls(file, cpu, RunSettings(ep=cpu.name, threads=threads, optimizes=False))
 
+    def giving(self, values: Mapping[str, Array]) -> "Side":
+        """With these values of its graph given, and not computed."""
+        types = {value.name: value.dtype for node in self.makers.values() for value in node.outputs}
+        typed = {
+            name: array if types[name] == ValueView.dtype else array.astype(types[name])
+            for name, array in values.items()
+        }
+        return replace(self, given={**self.given, **typed})
+
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        """One call from a fresh state. Gives the outputs and the new state."""
-        state = StateBuffers(self.file.interface.states)
-        outputs = self._outputs(self.file, feeds, state)
-        return outputs | {name + STATE_SUFFIX: array for name, array in state.arrays().items()}
+        """One call. Gives the outputs and the new state."""
+        state = self._first_state()
+        return with_state(self._outputs(self.file, feeds, state), state)
 
     def probe(self, feeds: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
-        """These values of the graph, in one call from a fresh state."""
-        return self._outputs(self.file.probed(names), feeds, StateBuffers(self.file.interface.states))
+        """These values of the graph, in one call."""
+        return self._outputs(self.file.probed(names), feeds, self._first_state())
+
+    def _first_state(self) -> StateBuffers:
+        state = StateBuffers(self.file.interface.states)
+        if self.state:
+            state.restore(self.state)
+        return state
 
     def _outputs(self, file: OnnxFile, feeds: Mapping[str, Array], state: StateBuffers) -> dict[str, Array]:
-        return Engine(file, self.provider, self.settings).run(fit_all(file.interface, feeds), state)
+        engine = Engine(file.taking(self.given) if self.given else file, self.provider, self.settings)
+        return engine.run({**fit_all(file.interface, feeds), **self.given}, state)
 
     @cached_property
     def makers(self) -> dict[str, NodeView]:
@@ -49,3 +66,30 @@ class Side:
     def values_shared_with(self, other: "Side") -> list[str]:
         """Those that have a MIL name. The steps within an op, which have a slash in theirs, may differ."""
         return [name for name in self.makers if "/" not in name and name in other.makers]
+
+    def steps_to(self, names: Iterable[str], shared: Collection[str]) -> tuple[list[NodeView], list[str]]:
+        """The nodes that give `names` from the last `shared` values before them, and those values."""
+        steps = set(names)
+        waiting = [read for name in steps for read in self.makers[name].reads]
+        sources = set()
+        while waiting:
+            name = waiting.pop()
+            if name in shared:
+                sources.add(name)
+            elif name in self.makers and name not in steps:
+                steps.add(name)
+                waiting += self.makers[name].reads
+        nodes = [node for name, node in self.makers.items() if name in steps]
+        return nodes, [name for name in self.makers if name in sources]
+
+    def following(self, name: str) -> set[str]:
+        """A value, and all that are computed from it."""
+        found = {name}
+        for later, node in self.makers.items():
+            if not found.isdisjoint(node.reads):
+                found.add(later)
+        return found
+
+
+def with_state(outputs: Mapping[str, Array], state: StateBuffers) -> dict[str, Array]:
+    return {**outputs, **{name + STATE_SUFFIX: array for name, array in state.arrays().items()}}

@@ -12,7 +12,7 @@ import numpy as np
 from mil2onnx.conversion import Conversion, open_runnable
 from mil2onnx.errors import Mil2OnnxError, listing
 from mil2onnx.evaluation import rankings, references
-from mil2onnx.evaluation.comparison import Comparison, compare
+from mil2onnx.evaluation.comparison import HALF_PRECISION_DB, SAME_PRECISION_DB, Comparison, compare
 from mil2onnx.evaluation.divergence import Divergence, first_divergence
 from mil2onnx.evaluation.references import Reference
 from mil2onnx.evaluation.sides import Side
@@ -27,8 +27,6 @@ from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.providers import RunSettings
 from mil2onnx.runtime.runnable import Runnable
 
-SAME_PRECISION_DB = 60.0
-HALF_PRECISION_DB = 35.0  # Where either side may have rounded to fp16.
 _NAMED_REFERENCES = ("auto", "lowering", "coreml")
 
 
@@ -141,7 +139,7 @@ def _default_floor(ours: Side, reference: Reference, rounds_activations: bool) -
     if reference.side is None or rounds_activations:
         return HALF_PRECISION_DB
     both_fp32 = all(side.file.interface.precision == "fp32" for side in (ours, reference.side))
-    return SAME_PRECISION_DB if both_fp32 else HALF_PRECISION_DB
+    return SAME_PRECISION_DB if both_fp32 and not ours.provider.may_lower_precision else HALF_PRECISION_DB
 
 
 def _compared(
@@ -167,11 +165,7 @@ def _compared(
         notes.append("every output is empty, so nothing was compared: give inputs that lead to a result")
     divergence = None
     if inner and not agrees:
-        operations = (
-            model.opened.model.operations(interface.function) if isinstance(model, Conversion) else ()
-        )
-        ops = {variable.name: operation for operation in operations for variable in operation.outputs}
-        divergence = first_divergence(ours, inner, feeds, ops, floor)
+        divergence = first_divergence(model, ours, inner, feeds, floor)
         if divergence is None:
             notes.append("no op's result differs")
     return Verification(

@@ -37,6 +37,7 @@ class NodeView:
     outputs: list[ValueView]
     attributes: Mapping[str, Any]
     reads: list[str]  # The names of the run-time values that it or its subgraphs take.
+    is_random: bool = False  # Whether it or its subgraphs draw random numbers.
 
     @property
     def result(self) -> ValueView:
@@ -83,6 +84,11 @@ def _names_read(node: onnx.NodeProto) -> Iterator[str]:
             yield from _names_read(inner)
 
 
+def _is_random(node: onnx.NodeProto) -> bool:
+    inner = (each for attribute in node.attribute for each in attribute.g.node)
+    return node.op_type.startswith(("Random", "Multinomial", "Bernoulli")) or any(map(_is_random, inner))
+
+
 def running_nodes(graph: onnx.GraphProto) -> list[NodeView]:
     """The main graph's nodes that run on every call."""
     values, nodes = _values(graph), []
@@ -91,9 +97,7 @@ def running_nodes(graph: onnx.GraphProto) -> list[NodeView]:
         reads = [name for name in _names_read(node) if name in values and not values[name].is_constant]
         inputs = [(values.get(name) or ValueView(name)) if name else None for name in node.input]
         is_fixed = node.op_type == "Shape" and any(x and x.shape and None not in x.shape for x in inputs)
-        is_constant = is_fixed or not (
-            reads or node.op_type.startswith(("Random", "Multinomial", "If", "Loop"))
-        )
+        is_constant = is_fixed or not (reads or node.op_type in ("If", "Loop") or _is_random(node))
         values |= {value.name: replace(value, is_constant=is_constant) for value in outputs}
         if not is_constant:
             attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
@@ -106,6 +110,7 @@ def running_nodes(graph: onnx.GraphProto) -> list[NodeView]:
                     outputs=outputs,
                     attributes=attributes,
                     reads=reads,
+                    is_random=_is_random(node),
                 )
             )
     return nodes

@@ -21,11 +21,12 @@ from mil2onnx.runtime.state_buffers import HOST, StateBuffers
 _ERRORS_ONLY, _SILENT = 3, 4
 _LARGEST_FOLDED = "optimization.constant_folding_max_output_size_in_bytes"
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
+_GRAPH_CURE = "check any --ep-option, or try --target portable, --precision fp32 or another provider"
 _SOURCE_PLACE = re.compile(r"\S*onnxruntime\S*\.(?:cc|h|mm|cu):\d+ (?:[^()\n]*\([^\n]*?\)(?: const)? )?")
 
 
 def _message(error: Exception) -> str:
-    text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))
+    text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))
     return printable(" ".join(_SOURCE_PLACE.sub("", text).split()))
 
 
@@ -50,26 +51,37 @@ def _session_options(file: OnnxFile, provider: Provider, settings: RunSettings) 
     return options
 
 
+def _provider_chain(provider: Provider, own_options: dict[str, str], options: Any) -> list[Any] | None:
+    """None for a plugin, which goes into the session's `options`."""
+    if provider.is_fallback:
+        return [(provider.ort_name, own_options)]
+    if devices := provider.plugin_devices():
+        options.add_provider_for_devices(devices[:1], own_options)
+        return None
+    return [(provider.ort_name, own_options), providers.fallback().ort_name]
+
+
 class Engine:
     def __init__(self, file: OnnxFile, provider: Provider, settings: RunSettings) -> None:
-        self.interface, self.provider, self.device = file.interface, provider, provider.device(settings)
+        self.file, self.provider, self.device = file, provider, provider.device(settings)
+        self.interface = file.interface
         self._in_place = InPlace(file) if file.interface.states and provider.is_fallback else None
         file = self._in_place.file if self._in_place else file
         own_options = provider.prepare(file, settings)
-        if provider is providers.candidates(settings)[0]:  # Options for one provider are errors to the next.
+        # Options for one provider are errors to the next.
+        if provider.name == providers.candidates(settings)[0].name:
             own_options |= {key: str(value) for key, value in settings.ep_options.items()}
-        chain: list[Any] = [(provider.ort_name, own_options)]
-        if not provider.is_fallback:
-            chain.append(providers.fallback().ort_name)
         options = _session_options(file, provider, settings)
         try:
+            chain = _provider_chain(provider, own_options, options)
             self.session = ort.InferenceSession(
                 file.edited or str(file.path), options, providers=chain, enable_fallback=0
             )
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
             if provider.is_fallback:
                 raise Mil2OnnxError(f"ONNX Runtime cannot load {file.path}: {_message(error)}") from error
-            raise self._fault(f"cannot load the model ({_message(error)})") from error
+            raise self._fault_from(error, "cannot load the model") from error
+        provider.loaded(own_options)
         if provider.ort_name not in self.session.get_providers():
             raise self._fault("failed to start")
         self.groups = self._node_groups()
@@ -81,10 +93,10 @@ class Engine:
     def _fault(self, what: str, cure: str | None = None) -> ProviderError:
         return ProviderError(f"the {self.provider.name} provider {what}: {cure or self.provider.cure()}")
 
-    def _is_providers_fault(self, error: Exception) -> bool:
-        text = f"{type(error).__name__} {error}".lower()
-        words = (*self.provider.fault_words, "epfail", "ep_fail")
-        return not self.provider.is_fallback and any(word in text for word in words)
+    def _fault_from(self, error: Exception, what: str) -> ProviderError:
+        message = _message(error)
+        is_setup = any(word in message.lower() for word in self.provider.setup_words)
+        return self._fault(f"{what} ({message})", None if is_setup else _GRAPH_CURE)
 
     def _node_groups(self) -> list[tuple[str, list[tuple[str, str]]]]:
         """The provider of each group of nodes, with their names and op types."""
@@ -114,14 +126,24 @@ class Engine:
             else:
                 values = self.session.run(names, dict(feeds))
         except Exception as error:
-            if self._is_providers_fault(error):
-                raise self._fault(f"failed while running ({_message(error)})") from error
-            failure = RunError(f"the model failed on these inputs: {_message(error)}")
-            raise overflow(self.interface, feeds) or failure from error
+            if self.provider.is_fallback:
+                failure = RunError(f"the model failed on these inputs: {_message(error)}")
+                raise overflow(self.interface, feeds) or failure from error
+            self._require_inputs_that_run(feeds)
+            raise self._fault_from(error, "failed while running") from error
         arrays = map(np.asarray, values)
         return {
             name: array.astype(str) if array.dtype == object else array for name, array in zip(names, arrays)
         }
+
+    def _require_inputs_that_run(self, feeds: Mapping[str, Array]) -> None:
+        """A message does not tell a provider's fault from bad inputs, but a run on the CPU does."""
+        cpu = providers.fallback()
+        try:
+            engine = Engine(self.file, cpu, RunSettings(ep=cpu.name))
+        except Mil2OnnxError:
+            return
+        engine.run(feeds, StateBuffers(self.interface.states))
 
     def _run_bound(self, names: list[str], feeds: Mapping[str, Array], state: StateBuffers) -> list[Array]:
         """State stays in the provider's own memory from one call to the next."""

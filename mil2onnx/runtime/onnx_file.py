@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from mil2onnx.errors import Mil2OnnxError, listing, printable, system_errors
 from mil2onnx.interface import Interface, Port
 from mil2onnx.mil.shapes import shape_text
+from mil2onnx.mil.types import Array
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,16 @@ class OnnxFile:
         model.graph.output.extend(typed.get(name) or onnx.ValueInfoProto(name=name) for name in added)
         interface = replace(self.interface, outputs=tuple(Port(name=n, dtype="", shape=()) for n in names))
         return replace(self.edited_to(model), interface=interface)
+
+    def taking(self, values: Mapping[str, Array]) -> "OnnxFile":
+        """The same model, which takes these values of its graph as inputs, in place of computing them."""
+        model = self.read()
+        for node in model.graph.node:
+            node.output[:] = [f"{name}/replaced" if name in values else name for name in node.output]
+        for name, array in values.items():
+            element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+            model.graph.input.append(onnx.helper.make_tensor_value_info(name, element, [None] * array.ndim))
+        return self.edited_to(model)
 
     def content_key(self) -> str:
         digest = hashlib.sha256(self.edited or b"")

@@ -11,6 +11,7 @@ from mil2onnx.errors import Mil2OnnxError, listing
 from mil2onnx.interface import Interface
 from mil2onnx.mil.types import Array
 from mil2onnx.options import OptionKeywords, Options, given_options
+from mil2onnx.runtime import cache
 from mil2onnx.runtime.onnx_file import OnnxFile, narrowed
 
 if TYPE_CHECKING:
@@ -41,6 +42,14 @@ class Runnable(ABC):
         file = self.file_for(provider)
         return {file.interface.function: file}
 
+    @abstractmethod
+    def slot_for(self, provider: Provider, question: object) -> cache.Slot:
+        """Where the cache keeps an answer about this model, as the provider runs it."""
+
+    def can_widen(self, provider: Provider) -> bool:
+        """Whether the provider's file has fp16 that the user did not ask for."""
+        return False
+
     def waits_for_inputs(self, provider: Provider) -> bool:
         return False
 
@@ -50,6 +59,9 @@ class Runnable(ABC):
 
     def release_source(self) -> None:  # noqa: B027
         """Frees what was read. The files that were made stay, and the source is read again if need be."""
+
+    def release_reference(self) -> None:  # noqa: B027
+        """Deletes the reference files that it made."""
 
     def close(self) -> None:
         self.release_source()
@@ -81,6 +93,9 @@ class ConvertedFile(Runnable):
 
     def reference_file(self, function: str) -> OnnxFile:
         return self.file
+
+    def slot_for(self, provider: Provider, question: object) -> cache.Slot:
+        return cache.Slot(self.path, question)
 
     def advice(self, provider: Provider) -> list[str]:
         return provider.advice(self.file.interface)

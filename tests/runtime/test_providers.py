@@ -11,54 +11,10 @@ import pytest
 
 import mil2onnx
 from mil2onnx import Mil2OnnxError, Mil2OnnxWarning, Session
+from mil2onnx.runtime import providers
 from tests.examples import case, cli, example
 from tests.programs import snr
-
-CPU, CUDA, COREML = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "CoreML"))
-
-
-@pytest.fixture
-def fake(monkeypatch):
-    machine = SimpleNamespace(providers=[CUDA, COREML, CPU], fault=None, loads=[], preloads=0, devices=[])
-    real_session, real_value = ort.InferenceSession, ort.OrtValue.ortvalue_from_numpy
-
-    class FakeSession:
-        def __init__(self, path, options, providers, enable_fallback):
-            assert not enable_fallback
-            self.name, settings = providers[0]
-            self.fault = machine.fault if self.name != CPU else None
-            machine.loads.append(SimpleNamespace(path=Path(path), provider=self.name, options=settings))
-            if self.fault == "load":
-                raise RuntimeError("out of resources")
-            self.real = real_session(path, options, providers=[CPU])
-
-        def get_providers(self):
-            return [CPU] if self.fault == "libraries" else [self.name, CPU]
-
-        def get_provider_graph_assignment_info(self):
-            nodes = [
-                node for group in self.real.get_provider_graph_assignment_info() for node in group.get_nodes()
-            ]
-            name = CPU if self.fault == "nodes" else self.name
-            return [
-                SimpleNamespace(ep_name=name, get_nodes=lambda: nodes[1:]),
-                SimpleNamespace(ep_name=CPU, get_nodes=lambda: nodes[:1]),
-            ]
-
-        def __getattr__(self, name):
-            if name.startswith("run") and self.name != CPU and machine.fault == "run":
-                raise RuntimeError("CUDA failure 700")
-            return getattr(self.real, name)
-
-    def value(array, *device):
-        machine.devices += [device] if device else []
-        return real_value(array)
-
-    monkeypatch.setattr(ort, "get_available_providers", lambda: machine.providers)
-    monkeypatch.setattr(ort, "InferenceSession", FakeSession)
-    monkeypatch.setattr(ort, "preload_dlls", lambda: setattr(machine, "preloads", machine.preloads + 1))
-    monkeypatch.setattr(ort.OrtValue, "ortvalue_from_numpy", value)
-    return machine
+from tests.stand_in import COREML, CPU, CUDA
 
 
 def run(*arguments, status=0):
@@ -109,11 +65,57 @@ def test_an_absent_provider_is_an_error_with_its_cure(ep, platform, packages, cu
 def test_a_failing_provider_never_gives_way_quietly(fault, message, fake):
     fake.fault = fault
     assert message in run("--ep", "cuda", status=1).stderr
-    assert [load.provider for load in fake.loads] == [CUDA]
     stderr = run("--ep", "cuda", "--allow-fallback").stderr
     assert "warning" in stderr
     assert "falling back to cpu" in stderr
     assert "ran on cpu at fp32" in stderr
+
+
+def test_an_error_blames_the_driver_only_when_it_is_about_the_machine(fake):
+    fake.fault = "run"
+    assert "nvidia-smi" not in run("--ep", "cuda", status=1).stderr
+    fake.fault = "libraries"
+    assert "nvidia-smi" in run("--ep", "cuda", status=1).stderr
+
+
+def test_bad_inputs_are_not_the_provider_s_fault(fake):
+    session = Session(example("embedder"), "cuda", allow_fallback=True)
+    with pytest.raises(Mil2OnnxError, match="failed on these inputs"):
+        session.run({"input_ids": np.full((1, 8), 10**6)})
+    assert session.provider == "cuda"
+
+
+@pytest.mark.parametrize("spelling", ["directml", "dml", "DmlExecutionProvider"])
+def test_any_provider_works_by_name_on_the_portable_target(spelling, fake):
+    fake.providers = [CPU]
+    assert "pip install onnxruntime-directml" in run("--ep", spelling, status=1).stderr
+    fake.providers = ["DmlExecutionProvider", CPU]
+    session = Session(example("tagger"), spelling)
+    assert (session.interface.target, fake.loads[0].provider) == ("portable", "DmlExecutionProvider")
+    assert session.placement["directml"] > 1
+    assert Session(example("tagger")).provider == "cpu"
+    fake.fault = "nodes"
+    assert "took none" in run("--ep", spelling, status=1).stderr
+
+
+def test_providers_are_listed_with_how_to_get_them(fake):
+    fake.providers = ["ToyExecutionProvider", CUDA, CPU]
+    lines = {line.split()[0]: line for line in cli("providers").stdout.splitlines()}
+    assert "auto may take it" in lines["cuda"]
+    assert "--ep toy" in lines["toy"]
+    assert "pip install onnxruntime-openvino" in lines["openvino"]
+    assert "unknown provider 'cdua' (here: cuda, cpu, toy)" in run("--ep", "cdua", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("kind", "vendor", "chosen"), [("GPU", 0x10DE, "webgpu"), ("GPU", 0x1414, "cpu"), ("CPU", 0x8086, "cpu")]
+)
+def test_auto_takes_webgpu_only_on_a_hardware_gpu(kind, vendor, chosen, fake, monkeypatch):
+    hardware = SimpleNamespace(type=getattr(ort.OrtHardwareDeviceType, kind), vendor_id=vendor)
+    device = SimpleNamespace(ep_name="WebGpuExecutionProvider", ep_metadata={}, device=hardware)
+    fake.providers = [CPU]
+    monkeypatch.setattr(ort, "get_ep_devices", lambda: [device])
+    assert providers.automatic()[0].name == chosen
 
 
 def test_cuda_options(fake):
@@ -131,7 +133,7 @@ def test_cuda_options(fake):
 
 
 def test_state_goes_to_the_device_once(fake):
-    session = Session(example("llm"), "cuda", device=1)
+    session = Session(example("llm"), "cuda", device=1, no_check=True)
     for _ in range(3):
         session.run(case("llm")[0])
     assert fake.devices == [("cuda", 1)] * 4  # Two buffers for each of two states.

@@ -4,16 +4,14 @@ import numpy as np
 import pytest
 
 import mil2onnx
-from mil2onnx.runtime import providers
-from tests.examples import ALL, case, example
+from mil2onnx.options import PROVIDERS
+from tests.examples import ALL, case, example, working_provider
 from tests.programs import snr
 
 
-@pytest.fixture(params=[pytest.param(ep, marks=getattr(pytest.mark, ep)) for ep in ("cpu", "cuda", "coreml")])
+@pytest.fixture(params=[pytest.param(ep, marks=getattr(pytest.mark, ep)) for ep in PROVIDERS])
 def ep(request):
-    if not providers.find(request.param).is_present():
-        pytest.skip(providers.find(request.param).cure())
-    return request.param
+    return working_provider(request.param)
 
 
 @pytest.mark.parametrize(("precision", "floor"), [("fp32", 50), ("source", 35)])

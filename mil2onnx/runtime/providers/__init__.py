@@ -1,26 +1,80 @@
 """Finds a provider by its name, and chooses among those that are present."""
 
 import importlib
+import importlib.metadata
+from dataclasses import dataclass
 
-from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.options import PROVIDERS
+from mil2onnx.runtime.providers import other
 from mil2onnx.runtime.providers.provider import Provider, ProviderError, RunSettings
 
-__all__ = ["Provider", "ProviderError", "RunSettings", "candidates", "fallback", "find", "known", "present"]
+__all__ = [
+    "Provider",
+    "ProviderError",
+    "RunSettings",
+    "automatic",
+    "candidates",
+    "fallback",
+    "find",
+    "present",
+]
+
+_PLUGIN_PACKAGE = "onnxruntime-ep-"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProviderSummary:
+    name: str
+    ort_name: str
+    target: str
+    present: bool
+    automatic: bool
+    cure: str | None  # How to get it, if it is absent.
 
 
 def find(name: str) -> Provider:
-    provider: Provider = importlib.import_module(f"{__name__}.{name}").PROVIDER
+    """By our name for it, or by ONNX Runtime's."""
+    if other.short_name(name) in PROVIDERS:
+        provider: Provider = importlib.import_module(f"{__name__}.{other.short_name(name)}").PROVIDER
+        return provider
+    provider = other.Other(name)
+    if not provider.ort_name:
+        here = listing(summary.name for summary in summaries() if summary.present)
+        raise Mil2OnnxError(f"unknown provider '{printable(name)}' (here: {here}); see 'mil2onnx providers'")
     return provider
 
 
 def known() -> list[Provider]:
-    """Best first."""
+    """Those that have a file of their own, best first."""
     return [find(name) for name in PROVIDERS]
 
 
 def present() -> list[Provider]:
     return [provider for provider in known() if provider.is_present()]
+
+
+def automatic() -> list[Provider]:
+    return [provider for provider in known() if provider.is_automatic()]
+
+
+def summaries() -> list[ProviderSummary]:
+    """Every provider that is installed or registered, and those that we know how to get."""
+    packages = [(each.name or "").lower().replace("_", "-") for each in importlib.metadata.distributions()]
+    plugins = [name.removeprefix(_PLUGIN_PACKAGE) for name in packages if name.startswith(_PLUGIN_PACKAGE)]
+    names = {other.short_name(name) for name in (*other.registered_names(), *plugins, *other.CURES)}
+    others = [other.Other(name.replace("-", "_")) for name in sorted(names - set(PROVIDERS))]
+    return [
+        ProviderSummary(
+            name=provider.name,
+            ort_name=provider.ort_name,
+            target=provider.target,
+            present=provider.is_present(),
+            automatic=provider in automatic(),
+            cure=None if provider.is_present() else provider.cure(),
+        )
+        for provider in known() + others
+    ]
 
 
 def fallback() -> Provider:
@@ -37,5 +91,5 @@ def candidates(settings: RunSettings) -> list[Provider]:
                 if setting not in chosen.own_settings and settings.ep != "auto":
                     raise Mil2OnnxError(f"--{setting.replace('_', '-')} is for the {provider.name} provider")
     if chosen is None:
-        return present()
+        return automatic()
     return [chosen, fallback()] if settings.allow_fallback and not chosen.is_fallback else [chosen]

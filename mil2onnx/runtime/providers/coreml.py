@@ -16,7 +16,7 @@ class CoreML(Provider):
     ort_name = "CoreMLExecutionProvider"
     target = "coreml"
     own_settings = ("compute_units",)
-    fault_words = ("coreml", "core ml")
+    has_forecast = True
     needs_fixed_shapes = True
     compiles_partitions = True
 

@@ -26,7 +26,15 @@ class Cuda(Provider):
     ort_name = "CUDAExecutionProvider"
     target = "cuda"
     own_settings = ("device",)
-    fault_words = ("cuda", "cudnn", "cublas")
+    setup_words = (
+        "driver",
+        "cuda-capable",
+        "invalid device",
+        "not_initialized",
+        "library",
+        "no kernel image",
+    )
+    has_forecast = True
 
     def cure(self) -> str:
         if sys.platform == "darwin":
@@ -43,8 +51,9 @@ class Cuda(Provider):
     def prepare(self, file: OnnxFile, settings: RunSettings) -> dict[str, str]:
         with contextlib.redirect_stdout(sys.stderr):  # It prints what it cannot find.
             ort.preload_dlls()
-        return {
-            "device_id": str(settings.device or 0),
+        # ONNX Runtime prints a needless warning about plugins whenever it is given a device.
+        device = {"device_id": str(settings.device)} if settings.device else {}
+        return device | {
             # The exhaustive search benchmarks again for every new shape.
             "cudnn_conv_algo_search": "HEURISTIC" if file.interface.is_flexible else "EXHAUSTIVE",
             # TF32 keeps 10 bits of mantissa, no more than fp16.

@@ -1,8 +1,14 @@
 """What a provider is made of, and the settings that it runs with."""
 
+import contextlib
+import copy
+import functools
+import importlib
+import platform
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Self
 
 import onnxruntime as ort
 
@@ -30,10 +36,16 @@ class RunSettings:
     shares_weights: bool = False  # Other files that are loaded map the same weights.
 
     def __post_init__(self) -> None:
-        require_choice("provider", self.ep, ("auto", *PROVIDERS))
         require_choice("compute units", self.compute_units or "ALL", COMPUTE_UNITS)
         if (self.threads or 0) < 0 or (self.device or 0) < 0:
             raise Mil2OnnxError("threads and device cannot be negative")
+
+
+@functools.cache
+def _register(plugin: str) -> None:
+    # A plugin that does not suit this runtime is as good as absent.
+    with contextlib.suppress(Exception):
+        ort.register_execution_provider_library(plugin, importlib.import_module(plugin).get_library_path())
 
 
 class Provider:
@@ -41,18 +53,55 @@ class Provider:
 
     name: str
     ort_name: str
+    plugin: str | None = None  # The Python module that brings it, if ONNX Runtime does not.
     target: str = DEFAULT_TARGET  # What a source is converted for, unless the user names a target.
+    precision: str | None = None  # Likewise. None is the target's own.
     own_settings: tuple[str, ...] = ()  # The fields of `RunSettings` that only some providers take.
-    fault_words: tuple[str, ...] = ()  # A run's error that has one of these is the provider's own.
+    setup_words: tuple[str, ...] = ()  # An error with one of these is about the machine, and not the model.
     needs_fixed_shapes = False  # If so, a flexible source is converted for each set of input shapes.
     compiles_partitions = False  # Whether it is handed groups of nodes, and not single ones.
+    has_forecast = False  # Whether its target knows which nodes it takes.
+    may_lower_precision = False  # Whether it may compute an fp32 graph in fp16.
 
     @property
     def is_fallback(self) -> bool:
         return self.name == PROVIDERS[-1]
 
+    def at_fp32(self) -> Self:
+        widened = copy.copy(self)
+        widened.precision = "fp32"
+        return widened
+
+    def register(self) -> None:
+        if self.plugin:
+            _register(self.plugin)
+
+    def devices(self) -> list[Any]:
+        """Those that ONNX Runtime lists for it. Most built-in providers list none."""
+        self.register()
+        return [device for device in ort.get_ep_devices() if device.ep_name == self.ort_name]
+
+    def plugin_devices(self) -> list[Any]:
+        """A provider from a library of its own is asked for by its device, and not by its name."""
+        return [device for device in self.devices() if "library_path" in device.ep_metadata]
+
     def is_present(self) -> bool:
-        return self.ort_name in ort.get_available_providers()
+        return bool(self.plugin_devices()) or self.ort_name in ort.get_available_providers()
+
+    def is_automatic(self) -> bool:
+        """Whether `auto` may take it."""
+        return self.is_present()
+
+    def fingerprint(self, settings: RunSettings) -> object:
+        """What its results may depend on, apart from the model."""
+        hardware = [(each.device.vendor_id, each.device.device_id) for each in ort.get_ep_devices()]
+        versions = [
+            ort.__version__,
+            platform.platform(),
+            *(d.ep_metadata.get("version") for d in self.devices()),
+        ]
+        chosen = [getattr(settings, name) for name in self.own_settings]
+        return self.ort_name, sorted(set(hardware)), versions, chosen, sorted(settings.ep_options.items())
 
     def require_present(self) -> None:
         if not self.is_present():
@@ -65,6 +114,9 @@ class Provider:
     def prepare(self, file: OnnxFile, settings: RunSettings) -> dict[str, str]:
         """Does what must come before loading, and returns the provider's options."""
         return {}
+
+    def loaded(self, options: Mapping[str, str]) -> None:
+        """Called with the options from `prepare`, once the model has loaded."""
 
     def updates_caches_in_place(self) -> bool:
         """Whether it runs the form that `passes/cached_attention.py` makes."""

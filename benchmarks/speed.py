@@ -15,19 +15,15 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import torch
-import transformers
 
 import mil2onnx
-from benchmarks.workloads import WORKLOADS, Workload, exported
-from models import recipes
+from benchmarks.workloads import WORKLOADS, Workload
 
 Runners = dict[str, Callable[[], object]]
 Row = dict[str, float]
 COLUMNS = ("cpu", "portable", "PyTorch", "export on ONNX Runtime", "export on OpenVINO")
 PEERS = COLUMNS[2:]
-PROMPT = 32
 
 
 def take_turns(runners: Runners, rounds: int) -> Row:
@@ -61,38 +57,6 @@ def time_workload(work: Workload, threads: int, rounds: int, with_peers: bool) -
         return take_turns(runners, rounds)
 
 
-def time_decoding(threads: int, rounds: int, with_peers: bool) -> dict[str, Row]:
-    """Milliseconds for each token after a prompt, every runner keeping its own cache."""
-    package, prompt = exported("smollm_int4", recipes.smollm_int4), list(range(100, 100 + PROMPT))
-
-    def decoder(**options: object) -> Callable[[], object]:
-        session, seen = (
-            mil2onnx.Session(package, "cpu", threads=threads, **options),
-            itertools.count(PROMPT + 1),
-        )
-        session.run(
-            {"input_ids": [prompt], "causal_mask": np.triu(np.full((1, 1, PROMPT, PROMPT), -np.inf), 1)}
-        )
-        return lambda: session.run({"input_ids": [[7]], "causal_mask": np.zeros((1, 1, 1, next(seen)))})
-
-    variants = {
-        "": {},
-        ", `--expand-weights`": {"expand_weights": True},
-        ", `--int8-activations`": {"int8_activations": True},
-    }
-    runners: Runners = {name: decoder(**options) for name, options in variants.items()}
-    runners["portable"] = decoder(target="portable")
-    if with_peers:
-        model = transformers.AutoModelForCausalLM.from_pretrained(
-            "HuggingFaceTB/SmolLM2-135M-Instruct"
-        ).float()
-        cache = model(torch.tensor([prompt])).past_key_values
-        runners["PyTorch"] = lambda: model(torch.tensor([[7]]), past_key_values=cache)
-    times = take_turns(runners, min(rounds, recipes.CONTEXT - PROMPT - 1))
-    others = {name: ms for name, ms in times.items() if name not in variants}
-    return {f"SmolLM2 int4, a token{name}": {"cpu": times[name], **others} for name in variants}
-
-
 def speedup(row: Row) -> float:
     return min((row[peer] for peer in PEERS if peer in row), default=row["portable"]) / row["cpu"]
 
@@ -123,7 +87,6 @@ def main() -> None:
     torch.set_grad_enabled(False)
     how = arguments.threads, arguments.rounds, arguments.peers
     rows = {work.title: time_workload(work, *how) for work in (make() for make in WORKLOADS.values())}
-    rows |= time_decoding(*how)
     print(f"| Model | {' | '.join(COLUMNS)} | Speed-up |\n|{' --- |' * (len(COLUMNS) + 2)}")
     for title, row in rows.items():
         cells = [f"{row[column]:.0f}" if column in row else "" for column in COLUMNS]

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from mil2onnx.options import ARCHITECTURES, COMPUTE_UNITS, PRECISIONS, PROVIDERS, TARGETS
+from mil2onnx.options import ALL_TARGETS, ARCHITECTURES, COMPUTE_UNITS, PRECISIONS, PROVIDERS
 
 Command = Callable[..., None]
 # Not pathlib paths, which would fold the two slashes of hf://.
@@ -70,7 +70,7 @@ conversion_options = _group(
     "conversion",
     click.option(
         "--target",
-        type=click.Choice(TARGETS),
+        type=click.Choice(ALL_TARGETS),
         help="What to tune for. Default: portable, or the provider that runs it.",
     ),
     click.option(
@@ -111,6 +111,14 @@ conversion_options = _group(
         metavar="RULE",
         callback=_names,
         help="Switch a rewrite off; repeat it for several. 'mil2onnx rules' lists them.",
+    ),
+    click.option(
+        "--tune", is_flag=True, help="Time the rewrites that do not pay everywhere, and keep the best."
+    ),
+    click.option(
+        "--tokenizer",
+        metavar="NAME_OR_FOLDER",
+        help="For a target that ships one: its hub name, or its folder.",
     ),
 )
 

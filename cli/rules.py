@@ -4,13 +4,13 @@ import textwrap
 
 import click
 
-from mil2onnx.options import TARGETS
+from mil2onnx.options import ALL_TARGETS
 
 from .output import reporting, say, say_json
 
 
 @click.command()
-@click.option("--target", type=click.Choice(TARGETS), help="List only this target's rules.")
+@click.option("--target", type=click.Choice(ALL_TARGETS), help="List only this target's rules.")
 @reporting
 def rules(target: str | None, as_json: bool) -> None:
     """List the rewrite rules that --without can switch off."""
@@ -20,7 +20,7 @@ def rules(target: str | None, as_json: bool) -> None:
     if as_json:
         return say_json({"rules": found})
     for rule in found:
-        targets = "every target" if len(rule.targets) == len(TARGETS) else ", ".join(rule.targets)
+        targets = "every target" if len(rule.targets) == len(ALL_TARGETS) else ", ".join(rule.targets)
         say(f"{rule.name} ({rule.purpose}; {targets})")
         for line in textwrap.wrap(rule.summary, 78):
             say(f"  {line}")

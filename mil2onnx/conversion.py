@@ -53,6 +53,8 @@ def convert(
     arch: str | None = None,
     int8_activations: bool = False,
     without: Sequence[str] = (),
+    tune: bool = False,
+    tokenizer: PathLike | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Convert a Core ML model to a checked ONNX file. The options are those of `mil2onnx convert`."""
@@ -68,6 +70,8 @@ def convert(
         arch=arch,
         int8_activations=int8_activations,
         without=without,
+        tune=tune,
+        tokenizer=tokenizer,
     )
     with Conversion(source, keywords, progress=progress) as conversion:
         return conversion.write(output, conversion.options(), all_functions)
@@ -104,7 +108,7 @@ class Conversion(Runnable):
     ) -> None:
         self._started = time.perf_counter()
         self._keywords, self._read_options = keywords, Options.from_keywords(keywords)
-        self._progress: Progress = progress or (lambda *_: None)
+        self.progress: Progress = progress or (lambda *_: None)
         self._uses_cache, self._weights_may_lack = uses_cache, weights_may_lack
         self.path = local_path(source)
         self.paths, self.notices = [self.path], []
@@ -154,6 +158,11 @@ class Conversion(Runnable):
     def tuned(self, options: Options, plain: bool = False) -> tuple[Graph, Interface]:
         """`plain` leaves out every rewrite that is only there for speed."""
         lowered = self.lowered(options)
+        if options.tune:
+            from mil2onnx.evaluation.tuning import fastest_options
+
+            options, outcome = fastest_options(self, options, self.progress)
+            self._note([outcome], self.paths)
         return targets.tune(lowered.graph, lowered.interface, options, plain)
 
     def write(
@@ -168,14 +177,16 @@ class Conversion(Runnable):
         """`approve` sees the finished files before they are put in place, and raises to prevent that."""
         if all_functions and options.function is not None:
             raise Mil2OnnxError("--function and --all-functions exclude each other")
+        if all_functions or approve:
+            targets.require_plain_file(options, "--all-functions" if all_functions else "--verify")
         with system_errors():
-            path = output_path(output, self.opened.name)
+            path = output_path(output, self.opened.name, options)
             functions: Mapping[str, str | None] = {path.name: options.function}
             if all_functions:
                 functions = file_names(path.name.removesuffix(".onnx"), self.opened.model.functions, ".onnx")
             models = {}
             for index, (name, function) in enumerate(functions.items()):
-                self._progress("Converting", index, len(functions))
+                self.progress("Converting", index, len(functions))
                 models[name] = self.tuned(replace(options, function=function), plain)
             report = publish(
                 models,
@@ -183,7 +194,7 @@ class Conversion(Runnable):
                 options,
                 source_paths=self.paths,
                 shares_data=all_functions,
-                progress=self._progress,
+                progress=self.progress,
                 approve=approve,
             )
         notices = list(self.notices)
@@ -212,6 +223,7 @@ class Conversion(Runnable):
 
     def file_for(self, provider: Provider, feeds: Mapping[str, Array] | None = None) -> OnnxFile:
         options = self.options_for(provider, feeds)
+        targets.require_plain_file(options, "running a model here")
         earlier_lowerings = dict(self._lowerings)
         file = self._file(options)
         if options.shapes != self._read_options.shapes:  # A session may meet any number of shapes.

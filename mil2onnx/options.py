@@ -15,7 +15,9 @@ Progress: TypeAlias = Callable[[str, int, int], None]  # What is being done, how
 TARGETS = ("portable", "cpu", "cuda", "coreml", "webgpu")
 # Best first. The last is always there, and the others fall back on it.
 PROVIDERS = ("cuda", "coreml", "webgpu", "cpu")
+FOLDER_TARGETS = ("genai",)  # These write a folder for another engine, and take only some models.
 
+ALL_TARGETS = (*TARGETS, *FOLDER_TARGETS)
 DEFAULT_TARGET = TARGETS[0]
 PRECISIONS = ("fp32", "source")
 ARCHITECTURES = ("x86", "arm")
@@ -41,6 +43,8 @@ class OptionKeywords(TypedDict, total=False):
     arch: str | None
     int8_activations: bool | None
     without: Sequence[str] | None
+    tune: bool | None
+    tokenizer: PathLike | None
 
 
 def given_options(keywords: OptionKeywords) -> dict[str, Any]:
@@ -68,11 +72,13 @@ class Options:
     arch: str = field(default_factory=_this_architecture)
     int8_activations: bool = False
     without: Sequence[str] = ()  # The names of rules to leave out.
+    tune: bool = False
+    tokenizer: PathLike | None = None
     is_for_running: bool = False  # The file is ours to run, so its size matters less than its loading.
     layers_caches: bool = False  # What runs the file can take each layer of a cache as an input of its own.
 
     def __post_init__(self) -> None:
-        require_choice("target", self.target, TARGETS)
+        require_choice("target", self.target, ALL_TARGETS)
         require_choice("architecture", self.arch, ARCHITECTURES)
         if self.precision is not None:
             require_choice("precision", self.precision, PRECISIONS)

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 OUTPUT = Path(__file__).parent / "exported"
-CONTEXT = 256
+CONTEXT = 4096
 
 
 def to_core_ml(module: nn.Module, example: list[Tensor], **options: Any) -> Any:

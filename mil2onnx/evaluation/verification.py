@@ -117,7 +117,7 @@ def convert_verified(
     results: list[Verification] = []
     with Conversion(source, keywords, progress=progress) as conversion:
         options = conversion.options()
-        provider = next((p for p in providers.present() if p.target == options.target), providers.fallback())
+        provider = providers.for_target(options.target)
 
         def approve(paths: list[Path]) -> None:
             for file in map(OnnxFile.at, paths):

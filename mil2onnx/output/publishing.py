@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mil2onnx import targets
 from mil2onnx.graph.nodes import Graph
 from mil2onnx.interface import Interface
 from mil2onnx.options import Options, PathLike, Progress
@@ -32,7 +33,9 @@ class Report:
         return self.models[0].path
 
 
-def output_path(output: PathLike | None, model_name: str) -> Path:
+def output_path(output: PathLike | None, model_name: str, options: Options) -> Path:
+    if targets.find(options.target).companions:
+        return Path(model_name if output is None else output, "model.onnx")
     if output is None or Path(output).is_dir() or os.fspath(output).endswith(("/", os.sep)):
         return Path(output or ".", f"{model_name}.onnx")
     return Path(output)
@@ -50,15 +53,20 @@ def publish(
 ) -> Report:
     """`models` are by file name, and go beside `path`. `approve` sees them written, and may raise."""
     paths, own_data = [path.with_name(name) for name in models], path.with_name(f"{path.name}.data")
-    require_outside(source_paths, *paths, own_data)
-    with staged(*paths, own_data) as staging:
+    make_companions = targets.find(options.target).companions
+    companions = make_companions(*models[path.name], options) if make_companions else {}
+    written = [*paths, own_data, *map(path.with_name, companions)]
+    require_outside(source_paths, *written)
+    with staged(*written) as staging:
+        for name, content in companions.items():
+            (staging.folder / name).write_bytes(content)
         shared_stem = path.name.removesuffix(".onnx") if shares_data else None
         data = write_models(models, staging.folder, options, progress, shared_stem)
         size = sum(file.stat().st_size for file in staging.folder.iterdir())
         if approve:
             approve([staging.folder / name for name in models])
         leaves_data = not data and not shares_data and path.exists() and own_data.exists()
-        staging.publish(list(models), data, [own_data.name] if leaves_data else [])
+        staging.publish([*models, *companions], data, [own_data.name] if leaves_data else [])
     converted = [
         ConvertedModel(file, interface, sum(1 for _ in graph.walk()))
         for file, (graph, interface) in zip(paths, models.values())

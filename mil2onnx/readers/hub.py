@@ -14,28 +14,36 @@ def download(address: str) -> Path:
     parts = [part for part in address.removeprefix(SCHEME).split("/") if part]
     if len(parts) < 2 or ".." in parts:
         raise Mil2OnnxError(f"'{printable(address)}' is not of the form hf://owner/repo/path")
-    try:
-        import huggingface_hub
-    except ImportError:
-        raise Mil2OnnxError("hf:// sources need the 'hub' extra: pip install huggingface_hub") from None
-    name, _, revision = parts[1].partition("@")
     inside = PurePosixPath(*parts[2:])
-    try:
-        snapshot = huggingface_hub.snapshot_download(
-            repo_id=f"{parts[0]}/{name}", revision=revision or None, allow_patterns=_patterns(inside)
-        )
-    except Exception as error:  # Its errors share no base, and change with its HTTP client.
-        raise Mil2OnnxError(
-            f"cannot download {printable(address)}: {printable(' '.join(str(error).split()))}"
-        ) from error
+    snapshot = download_files(f"{SCHEME}{parts[0]}/{parts[1]}", _patterns(inside))
     path = Path(snapshot, inside)
     if not path.exists():
         raise Mil2OnnxError(
-            f"{parts[0]}/{name} has no '{printable(str(inside))}'"
+            f"{parts[0]}/{parts[1]} has no '{printable(str(inside))}'"
             if inside.parts
             else f"{address} has no Core ML model"
         )
     return path
+
+
+def download_files(repository: str, patterns: list[str]) -> Path:
+    """The folder of `owner/repo[@revision]`, with the files that match."""
+    try:
+        import huggingface_hub
+    except ImportError:
+        raise Mil2OnnxError(
+            "downloads from the hub need the 'hub' extra: pip install huggingface_hub"
+        ) from None
+    name, _, revision = repository.removeprefix(SCHEME).partition("@")
+    try:
+        return Path(
+            huggingface_hub.snapshot_download(
+                repo_id=name, revision=revision or None, allow_patterns=patterns
+            )
+        )
+    except Exception as error:  # Its errors share no base, and change with its HTTP client.
+        reason = printable(" ".join(str(error).split()))
+        raise Mil2OnnxError(f"cannot download {printable(repository)}: {reason}") from error
 
 
 def _patterns(inside: PurePosixPath) -> list[str]:

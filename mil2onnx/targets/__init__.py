@@ -7,7 +7,7 @@ from mil2onnx.errors import Mil2OnnxError, listing
 from mil2onnx.graph.nodes import Graph
 from mil2onnx.graph.rewrite import Rule, rewrite
 from mil2onnx.interface import Interface
-from mil2onnx.options import TARGETS, Options
+from mil2onnx.options import ALL_TARGETS, Options
 from mil2onnx.targets.sweeps import sweeps_of
 from mil2onnx.targets.target import Purpose, Target, Tuning
 
@@ -32,7 +32,7 @@ def precision_of(options: Options) -> str:
 def all_rules() -> list[RuleSummary]:
     """Every rule that can be switched off, with the targets that have it."""
     found: dict[str, RuleSummary] = {}
-    for name in TARGETS:
+    for name in ALL_TARGETS:
         for sweep in sweeps_of(find(name)):
             for rule, purpose in sweep.purposes().items():
                 if purpose == Purpose.EXPANSION:
@@ -44,13 +44,20 @@ def all_rules() -> list[RuleSummary]:
 
 
 def check_options(options: Options) -> None:
-    for option in dict.fromkeys(option for name in TARGETS for option in find(name).own_options):
-        takers = [name for name in TARGETS if option in find(name).own_options]
+    for option in dict.fromkeys(option for name in ALL_TARGETS for option in find(name).own_options):
+        takers = [name for name in ALL_TARGETS if option in find(name).own_options]
         if getattr(options, option) and options.target not in takers:
             raise Mil2OnnxError(f"--{option.replace('_', '-')} needs the {' or '.join(takers)} target")
     if unknown := set(options.without) - {rule.name for rule in all_rules()}:
         raise Mil2OnnxError(
             f"there is no rule {listing(sorted(unknown))} to switch off: 'mil2onnx rules' lists them"
+        )
+
+
+def require_plain_file(options: Options, what: str) -> None:
+    if find(options.target).companions:
+        raise Mil2OnnxError(
+            f"{what} does not go with the {options.target} target, which is for another engine"
         )
 
 

@@ -89,6 +89,13 @@ TARGET = Target(
         Sweep(Purpose.SPEED, [unused_rows.visible_keys_only], when=lambda tuning: tuning.has_state),
         Sweep(Purpose.SPEED, [unused_rows.blend_as_write], when=lambda tuning: tuning.has_state),
     ],
+    tunable=[
+        ["four_bit_matmul", "eight_bit_matmul"],
+        ["linear_as_convolution"],
+        ["winograd"],
+        ["two_dimensional"],
+        ["visible_keys_only", "blend_as_write"],
+    ],
     finish=cached_attention.with_layered_caches,
     before_fp16=[Sweep(Purpose.SPEED, [attention.grouped_queries, normalization.adaptive_instance_norm])],
     fusions=[

@@ -1,6 +1,6 @@
 """What a target is made of."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -60,6 +60,11 @@ class Target:
     )
     norms_accumulate_in_fp32: bool = False
 
+    # Rules that pay on some processors and lose on others. --tune tries each group on and off.
+    tunable: Sequence[Sequence[str]] = ()
+
+    # For a target that writes a folder: the other files in it, by name.
+    companions: Callable[[Graph, Interface, Options], Mapping[str, bytes]] | None = None
     inline_weight_bytes: int = 64 * limits.MIB  # Beyond this, weights go in a file of their own.
     content_hash_key: str | None = None  # The metadata key under which its provider wants a hash of the file.
 

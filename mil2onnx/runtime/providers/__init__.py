@@ -81,6 +81,11 @@ def fallback() -> Provider:
     return find(PROVIDERS[-1])
 
 
+def for_target(target: str) -> Provider:
+    """The provider that a target is for if it is present, and otherwise the fallback."""
+    return next((provider for provider in present() if provider.target == target), fallback())
+
+
 def candidates(settings: RunSettings) -> list[Provider]:
     """The providers to try, best first. A setting that only one provider takes asks for that provider."""
     chosen = None if settings.ep == "auto" else find(settings.ep)

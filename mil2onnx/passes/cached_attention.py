@@ -111,6 +111,7 @@ class _Decoder:
         by_write = {access.write: access for access in accesses}
         self.state_of: dict[Node, Tensor] = {}  # By write.
         self.new_layers: dict[Tensor, dict[int, Tensor]] = {}  # By state and index, as the sweep makes them.
+        self.checked_lengths: set[Dim] = set()
         is_sound = len(by_write) == len(accesses)
         for state, last in graph.states.items():
             writes = []
@@ -149,8 +150,13 @@ def group_query_attention(b: Rewriter, node: Node) -> Replacement:
     (_, heads, _, width), key_heads, count = node[0].shape, keys.shape[1], keys.end - keys.start
 
     def by_position(x: Tensor, head_count: Dim) -> Tensor:
-        x = b.reshape(x, [1, head_count, x.shape[-2], width])
-        return b.Reshape(b.move_axis(x, 1, 2), [1, count, head_count * width])
+        length = x.shape[-2]
+        x = b.move_axis(b.reshape(x, [1, head_count, length, width]), 1, 2)
+        if length in decoder.checked_lengths:
+            return b.reshape(x, [1, length, head_count * width])
+        # This fails the run unless there is one position for each row that is written, as the program would.
+        decoder.checked_lengths.add(length)
+        return b.Reshape(x, [1, count, head_count * width])
 
     def cached(access: _Access) -> Tensor:
         state = decoder.state_of[access.write]
@@ -170,9 +176,9 @@ def group_query_attention(b: Rewriter, node: Node) -> Replacement:
             "scale": float(node.attributes["scale"]),
             "causal": 0,
         },
-        [(F32, (1, count, heads * width)), (F32, keys.shape), (F32, values.shape)],
+        [(F32, (1, node.output.shape[2], heads * width)), (F32, keys.shape), (F32, values.shape)],
     )
-    replaced = {node.output: b.move_axis(b.reshape(mixed, [1, count, heads, width]), 2, 1)}
+    replaced = {node.output: b.move_axis(b.reshape(mixed, [1, mixed.shape[1], heads, width]), 2, 1)}
     for access, layer in zip((keys, values), updated):
         decoder.new_layers.setdefault(decoder.state_of[access.write], {})[access.index] = layer
     if node is next(reversed(decoder.layers)):

@@ -55,13 +55,18 @@ def key_may_stretch(node: Node) -> bool:
 
 
 def shared_heads(x: Tensor) -> Tensor | None:
-    """The [batch, groups, 1, length, width] tensor whose heads `x` repeats."""
+    """The [batch, groups, 1, length, width] tensor whose heads `x` repeats. It may lack a batch of 1."""
     reshape = x.made_by("Reshape")
     expand = reshape[0].made_by("Expand") if reshape else None
-    if expand is None or x.rank != 4 or expand[0].rank != 5:
+    if expand is None or x.rank != 4 or expand[0].rank not in (4, 5):
         return None
-    batch, groups, repeats, *rest = expand.output.shape
-    fits = x.shape == (batch, groups * repeats, *rest) and expand[0].shape == (batch, groups, 1, *rest)
+    batch, groups, repeats, *rest = (1, *expand.output.shape)[-5:]
+    fits = x.shape == (batch, groups * repeats, *rest) and (1, *expand[0].shape)[-5:] == (
+        batch,
+        groups,
+        1,
+        *rest,
+    )
     return expand[0] if fits else None
 
 
@@ -71,6 +76,7 @@ def grouped_queries(b: Rewriter, node: Node) -> Tensor | None:
     query, key, value, mask = node[0], shared_heads(node[1]), shared_heads(node[2]), node.optional(3)
     if not (key and value and query.rank == 4 and query.shape[1] == node[1].shape[1] == node[2].shape[1]):
         return None
+    key, value = (b.reshape(x, (1, *x.shape)[-5:]) for x in (key, value))
     if key.shape[1] != value.shape[1] or (mask and (mask.rank > 4 or mask.shape[-3:-2] not in ((), (1,)))):
         return None
     batch, heads, *rest = query.shape

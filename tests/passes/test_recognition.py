@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from tests.programs import Converted, assert_close, normal, program
+from tests.programs import Converted, assert_close, normal, program, snr
 
 T = torch.tensor
 
@@ -150,3 +150,17 @@ def test_rotary_embedding(sign, halves_match, fused):
     )
     expected = x * cos[rows] + np.concatenate([sign * x[..., 2:], x[..., :2]], -1) * sin[rows]
     assert check(source, expected, {"x": x, "rows": rows}, target="cpu")["RotaryEmbedding"] == fused
+
+
+def test_heads_that_are_repeated_without_their_batch_are_not_copied():
+    lines = [
+        "t[2, 3, 5, 4] = tile(x=kv, reps=[1, 3, 1, 1])",
+        "h[1, 6, 5, 4] = reshape(x=t, shape=[1, 6, 5, 4])",
+        "y[1, 6, 2, 4] = scaled_dot_product_attention(query=q, key=h, value=h)",
+    ]
+    q, kv = normal(1, 6, 2, 4), normal(2, 1, 5, 4)
+    heads = torch.tensor(kv.repeat(3, 1).reshape(1, 6, 5, 4))
+    converted = Converted(program("q[1, 6, 2, 4], kv[2, 1, 5, 4]", "y", *lines))
+    expected = torch.nn.functional.scaled_dot_product_attention(torch.tensor(q), heads, heads)
+    assert snr(converted.run(q=q, kv=kv)[0], expected) > 100
+    assert not {"Expand", "Tile"} & converted.ops().keys()

@@ -70,7 +70,7 @@ def test_a_model_that_gives_only_the_last_token_s_logits(tmp_path):
     with open_model(example("llm"), Options()) as opened:
         (stage,) = opened.model.stages
     last = (
-        "tensor<fp16, [1, 100]> last = slice_by_index(x = logits, begin = tensor<int32, [3]>([0, -1, 0]), "
+        "tensor<fp32, [1, 100]> last = slice_by_index(x = logits, begin = tensor<int32, [3]>([0, -1, 0]), "
         "end = tensor<int32, [3]>([1, 0, 100]), squeeze_mask = tensor<bool, [3]>([false, true, false]));"
     )
     source = write_program(

@@ -23,6 +23,22 @@ def is_pointwise(node: Node) -> bool:
     return _is_dense(node) and set(node[1].shape[2:]) == {1} and not any(node.attributes.get("pads", ()))
 
 
+def cropped_afterwards(b: Rewriter, node: Node) -> Tensor:
+    """A transposed convolution as one with no padding, and a slice."""
+    attributes, count = dict(node.attributes), node[0].rank - 2
+    pads, extra = attributes.pop("pads", [0] * 2 * count), attributes.pop("output_padding", [0] * count)
+    missing = [max(more - cut, 0) for more, cut in zip(extra, pads[count:])]
+    bias = node.optional(2)
+    result = b.ConvTranspose(
+        node[0], node[1], None if any(missing) else bias, pads=[0] * 2 * count, **attributes
+    )
+    if any(missing):
+        result = b.Pad(result, [0] * (count + 4) + missing)
+        result = b.Add(result, b.reshape(bias, [-1] + [1] * count)) if bias else result
+    ends = [start + size for start, size in zip(pads, node.output.shape[2:])]
+    return b.Slice(result, list(pads[:count]), ends, list(range(2, count + 2)))
+
+
 @rule("Conv")
 def convolved_before_upsampling(b: Rewriter, node: Node) -> Tensor | None:
     """Puts a 1x1 convolution before nearest-neighbour upsampling, where it has fewer pixels."""

@@ -1,5 +1,8 @@
 """Which nodes ONNX Runtime 1.32's CUDA provider has kernels for, at opset 18."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from mil2onnx.placement.views import SHAPE_ARITHMETIC, NodeView, ValueView
 
 _FLOATS = "float16 float32 float64"
@@ -48,6 +51,8 @@ _FIRST_SIZE_OPERAND = {
     **dict.fromkeys(("Expand", "Reshape", "Slice", "Squeeze", "Tile", "Unsqueeze"), 1),
 }
 _LONGEST_SMALL_CONSTANT = 100
+# The only ones that it takes, for one direction.
+_ACTIVATIONS = {"RNN": [b"Tanh"], "GRU": [b"Sigmoid", b"Tanh"], "LSTM": [b"Sigmoid", b"Tanh", b"Tanh"]}
 
 
 def objections(nodes: list[NodeView]) -> list[str | None]:
@@ -56,7 +61,7 @@ def objections(nodes: list[NodeView]) -> list[str | None]:
     reasons = []
     for node in nodes:
         stays = _follows_from_sizes(node, sizes)
-        reasons.append(SHAPE_ARITHMETIC if stays else _missing_kernel(node))
+        reasons.append(SHAPE_ARITHMETIC if stays else _missing_kernel(node) or _refused_option(node))
         if stays or node.op in ("Shape", "Size"):
             sizes.update(value.name for value in node.outputs)
     return reasons
@@ -81,3 +86,21 @@ def _missing_kernel(node: NodeView) -> str | None:
     if node.op not in KERNELS:
         return "no CUDA kernel"
     return None if node.data.dtype in KERNELS[node.op] else f"no CUDA kernel for {node.data.dtype}"
+
+
+def is_symmetric(attributes: Mapping[str, Any]) -> bool:
+    pads = list(attributes.get("pads", ()))
+    return pads[: len(pads) // 2] == pads[len(pads) // 2 :]
+
+
+def _refused_option(node: NodeView) -> str | None:
+    if node.op == "ConvTranspose" and not is_symmetric(node.attributes):
+        return "its padding differs between the ends of an axis"
+    if node.op not in _ACTIVATIONS:
+        return None
+    usual = _ACTIVATIONS[node.op]
+    if node.attributes.get("activations", usual) not in (usual, usual * 2):
+        return "cuDNN lacks its activations"
+    if node.op == "GRU" and not node.attributes.get("linear_before_reset"):
+        return "cuDNN resets a GRU only after its linear layer"
+    return "cuDNN has no peepholes" if len(node.inputs) == 8 else None

@@ -5,6 +5,7 @@ from mil2onnx.graph import dims
 from mil2onnx.graph.inference import reduced_axes
 from mil2onnx.graph.nodes import I32, I64, Node, Tensor
 from mil2onnx.graph.rewrite import Replacement, Rewriter, rule
+from mil2onnx.passes.convolution import cropped_afterwards
 from mil2onnx.passes.layout import as_two_dimensional
 from mil2onnx.placement import coreml_facts
 from mil2onnx.targets.target import Purpose, Sweep, Target
@@ -81,20 +82,10 @@ def evenly_padded(b: Rewriter, node: Node) -> Tensor | None:
     """Crops a transposed convolution afterwards, as Core ML's provider crops all edges alike."""
     if node.attributes.keys() & {"auto_pad", "output_shape"}:
         return None
-    attributes, count = dict(node.attributes), node[0].rank - 2
-    pads, extra = attributes.pop("pads", [0] * 2 * count), attributes.pop("output_padding", [0] * count)
-    if len(set(pads)) == 1 and not any(extra):
-        return None
-    missing = [max(more - cut, 0) for more, cut in zip(extra, pads[count:])]
-    bias = node.optional(2)
-    result = b.ConvTranspose(
-        node[0], node[1], None if any(missing) else bias, pads=[0] * 2 * count, **attributes
+    is_even = len(set(node.attributes.get("pads", ()))) == 1 and not any(
+        node.attributes.get("output_padding", ())
     )
-    if any(missing):
-        result = b.Pad(result, [0] * (count + 4) + missing)
-        result = b.Add(result, b.reshape(bias, [-1] + [1] * count)) if bias else result
-    ends = [start + size for start, size in zip(pads, node.output.shape[2:])]
-    return b.Slice(result, list(pads[:count]), ends, list(range(2, count + 2)))
+    return None if is_even else cropped_afterwards(b, node)
 
 
 @rule("Gemm", "MatMul")

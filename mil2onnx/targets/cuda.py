@@ -1,14 +1,24 @@
 """Fused kernels for ONNX Runtime's CUDA provider, and stand-ins for those that it lacks."""
 
+import math
+
+import numpy as np
+
 from mil2onnx.graph import dims
+from mil2onnx.graph.dims import Dim
+from mil2onnx.graph.graph_builder import END
+from mil2onnx.graph.inference import slice_ranges
 from mil2onnx.graph.nodes import F32, F64, I32, I64, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
-from mil2onnx.passes import normalization
+from mil2onnx.passes import convolution, normalization
 from mil2onnx.passes.attention import key_may_stretch
 from mil2onnx.passes.kernels import holding
 from mil2onnx.passes.layout import stretched
 from mil2onnx.placement import cuda_facts
 from mil2onnx.targets.target import Purpose, Sweep, Target
+
+_KEY_ALIGNMENT = 8
+_LONGEST_COPY, _PIECE = 256, 32  # The most elements that one thread may copy, and how many it gets instead.
 
 
 @rule("Attention")
@@ -25,9 +35,13 @@ def fused_attention(b: Rewriter, node: Node) -> Tensor | None:
     # The op broadcasts only the first two axes of the mask, and neither the query nor the key.
     query = stretched(b, query, -2, node.output.shape[2])
     key = stretched(b, key, -2, value.shape[2]) if key_may_stretch(node) else key
-    operands, length = (query, key, value), query.shape[2]
+    length = query.shape[2]
     if mask:
         mask = b.Expand(mask, [1, 1, length, key.shape[2]])
+        extra = _keys_to_add(length, key.shape[2])
+        key, value = (b.Pad(x, [0] * 6 + [extra, 0]) for x in (key, value))
+        mask = b.Pad(mask, [0] * 7 + [extra], -math.inf)
+    operands = query, key, value
     flat = [b.reshape(b.move_axis(x, 1, 2), [batch, x.shape[2], heads * x.shape[3]]) for x in operands]
     (mixed,) = b.emit(
         "com.microsoft.MultiHeadAttention",
@@ -36,6 +50,12 @@ def fused_attention(b: Rewriter, node: Node) -> Tensor | None:
         [(query.dtype, (batch, length, heads * value.shape[3]))],
     )
     return b.move_axis(b.reshape(mixed, [batch, length, heads, value.shape[3]]), 2, 1)
+
+
+def _keys_to_add(queries: Dim, keys: Dim) -> Dim:
+    """The runtime picks a kernel if the queries are aligned, and that kernel needs the mask's keys to be."""
+    is_never_picked = isinstance(queries, int) and queries % 4 != 0
+    return 0 if is_never_picked or queries == keys else -keys % _KEY_ALIGNMENT
 
 
 @rule("LayerNormalization", "RMSNorm")
@@ -83,10 +103,64 @@ def type_with_a_kernel(b: Rewriter, node: Node) -> list[Tensor] | None:
     return b.computed_in(node, wider)
 
 
+@rule("ScatterND")
+def scatter_in_pieces(b: Rewriter, node: Node) -> Tensor | None:
+    """Splits a scatter's long slices, such as a cache's layers, as CUDA copies each with a single thread."""
+    x, indices, update = node.operands
+    depth = indices.shape[-1]
+    if not isinstance(depth, int) or node.output.is_constant:
+        return None
+    width, places = dims.product(x.shape[depth:]), indices.shape[:-1]
+    if dims.high(width) <= _LONGEST_COPY or update.shape[len(places) :] != x.shape[depth:]:
+        return None
+    piece = math.gcd(_PIECE, math.prod(size for size in x.shape[depth:] if isinstance(size, int)))
+    count = width // piece
+    wide_indices = b.Concat(
+        b.Expand(b.Unsqueeze(indices, [-2]), [*places, count, depth]),
+        b.Expand(b.Unsqueeze(b.arange(count), [1]), [*places, count, 1]),
+        axis=-1,
+    )
+    # The update keeps its own sizes, so that one that does not fit still fails the run.
+    pieces = b.reshape(update, [*update.shape[: len(places)], count, piece])
+    result = b.ScatterND(
+        b.reshape(x, [*x.shape[:depth], count, piece]), wide_indices, pieces, **node.attributes
+    )
+    return b.reshape(result, x.shape)
+
+
+@rule("Slice")
+def range_in_place_of_its_slice(b: Rewriter, node: Node) -> Tensor | None:
+    """Makes only the wanted part of a range, as CUDA is reported to ignore a run-time bound in its slice."""
+    x = node[0]
+    if node.output.is_constant or not _counts_from_zero(x) or (node.optional(4) and node[4].scalar() != 1):
+        return None
+    ((start, _, _),) = slice_ranges(node).values()
+    first = x.shape[0] - dims.slice_length(x.shape[0], start, END, 1)
+    return b.Range(b.tensor(first, I64), b.tensor(first + node.output.shape[0], I64), 1)
+
+
+def _counts_from_zero(x: Tensor) -> bool:
+    if x.dtype != I64 or x.rank != 1:
+        return False
+    if made := x.made_by("Range"):
+        return (made[0].scalar(), made[2].scalar()) == (0, 1)
+    return x.load is not None and np.array_equal(x.load(), np.arange(x.load().size))
+
+
+@rule("ConvTranspose")
+def symmetrically_padded(b: Rewriter, node: Node) -> Tensor | None:
+    """Crops a transposed convolution afterwards, as CUDA's takes only the same padding at both ends."""
+    return None if cuda_facts.is_symmetric(node.attributes) else convolution.cropped_afterwards(b, node)
+
+
 TARGET = Target(
     precision="source",
     before_fp16=[Sweep(Purpose.SPEED, [normalization.adaptive_instance_norm])],
     fusions=[Sweep(Purpose.SPEED, [fused_attention, fused_residual_norm, fused_gelu])],
-    forms=[Sweep(Purpose.SPEED, [from_other_functions, type_with_a_kernel])],
+    forms=[
+        Sweep(Purpose.SAFETY, [range_in_place_of_its_slice]),
+        Sweep(Purpose.SPEED, [scatter_in_pieces, symmetrically_padded]),
+        Sweep(Purpose.SPEED, [from_other_functions, type_with_a_kernel]),
+    ],
     objections=cuda_facts.objections,
 )

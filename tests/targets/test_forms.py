@@ -46,6 +46,10 @@ COREML = {
     },
 }
 CUDA = {
+    "conv_transpose": (
+        F.conv_transpose1d(T(X), T(FILTER), T(ROWS[:2]), 2)[..., 1:-2],
+        {"weight": Weight(FILTER), "bias": ROWS[:2], "strides": [2], "pad_type": "custom", "pad": [1, 2]},
+    ),
     "tan": (np.tan(X), {}),
     "sinh": (np.sinh(X * 1e-3), {"x": Input(X * 1e-3)}),
     "cosh": (np.cosh(X), {}),

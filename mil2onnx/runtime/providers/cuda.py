@@ -41,7 +41,8 @@ class Cuda(Provider):
             return "macOS has no CUDA; leave --ep out to use what is here"
         if self.is_present():
             return (
-                "it needs an NVIDIA GPU with its driver (see nvidia-smi), a valid --device, and the CUDA and "
+                "it needs an NVIDIA GPU, a driver for its CUDA (see nvidia-smi; onnxruntime-gpu 1.32 has "
+                "CUDA 13), a valid --device, and the CUDA and "
                 'cuDNN libraries, which pip install "onnxruntime-gpu[cuda,cudnn]" brings'
             )
         if _is_installed("onnxruntime") and _is_installed("onnxruntime-gpu"):

@@ -69,6 +69,8 @@ def test_its_greedy_tokens_are_a_session_s(folder):
 def test_a_model_that_gives_only_the_last_token_s_logits(tmp_path):
     with open_model(example("llm"), Options()) as opened:
         (stage,) = opened.model.stages
+    described = stage.description.signature("main").inputs
+    stage.functions["main"].flexible_shapes = {feature.name: feature.shape for feature in described}
     last = (
         "tensor<fp32, [1, 100]> last = slice_by_index(x = logits, begin = tensor<int32, [3]>([0, -1, 0]), "
         "end = tensor<int32, [3]>([1, 0, 100]), squeeze_mask = tensor<bool, [3]>([false, true, false]));"

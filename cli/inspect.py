@@ -86,6 +86,11 @@ def _print_function(function: FunctionSummary) -> None:
         say(f"  {len(function.labels)} labels: {listing(function.labels, 5)}")
     counts = ", ".join(f"{op} {count}" for op, count in function.ops.items())
     say(f"  {sum(function.ops.values())} ops: {counts}")
+    if sizes := function.footprints:
+        for storage, size in (("compressed", sizes.compressed), ("dense", sizes.dense)):
+            chosen = "; convert writes this" if storage == function.storage else ""
+            load = size_text(size.load_bytes)
+            say(f"  weights {storage}: {size_text(size.file_bytes)} on disk, about {load} to load{chosen}")
 
 
 def _details(port: Port) -> str:

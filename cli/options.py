@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from mil2onnx.options import ALL_TARGETS, ARCHITECTURES, COMPUTE_UNITS, PRECISIONS, PROVIDERS
+from mil2onnx.options import ALL_TARGETS, ARCHITECTURES, COMPUTE_UNITS, PRECISIONS, PROVIDERS, QUANTIZATIONS
 
 Command = Callable[..., None]
 # Not pathlib paths, which would fold the two slashes of hf://.
@@ -95,7 +95,15 @@ conversion_options = _group(
         "--external-data/--single-file", default=None, help="Where the weights go. Default: by their size."
     ),
     click.option(
-        "--expand-weights", is_flag=True, help="Store weights dense: a larger file that loads in less memory."
+        "--expand-weights", is_flag=True, help="Store weights dense, in the type that they are computed in."
+    ),
+    click.option(
+        "--keep-compressed", is_flag=True, help="Keep the file small, whatever loading it takes in memory."
+    ),
+    click.option(
+        "--quantize",
+        type=click.Choice(QUANTIZATIONS),
+        help="With the cpu target: about a byte a weight and faster, at an error that is measured.",
     ),
     click.option(
         "--arch", type=click.Choice(ARCHITECTURES), help="The processor for --target cpu. Default: this one."
@@ -103,7 +111,7 @@ conversion_options = _group(
     click.option(
         "--int8-activations",
         is_flag=True,
-        help="With the cpu target and 4-bit weights: faster, and much less exact.",
+        help="With the cpu target and 4-bit or 8-bit weights: faster, and much less exact.",
     ),
     click.option(
         "--without",

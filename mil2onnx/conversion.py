@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mil2onnx import targets
+from mil2onnx import notices, targets
 from mil2onnx.errors import Mil2OnnxError, system_errors
 from mil2onnx.graph.nodes import Graph
 from mil2onnx.interface import SYNTHETIC_WARNING, Interface
@@ -50,6 +50,8 @@ def convert(
     synthetic_weights: bool = False,
     external_data: bool | None = None,
     expand_weights: bool = False,
+    keep_compressed: bool = False,
+    quantize: str | None = None,
     arch: str | None = None,
     int8_activations: bool = False,
     without: Sequence[str] = (),
@@ -67,6 +69,8 @@ def convert(
         synthetic_weights=synthetic_weights,
         external_data=external_data,
         expand_weights=expand_weights,
+        keep_compressed=keep_compressed,
+        quantize=quantize,
         arch=arch,
         int8_activations=int8_activations,
         without=without,
@@ -157,6 +161,10 @@ class Conversion(Runnable):
 
     def tuned(self, options: Options, plain: bool = False) -> tuple[Graph, Interface]:
         """`plain` leaves out every rewrite that is only there for speed."""
+        tuned = self._tuned(options, plain)
+        return tuned.graph, tuned.interface
+
+    def _tuned(self, options: Options, plain: bool = False) -> targets.Tuned:
         lowered = self.lowered(options)
         if options.tune:
             from mil2onnx.evaluation.tuning import fastest_options
@@ -184,10 +192,20 @@ class Conversion(Runnable):
             functions: Mapping[str, str | None] = {path.name: options.function}
             if all_functions:
                 functions = file_names(path.name.removesuffix(".onnx"), self.opened.model.functions, ".onnx")
-            models = {}
-            for index, (name, function) in enumerate(functions.items()):
-                self.progress("Converting", index, len(functions))
-                models[name] = self.tuned(replace(options, function=function), plain)
+            chosen = {name: replace(options, function=function) for name, function in functions.items()}
+            tuned, models = {}, {}
+            for index, (name, each) in enumerate(chosen.items()):
+                self.progress("Converting", index, len(chosen))
+                tuned[name] = self._tuned(each, plain)
+                models[name] = tuned[name].graph, tuned[name].interface
+            found = [] if plain else self._notices([(chosen[name], tuned[name]) for name in chosen])
+
+            def examine(paths: list[Path]) -> None:
+                if options.quantize:
+                    found.extend(map(self._quantization_error, paths, chosen.values()))
+                if approve:
+                    approve(paths)
+
             report = publish(
                 models,
                 path,
@@ -195,12 +213,39 @@ class Conversion(Runnable):
                 source_paths=self.paths,
                 shares_data=all_functions,
                 progress=self.progress,
-                approve=approve,
+                approve=examine,
             )
-        notices = list(self.notices)
-        if any(model.interface.synthetic_weights for model in report.models):
-            notices.append(SYNTHETIC_WARNING)
-        return replace(report, seconds=time.perf_counter() - self._started, notices=notices)
+        if options.external_data and report.data_path is None:
+            found.append(notices.no_effect("--external-data", "it has no weight of over 1 KiB"))
+        self._note(found, self.paths)
+        warnings = (
+            [SYNTHETIC_WARNING] if any(each.interface.synthetic_weights for each in report.models) else []
+        )
+        return replace(report, seconds=time.perf_counter() - self._started, notices=self.notices + warnings)
+
+    def _notices(self, functions: list[tuple[Options, targets.Tuned]]) -> list[str]:
+        """An option is idle only if it is so for every function."""
+        idle = [
+            notices.idle_options(
+                self._keywords,
+                options,
+                self.opened.model,
+                self.lowered(options),
+                tuned.graph,
+                lambda other: self._tuned(replace(other, tune=False)).graph,
+            )
+            for options, tuned in functions
+        ]
+        storage = [notice for _, tuned in functions for notice in notices.about_storage(tuned)]
+        return storage + [notice for notice in idle[0] if all(notice in others for others in idle)]
+
+    def _quantization_error(self, path: Path, options: Options) -> str:
+        from mil2onnx.evaluation.quantization import measured_error  # Only this needs ONNX Runtime.
+
+        self.progress("Measuring the error", 0, 1)
+        with tempfile.TemporaryDirectory(prefix="mil2onnx-") as folder:
+            exact = Options(function=options.function, shapes=options.shapes, is_for_running=True)
+            return measured_error(path, self.write(Path(folder, _MODEL), exact, plain=True).path)
 
     def interface(self, provider: Provider) -> Interface:
         options = self.options_for(provider)

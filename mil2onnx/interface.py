@@ -94,6 +94,7 @@ class Interface:
     target: str | None = None  # None for a model that we did not make.
     precision: str | None = None
     synthetic_weights: bool = False
+    rounded_weights: bool = False  # Quantised weights are stored dense in fp16, and are not exact in fp32.
     about: Mapping[str, str] = field(default_factory=dict)
     user_metadata: Mapping[str, str] = field(default_factory=dict)
 
@@ -127,6 +128,7 @@ class Interface:
             "mil2onnx.precision": self.precision,
             "mil2onnx.labels": json.dumps(self.labels, ensure_ascii=False) if self.labels else None,
             "mil2onnx.synthetic_weights": "true" if self.synthetic_weights else None,
+            "mil2onnx.rounded_weights": "true" if self.rounded_weights else None,
             **self.about,
             **{_USER_PREFIX + key: value for key, value in sorted(self.user_metadata.items())},
         }
@@ -159,6 +161,7 @@ class Interface:
                 target=metadata["mil2onnx.target"],
                 precision=metadata["mil2onnx.precision"],
                 synthetic_weights="mil2onnx.synthetic_weights" in metadata,
+                rounded_weights="mil2onnx.rounded_weights" in metadata,
                 about={key: metadata[key] for key in ABOUT_KEYS if key in metadata},
                 user_metadata={
                     k.removeprefix(_USER_PREFIX): v for k, v in metadata.items() if k.startswith(_USER_PREFIX)

@@ -20,6 +20,7 @@ FOLDER_TARGETS = ("genai",)  # These write a folder for another engine, and take
 ALL_TARGETS = (*TARGETS, *FOLDER_TARGETS)
 DEFAULT_TARGET = TARGETS[0]
 PRECISIONS = ("fp32", "source")
+QUANTIZATIONS = ("int8",)
 ARCHITECTURES = ("x86", "arm")
 COMPUTE_UNITS = ("ALL", "CPUOnly", "CPUAndGPU", "CPUAndNeuralEngine")
 
@@ -27,6 +28,10 @@ COMPUTE_UNITS = ("ALL", "CPUOnly", "CPUAndGPU", "CPUAndNeuralEngine")
 def require_choice(what: str, value: object, choices: Sequence[str]) -> None:
     if value not in choices:
         raise Mil2OnnxError(f"unknown {what} {value!r} (choose from {listing(choices)})")
+
+
+def flag_of(option: str) -> str:
+    return "--" + option.replace("_", "-")
 
 
 class OptionKeywords(TypedDict, total=False):
@@ -40,6 +45,8 @@ class OptionKeywords(TypedDict, total=False):
     synthetic_weights: bool | None
     external_data: bool | None
     expand_weights: bool | None
+    keep_compressed: bool | None
+    quantize: str | None
     arch: str | None
     int8_activations: bool | None
     without: Sequence[str] | None
@@ -69,6 +76,8 @@ class Options:
     synthetic_weights: bool = False
     external_data: bool | None = None
     expand_weights: bool = False
+    keep_compressed: bool = False
+    quantize: str | None = None
     arch: str = field(default_factory=_this_architecture)
     int8_activations: bool = False
     without: Sequence[str] = ()  # The names of rules to leave out.
@@ -84,8 +93,11 @@ class Options:
             require_choice("precision", self.precision, PRECISIONS)
         if self.weights is not None and self.synthetic_weights:
             raise Mil2OnnxError("--weights and --synthetic-weights exclude each other")
-        if self.int8_activations and self.expand_weights:
-            raise Mil2OnnxError("--int8-activations and --expand-weights exclude each other")
+        if self.quantize is not None:
+            require_choice("quantization", self.quantize, QUANTIZATIONS)
+        for name in ("int8_activations", "keep_compressed", "quantize"):
+            if self.expand_weights and getattr(self, name):
+                raise Mil2OnnxError(f"{flag_of(name)} and --expand-weights exclude each other")
 
     @classmethod
     def from_keywords(cls, keywords: OptionKeywords, default_target: str = DEFAULT_TARGET) -> Self:

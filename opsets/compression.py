@@ -39,6 +39,12 @@ def _require_blocks(data: Tensor, counts: Sequence[Dim]) -> None:
         raise Mil2OnnxError(f"{data} cannot be divided into {list(counts)} blocks")
 
 
+def _dequantized(b: Builder, data: Tensor, scale: Tensor, offset: Tensor | None) -> Tensor:
+    """The result has the scale's type. A file that stores it dense needs to know which that was."""
+    declared = b.program.argument_type("scale")
+    return b.Dequantize(data, scale, offset, declared_half=bool(declared and declared.dtype == DType.fp16))
+
+
 @lowers("constexpr_cast", since="ios16")
 def constexpr_cast(b: Builder, source_val: Tensor, output_dtype: str) -> Tensor:
     if (declared := b.result_type()) and output_dtype != declared.dtype.name:
@@ -52,7 +58,7 @@ def constexpr_affine_dequantize(
 ) -> Tensor:
     scale, zero_point = (along_axis(b, values, quantized_data, axis) for values in (scale, zero_point))
     shape = dims.broadcast(scale.shape, zero_point.shape)
-    return b.Dequantize(quantized_data, b.Expand(scale, shape), b.Expand(zero_point, shape))
+    return _dequantized(b, quantized_data, b.Expand(scale, shape), b.Expand(zero_point, shape))
 
 
 @lowers("constexpr_blockwise_shift_scale", since="ios18")
@@ -62,7 +68,7 @@ def constexpr_blockwise_shift_scale(
     _require_blocks(data, scale.shape)
     if offset and offset.shape != scale.shape:
         raise Mil2OnnxError(f"the offset, {offset}, and the scale, {scale}, differ in shape")
-    return b.Dequantize(data, scale, offset)
+    return _dequantized(b, data, scale, offset)
 
 
 @lowers("constexpr_lut_to_dense", since="ios16")

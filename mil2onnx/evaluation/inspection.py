@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Unpack
 
+from mil2onnx import targets
 from mil2onnx.conversion import Conversion, open_runnable
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.evaluation.placement import place
@@ -17,6 +18,7 @@ from mil2onnx.options import DEFAULT_TARGET, OptionKeywords, Options, PathLike
 from mil2onnx.placement.forecast import Placement
 from mil2onnx.runtime import onnx_file, providers
 from mil2onnx.runtime.runnable import Runnable
+from mil2onnx.targets import Footprints
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +32,8 @@ class FunctionSummary:
     ops: Mapping[str, int]
     converts: bool = True
     problem: str | None = None
+    footprints: Footprints | None = None  # What its weights take, in each way of storing them.
+    storage: str | None = None  # The way that `convert` would choose.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +88,10 @@ def _summary(conversion: Conversion, options: Options, name: str) -> FunctionSum
     opset = ", ".join(dict.fromkeys(f"ios{f.opset}" for _, f in model.steps(name) if f.opset))
     ops = [operation.kind for operation in model.operations(name) if operation.kind != "const"]
     try:
-        return _described(conversion.tuned(options)[1], opset, ops)
+        lowered = conversion.lowered(options)
+        tuned = targets.tune(lowered.graph, lowered.interface, options)
+        sizes = tuned.footprints or targets.footprints(lowered.graph, lowered.interface, options)
+        return replace(_described(lowered.interface, opset, ops), footprints=sizes, storage=tuned.storage)
     except Mil2OnnxError as error:
         declared = _described(_declared_interface(model, name), opset, ops)
         return replace(declared, converts=False, problem=str(error))

@@ -18,7 +18,7 @@ from mil2onnx.evaluation.references import Reference
 from mil2onnx.evaluation.sides import Side
 from mil2onnx.interface import SYNTHETIC_WARNING
 from mil2onnx.mil.types import Array
-from mil2onnx.options import OptionKeywords, PathLike, Progress
+from mil2onnx.options import OptionKeywords, Options, PathLike, Progress
 from mil2onnx.output.publishing import Report
 from mil2onnx.output.staging import require_outside
 from mil2onnx.readers import hub
@@ -27,6 +27,7 @@ from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.providers import RunSettings
 from mil2onnx.runtime.runnable import Runnable
 
+QUANTIZED_DB = 15.0  # A cosine of 0.984.
 _NAMED_REFERENCES = ("auto", "lowering", "coreml")
 
 
@@ -99,7 +100,7 @@ def verify(
         if save_case is not None:
             _save_case(save_case, feeds, reference.outputs, model.paths)
         if min_snr is None:
-            min_snr = _default_floor(ours, reference, bool(options.get("int8_activations")))
+            min_snr = _default_floor(ours, reference, Options.from_keywords(options))
         return _with_made_up(_compared(model, ours, reference, feeds, min_snr), made_up, seed)
 
 
@@ -125,7 +126,7 @@ def convert_verified(
                 feeds = random_inputs.completed(file.interface, None, seed=0)
                 with random_inputs.advising(True):
                     reference = references.from_source(conversion, "auto", ours, feeds)
-                    floor = _default_floor(ours, reference, options.int8_activations)
+                    floor = _default_floor(ours, reference, options)
                     result = _compared(conversion, ours, reference, feeds, floor)
                 made_up = [port.name for port in file.interface.inputs if port.default is None]
                 results.append(_with_made_up(result, made_up, seed=0))
@@ -135,10 +136,13 @@ def convert_verified(
         return conversion.write(output, options, all_functions, approve=approve), results
 
 
-def _default_floor(ours: Side, reference: Reference, rounds_activations: bool) -> float:
-    if reference.side is None or rounds_activations:
+def _default_floor(ours: Side, reference: Reference, options: Options) -> float:
+    if options.quantize:
+        return QUANTIZED_DB
+    if reference.side is None or options.int8_activations:
         return HALF_PRECISION_DB
-    both_fp32 = all(side.file.interface.precision == "fp32" for side in (ours, reference.side))
+    interfaces = [side.file.interface for side in (ours, reference.side)]
+    both_fp32 = all(each.precision == "fp32" and not each.rounded_weights for each in interfaces)
     return SAME_PRECISION_DB if both_fp32 and not ours.provider.may_lower_precision else HALF_PRECISION_DB
 
 

@@ -99,7 +99,7 @@ def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 # These only move elements, so they work on arrays of symbolic sizes too.
-_MOVES: dict[str, Callable[..., Any]] = {
+MOVES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(
         ("Reshape", "Squeeze", "Unsqueeze", "Identity"), lambda node, x, *_: x.reshape(_shape(node))
     ),
@@ -115,7 +115,7 @@ _IN_NUMPY = """Abs:abs Add:add And:logical_and Ceil:ceil Equal:equal Floor:floor
     Or:logical_or Reciprocal:reciprocal Round:rint Sign:sign Sqrt:sqrt Sub:subtract Where:where
     Xor:logical_xor"""
 _NUMERIC: dict[str, Callable[..., Any]] = {
-    **_MOVES,
+    **MOVES,
     **{op: _plain(getattr(np, name)) for op, name in (pair.split(":") for pair in _IN_NUMPY.split())},
     "Cast": _cast,
     "Compress": lambda node, x, flags: np.compress(flags, x, node.attributes.get("axis")),
@@ -263,8 +263,8 @@ def _formulas(node: Node) -> list[Dim | None] | None:
         return [_SYMBOLIC[node.op](*row) for row in zip(*columns)]
     if node.op == "ReduceProd" and node.output.size == 1:
         return [dims.product(arrays[0].ravel())]
-    if node.op in _MOVES and (node.op == "Concat" or all(t.load for t in node.operands[1:])):
-        return list(np.asarray(_MOVES[node.op](node, *arrays), object).ravel())
+    if node.op in MOVES and (node.op == "Concat" or all(t.load for t in node.operands[1:])):
+        return list(np.asarray(MOVES[node.op](node, *arrays), object).ravel())
     return None
 
 

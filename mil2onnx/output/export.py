@@ -8,6 +8,7 @@ import onnx
 
 from mil2onnx.graph import schemas
 from mil2onnx.graph.dims import Dim
+from mil2onnx.graph.footprint import stored_tensors
 from mil2onnx.graph.nodes import Graph, Node, Origin, Tensor
 from mil2onnx.interface import STATE_SUFFIX, Interface, Port
 from mil2onnx.version import __version__
@@ -27,13 +28,6 @@ class _Names:
             name = f"{wanted}_{self._counts[wanted]}"
         self._taken.add(name)
         return name
-
-
-def stored_tensors(graph: Graph) -> list[Tensor]:
-    """The constants that the file must hold, in the order of their first use."""
-    used = [tensor for node in graph.walk() for tensor in node.operands]
-    used += [tensor for node in graph.walk() for inner in node.subgraphs for tensor in inner.outputs]
-    return [tensor for tensor in dict.fromkeys(used + graph.outputs) if tensor.load]
 
 
 def to_proto(

@@ -10,19 +10,15 @@ import onnx
 
 from mil2onnx import limits, targets
 from mil2onnx.errors import Mil2OnnxError
-from mil2onnx.graph import dims
+from mil2onnx.graph.footprint import byte_size, stored_tensors
 from mil2onnx.graph.nodes import Graph, Tensor
 from mil2onnx.interface import Interface
 from mil2onnx.options import Options, Progress
-from mil2onnx.output.export import stored_tensors, to_proto
+from mil2onnx.output.export import to_proto
 
 INLINE_TENSOR = 1024  # The checker and the runtime need shapes and the like in the model itself.
 _PAGE, _WINDOWS_PAGE = 4096, 65536
 _CHUNK = 16 * limits.MIB
-
-
-def byte_size(tensor: Tensor) -> int:
-    return int(dims.high(tensor.size)) * tensor.dtype.itemsize
 
 
 def _chunks(tensor: Tensor) -> Iterator[memoryview]:

@@ -25,7 +25,6 @@ class IntegerMatrix:
     codes: Callable[[], Array]
     scales: Callable[[], Array]
     zeros: Array | None  # None where each is the middle of the range.
-    is_by_channel: bool = False  # Whether all the blocks of a row have one scale and one zero.
 
     @property
     def blocks(self) -> tuple[int, int]:
@@ -78,7 +77,6 @@ def stored_integers(weight: Tensor) -> IntegerMatrix | None:
         codes=lambda: as_matrix(data).view(U8) + np.uint8(shift),
         scales=lambda: for_each_block(as_matrix(scale)),
         zeros=None if (zeros == middle).all() else for_each_block(zeros.astype(U8)),
-        is_by_channel=groups == 1,
     )
 
 

@@ -39,6 +39,56 @@ def cropped_afterwards(b: Rewriter, node: Node) -> Tensor:
     return b.Slice(result, list(pads[:count]), ends, list(range(2, count + 2)))
 
 
+def is_one_token(node: Node) -> bool:
+    return set(node[0].shape[2:]) == {1}
+
+
+def as_linear(b: Rewriter, node: Node) -> Tensor:
+    """A 1x1 convolution as a linear layer."""
+    x, weight, bias = node[0], b.reshape(node[1], node[1].shape[:2]), node.optional(2)
+    if is_one_token(node):
+        return b.reshape(b.Linear(b.reshape(x, x.shape[:2]), weight, bias), node.output.shape)
+    return b.move_axis(b.Linear(b.move_axis(x, 1, -1), weight, bias), -1, 1)
+
+
+@rule("Conv")
+def large_convolution_as_matmul(b: Rewriter, node: Node) -> Tensor | None:
+    """Runs a large model's 1x1 convolutions as matrix products, whose weights ONNX Runtime holds once."""
+    x, weight, bias = node[0], node[1], node.optional(2)
+    if not (is_pointwise(node) and weight.is_constant and x.dtype == F32):
+        return None
+    if is_one_token(node):
+        return as_linear(b, node)
+    columns = b.reshape(x, [*x.shape[:2], dims.product(x.shape[2:])])
+    product = b.MatMul(b.reshape(weight, weight.shape[:2]), columns)
+    return b.reshape(b.Add(product, b.Unsqueeze(bias, [1])) if bias else product, node.output.shape)
+
+
+@rule("Add")
+def summed_layers(b: Rewriter, node: Node) -> Tensor | None:
+    """Folds the sum of two layers of one input into one, as for a palette and its sparse outliers."""
+    first, second = (b.private(x, "Conv", "Linear") for x in node.operands)
+    if not (first and second and first is not second and first.op == second.op and node.output.is_float):
+        return None
+    if (
+        first[0] is not second[0]
+        or first[1].shape != second[1].shape
+        or first.attributes != second.attributes
+    ):
+        return None
+    if not all(x.is_constant for x in first.operands[1:] + second.operands[1:]):
+        return None
+
+    def total(one: Tensor | None, other: Tensor | None) -> Tensor | None:
+        if one is None or other is None:
+            return one or other
+        # In fp32, as the provider that folds constants has no fp16 arithmetic.
+        return b.cast(b.Add(b.cast(one, F32), b.cast(other, F32)), one.dtype)
+
+    operands = [first[0], total(first[1], second[1]), total(first.optional(2), second.optional(2))]
+    return b.emit(first.op, operands, first.attributes)[0]
+
+
 @rule("Conv")
 def convolved_before_upsampling(b: Rewriter, node: Node) -> Tensor | None:
     """Puts a 1x1 convolution before nearest-neighbour upsampling, where it has fewer pixels."""

@@ -1,18 +1,63 @@
-"""Whether weights are expanded at conversion, as `--expand-weights` asks, or as late as they can be."""
+"""Whether weights are expanded at conversion, or as late as they can be."""
+
+import numpy as np
 
 from mil2onnx.graph import folding
-from mil2onnx.graph.nodes import F16, F32, Node, Tensor
+from mil2onnx.graph.emitter import FOLDED_ELEMENTS
+from mil2onnx.graph.nodes import F16, F32, ElementType, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
+
+# These only move and choose values.
+_KEEP_VALUES = (*folding.MOVES, "Cast", "Compress", "GatherElements", "Where")
+
+
+def _is_last_step(b: Rewriter, weight: Tensor) -> bool:
+    """Whether we can compute this constant, and something reads it that we cannot compute."""
+    if not (weight.is_constant and folding.steps_to(weight)):
+        return False
+    return any(user is None or not folding.steps_to(user.output) for user in b.users(weight))
+
+
+def _stored(b: Rewriter, weight: Tensor, dtype: ElementType) -> Tensor:
+    """It is expanded as it is written, so one weight at a time is in memory."""
+    return b.stored(dtype, weight.shape, lambda: folding.value_of(weight).astype(dtype, copy=False))
+
+
+def _is_half_in_source(weight: Tensor) -> bool:
+    """Whether the source has fp16 for these values, so that storing them so loses nothing of it."""
+    halves: set[Tensor] = set()
+    for node in folding.steps_to(weight) or ():
+        values = [x for x in node.operands if x.is_float or node.op == "Cast"]
+        only_moves_halves = node.op in _KEEP_VALUES and all(x in halves or _fits_half(x) for x in values)
+        if only_moves_halves or node.attributes.get("declared_half"):
+            halves.add(node.output)
+    return weight in halves
+
+
+def _fits_half(tensor: Tensor) -> bool:
+    if tensor.dtype == F16 or tensor.dtype.itemsize == 1:
+        return True
+    # Small constants were widened as they were read.
+    if not (tensor.load and tensor.is_float and tensor.has_at_most(FOLDED_ELEMENTS)):
+        return False
+    with np.errstate(over="ignore"):
+        return np.array_equal(tensor.load(), tensor.load().astype(F16), equal_nan=True)
 
 
 @rule(*folding.OPS)
 def store_dense(b: Rewriter, node: Node) -> Tensor | None:
-    """Stores weights dense. Each is expanded as it is written, so one at a time is in memory."""
+    """Stores weights dense, in the type that they are computed in."""
+    return _stored(b, node.output, node.output.dtype) if _is_last_step(b, node.output) else None
+
+
+@rule(*folding.OPS)
+def store_dense_in_source_type(b: Rewriter, node: Node) -> Tensor | None:
+    """Stores weights dense, in the source's float type, where expanding them at load would cost too much."""
     weight = node.output
-    is_final = any(user is None or not user.output.is_constant for user in b.users(weight))
-    if not (is_final and weight.is_constant and folding.steps_to(weight)):
+    if not _is_last_step(b, weight):
         return None
-    return b.stored(weight.dtype, weight.shape, lambda: folding.value_of(weight))
+    is_half = weight.dtype == F32 and _is_half_in_source(weight)
+    return b.cast(_stored(b, weight, F16 if is_half else weight.dtype), weight.dtype)
 
 
 @rule("Gather")

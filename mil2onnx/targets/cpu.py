@@ -63,25 +63,35 @@ def unfused_residual(b: Rewriter, node: Node) -> Tensor | None:
     return b.emit("Sum", node.inputs, {}, [(F32, node.output.shape)])[0]
 
 
-def _keeps_compressed(tuning: Tuning) -> bool:
-    return not tuning.options.expand_weights
+def _kernel_mode(tuning: Tuning) -> quantized.Mode | None:
+    options = tuning.options
+    if options.expand_weights:
+        return None
+    return quantized.Mode(
+        has_state=tuning.has_state,
+        rounds_activations=options.int8_activations or options.quantize is not None,
+        rounds_weights=options.quantize is not None,
+    )
 
 
-def _kernel_sweep(decodes: bool, rounds_activations: bool) -> Sweep:
-    def is_chosen(tuning: Tuning) -> bool:
-        suits = tuning.has_state == decodes and tuning.options.int8_activations == rounds_activations
-        return suits and _keeps_compressed(tuning)
-
-    rules = quantized.rules(decodes=decodes, rounds_activations=rounds_activations)
-    return Sweep(Purpose.SPEED, rules, when=is_chosen)
+def _kernel_sweeps(mode: quantized.Mode) -> list[Sweep]:
+    return [
+        Sweep(Purpose.SPEED, rules, when=lambda tuning: _kernel_mode(tuning) == mode)
+        for rules in (quantized.convolution_rules(mode), quantized.kernel_rules(mode))
+    ]
 
 
 def _is_x86(tuning: Tuning) -> bool:
     return tuning.options.arch == "x86"
 
 
+def _affords_blocked_weights(tuning: Tuning) -> bool:
+    """The blocked kernels work on a second copy of the weights."""
+    return _is_x86(tuning) and not tuning.is_large
+
+
 TARGET = Target(
-    own_options=["int8_activations"],
+    own_options=["int8_activations", "quantize"],
     on_caches=[
         Sweep(
             Purpose.SPEED, [cached_attention.group_query_attention], when=lambda t: t.options.layers_caches
@@ -100,13 +110,23 @@ TARGET = Target(
     before_fp16=[Sweep(Purpose.SPEED, [attention.grouped_queries, normalization.adaptive_instance_norm])],
     fusions=[
         Sweep(Purpose.SPEED, [rotary.rotary_embedding, unfused_residual]),
-        Sweep(Purpose.SPEED, [quantized.one_token_as_linear], when=_keeps_compressed),
-        *(_kernel_sweep(decodes, rounds) for decodes in (True, False) for rounds in (True, False)),
+        *(sweep for mode in quantized.MODES for sweep in _kernel_sweeps(mode)),
+        Sweep(Purpose.STORAGE, [convolution.large_convolution_as_matmul], when=lambda t: t.is_large),
         Sweep(Purpose.SPEED, [convolution.two_dimensional], when=_is_x86),
         Sweep(Purpose.SPEED, [convolution.whole_channel_blocks], when=_is_x86),
         # A model with state decodes token by token, so its fewest rows count. For others, their most do.
-        Sweep(Purpose.SPEED, [_convolution_rule(dims.low)], when=lambda t: _is_x86(t) and t.has_state),
-        Sweep(Purpose.SPEED, [_convolution_rule(dims.high)], when=lambda t: _is_x86(t) and not t.has_state),
-        Sweep(Purpose.SPEED, [convolution.winograd, activation_before_transpose], when=_is_x86),
+        Sweep(
+            Purpose.SPEED,
+            [_convolution_rule(dims.low)],
+            when=lambda t: _affords_blocked_weights(t) and t.has_state,
+        ),
+        Sweep(
+            Purpose.SPEED,
+            [_convolution_rule(dims.high)],
+            when=lambda t: _affords_blocked_weights(t) and not t.has_state,
+        ),
+        Sweep(
+            Purpose.SPEED, [convolution.winograd, activation_before_transpose], when=_affords_blocked_weights
+        ),
     ],
 )

@@ -15,7 +15,7 @@ from mil2onnx.passes import (
     unpacking,
     weights,
 )
-from mil2onnx.targets.target import Purpose, Sweep, Target
+from mil2onnx.targets.target import Purpose, Storage, Sweep, Target
 
 _READINGS = (
     softmax.log_softmax,
@@ -29,6 +29,7 @@ _RECOGNITION = (
     normalization.written_out_norm,
     normalization.norm_weights,
     convolution.convolved_before_upsampling,
+    convolution.summed_layers,
     cache_writes.merged_slices,
 )
 
@@ -48,13 +49,18 @@ def sweeps_of(target: Target) -> list[Sweep]:
         Sweep(Purpose.EXPANSION, composites.ARITHMETIC),
         Sweep(
             Purpose.STORAGE,
+            [weights.store_dense_in_source_type],
+            when=lambda tuning: tuning.storage == Storage.DENSE,
+        ),
+        Sweep(
+            Purpose.STORAGE,
             [weights.gather_before_widening],
             when=lambda tuning: not tuning.options.expand_weights,
         ),
         Sweep(
             Purpose.STORAGE,
             [weights.store_dense],
-            when=lambda tuning: tuning.options.expand_weights or tuning.options.is_for_running,
+            when=lambda tuning: tuning.storage == Storage.EXPANDED,
         ),
         Sweep(Purpose.EXPANSION, unpacking.RULES),
         Sweep(Purpose.SAFETY, kernels.RULES),

@@ -20,6 +20,14 @@ class Purpose(StrEnum):
     EXPANSION = "expansion"  # Turns a composite into ONNX ops, so no file can do without it.
 
 
+class Storage(StrEnum):
+    """How a file holds the weights that no kernel takes as they are."""
+
+    COMPRESSED = "compressed"  # As the source has them. The runtime expands them as it loads.
+    DENSE = "dense"  # In the source's float type.
+    EXPANDED = "expanded"  # Dense, in the type that they are computed in.
+
+
 @dataclass(frozen=True, kw_only=True)
 class Tuning:
     """What decides whether a sweep runs."""
@@ -27,6 +35,8 @@ class Tuning:
     options: Options
     keeps_fp16: bool
     has_state: bool
+    storage: Storage
+    is_large: bool  # Whether a second copy of its weights would cost too much memory.
 
 
 @dataclass(frozen=True)

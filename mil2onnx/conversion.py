@@ -166,12 +166,17 @@ class Conversion(Runnable):
 
     def _tuned(self, options: Options, plain: bool = False) -> targets.Tuned:
         lowered = self.lowered(options)
-        if options.tune:
-            from mil2onnx.evaluation.tuning import fastest_options
+        return targets.tune(lowered.graph, lowered.interface, self._settled(options), plain)
 
-            options, outcome = fastest_options(self, options, self.progress)
-            self._note([outcome], self.paths)
-        return targets.tune(lowered.graph, lowered.interface, options, plain)
+    def _settled(self, options: Options) -> Options:
+        """With the rules that --tune chooses in place of --tune."""
+        if not options.tune:
+            return options
+        from mil2onnx.evaluation.tuning import fastest_options
+
+        options, outcome = fastest_options(self, options, self.progress)
+        self._note([outcome], self.paths)
+        return options
 
     def write(
         self,
@@ -180,9 +185,13 @@ class Conversion(Runnable):
         all_functions: bool = False,
         *,
         plain: bool = False,
+        is_trial: bool = False,
         approve: Callable[[list[Path]], None] | None = None,
     ) -> Report:
-        """`approve` sees the finished files before they are put in place, and raises to prevent that."""
+        """`approve` sees the finished files before they are put in place, and raises to prevent that.
+
+        A trial is a file that the user never sees, so it gives no notices.
+        """
         if all_functions and options.function is not None:
             raise Mil2OnnxError("--function and --all-functions exclude each other")
         if all_functions or approve:
@@ -192,22 +201,25 @@ class Conversion(Runnable):
             functions: Mapping[str, str | None] = {path.name: options.function}
             if all_functions:
                 functions = file_names(path.name.removesuffix(".onnx"), self.opened.model.functions, ".onnx")
-            chosen = {name: replace(options, function=function) for name, function in functions.items()}
-            tuned, models = {}, {}
-            for index, (name, each) in enumerate(chosen.items()):
-                self.progress("Converting", index, len(chosen))
-                tuned[name] = self._tuned(each, plain)
-                models[name] = tuned[name].graph, tuned[name].interface
-            found = [] if plain else self._notices([(chosen[name], tuned[name]) for name in chosen])
+            chosen, tuned = {}, {}
+            for index, (name, function) in enumerate(functions.items()):
+                self.progress("Converting", index, len(functions))
+                chosen[name] = self._settled(replace(options, function=function))
+                tuned[name] = self._tuned(chosen[name], plain)
+            found = (
+                [] if plain or is_trial else self._notices([(chosen[name], tuned[name]) for name in chosen])
+            )
 
             def examine(paths: list[Path]) -> None:
-                if options.quantize:
-                    found.extend(map(self._quantization_error, paths, chosen.values()))
+                if options.quantize and not is_trial:
+                    from mil2onnx.evaluation.quantization import measured_error
+
+                    found.extend(measured_error(self, *each) for each in zip(paths, chosen.values()))
                 if approve:
                     approve(paths)
 
             report = publish(
-                models,
+                {name: (each.graph, each.interface) for name, each in tuned.items()},
                 path,
                 options,
                 source_paths=self.paths,
@@ -218,10 +230,10 @@ class Conversion(Runnable):
         if options.external_data and report.data_path is None:
             found.append(notices.no_effect("--external-data", "it has no weight of over 1 KiB"))
         self._note(found, self.paths)
-        warnings = (
-            [SYNTHETIC_WARNING] if any(each.interface.synthetic_weights for each in report.models) else []
-        )
-        return replace(report, seconds=time.perf_counter() - self._started, notices=self.notices + warnings)
+        if any(model.interface.synthetic_weights for model in report.models):
+            found.append(SYNTHETIC_WARNING)
+        told = list(dict.fromkeys(self.notices + found))
+        return replace(report, seconds=time.perf_counter() - self._started, notices=told)
 
     def _notices(self, functions: list[tuple[Options, targets.Tuned]]) -> list[str]:
         """An option is idle only if it is so for every function."""
@@ -232,20 +244,12 @@ class Conversion(Runnable):
                 self.opened.model,
                 self.lowered(options),
                 tuned.graph,
-                lambda other: self._tuned(replace(other, tune=False)).graph,
+                lambda other: self._tuned(other).graph,
             )
             for options, tuned in functions
         ]
         storage = [notice for _, tuned in functions for notice in notices.about_storage(tuned)]
         return storage + [notice for notice in idle[0] if all(notice in others for others in idle)]
-
-    def _quantization_error(self, path: Path, options: Options) -> str:
-        from mil2onnx.evaluation.quantization import measured_error  # Only this needs ONNX Runtime.
-
-        self.progress("Measuring the error", 0, 1)
-        with tempfile.TemporaryDirectory(prefix="mil2onnx-") as folder:
-            exact = Options(function=options.function, shapes=options.shapes, is_for_running=True)
-            return measured_error(path, self.write(Path(folder, _MODEL), exact, plain=True).path)
 
     def interface(self, provider: Provider) -> Interface:
         options = self.options_for(provider)

@@ -78,7 +78,7 @@ def _ops(conversion: Conversion, options: Options) -> Counter[str]:
 
 
 def _loaded(conversion: Conversion, options: Options, provider: Provider, path: Path) -> Call:
-    file = OnnxFile.at(conversion.write(path, options).path)
+    file = OnnxFile.at(conversion.write(path, options, is_trial=True).path)
     engine, state = Engine(file, provider, RunSettings(ep=provider.name)), StateBuffers(file.interface.states)
     feeds = random_inputs.completed(_as_mostly_run(file.interface), None, seed=0)
 

@@ -125,3 +125,15 @@ def test_what_does_not_fit_is_refused_and_nothing_is_written(tmp_path):
         "needs the genai target" in cli("convert", example("llm"), "--tokenizer", tokenizer, status=1).stderr
     )
     assert "another engine" in cli("run", example("llm"), "--target", "genai", status=1).stderr
+
+
+def test_the_error_of_quantising_is_measured(tmp_path):
+    options = (
+        "--target",
+        "genai",
+        "--quantize",
+        "int8",
+        "--tokenizer",
+        write_tokenizer(tmp_path / "tokenizer"),
+    )
+    assert " dB" in cli("convert", example("llm"), "-o", tmp_path / "out", *options).stderr

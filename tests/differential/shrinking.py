@@ -47,8 +47,9 @@ def _fewer_outputs(case):
     operations, outputs = case.body.operations, case.body.outputs
     for operation in operations:
         for variable in operation.outputs:
-            if [variable.name] != outputs:
-                yield _with_body(case, operations, [variable.name])
+            smaller = _with_body(case, operations, [variable.name])
+            if len(outputs) > 1 or len(smaller.body.operations) < len(operations):
+                yield smaller
     for name in outputs if len(outputs) > 1 else ():
         yield _with_body(case, operations, [other for other in outputs if other != name])
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 
 from mil2onnx.graph import dims, folding
 from mil2onnx.graph.inference import BROADCASTING, UNARY, items, reduced_axes
-from mil2onnx.graph.nodes import F16, F32, Node, Tensor
+from mil2onnx.graph.nodes import F16, F32, Graph, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, Rule, rule
 from mil2onnx.passes.matching import either_way, with_scalar
 
@@ -252,6 +252,25 @@ def integer_relu(b: Rewriter, node: Node) -> Tensor | None:
     return None if node[0].is_float else b.Max(node[0], 0)
 
 
+def _casts_read_by_subgraphs(graph: Graph) -> set[Node]:
+    """The casts whose results a branch or a loop body reads from outside itself."""
+    casts: set[Node] = set()
+    for subgraph in (each for node in graph.walk() for each in node.subgraphs):
+        read = {*subgraph.outputs, *(x for node in subgraph.nodes for x in node.operands)}
+        for x in read.difference(*(node.outputs for node in subgraph.nodes)):
+            casts.update(_makers(x, "Cast"))
+    return casts
+
+
+@rule("Cast")
+def cast_read_by_subgraph(b: Rewriter, node: Node) -> Tensor | None:
+    """RemoveDuplicateCastTransformer drops an input's cast and its reverse, even if a subgraph reads it."""
+    x = node[0]
+    if x.is_constant or not any(_makers(x, "Cast")) or node not in b.survey(_casts_read_by_subgraphs):
+        return None
+    return b.Squeeze(b.cast(b.Unsqueeze(x, [0]), node.output.dtype), [0])
+
+
 GUARDS: tuple[Rule, ...] = (
     norm_near_miss,
     norm_of_sum_over_several_axes,
@@ -263,4 +282,5 @@ GUARDS: tuple[Rule, ...] = (
     bias_next_to_product,
     pad_with_axes,
     integer_relu,
+    cast_read_by_subgraph,
 )

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from mil2onnx.options import TARGETS
-from tests.programs import Converted, assert_close, normal, program
+from tests.programs import Converted, assert_close, main_function, normal, program
 
 
 def check(source, expected, **feeds):
@@ -274,3 +274,12 @@ def test_zeros_before_a_convolution(is_weight, tmp_path):
 def test_integers_through_relu_and_clip():
     source = program("x[3]", "y", "r[3] = relu(x=x)", "y[3] = clip(x=r, alpha=-2, beta=4)", dtype="int32")
     check(source, [0, 3, 4], x=np.int32([-5, 3, 9]))
+
+
+@pytest.mark.parametrize(("narrow", "wide"), [("fp16", "fp32"), ("int16", "int32")])
+def test_a_branch_reads_a_cast_that_undoes_another(narrow, wide):
+    body = f"""{wide} w = cast(x = n, dtype = string("{wide}")); {wide} same = add(x = w, y = {wide}(0));
+        {narrow} c = cast(x = same, dtype = string("{narrow}"));
+        {narrow} y = cond(pred = p) () {{ }} -> (c) () {{ {narrow} z = sign(x = c); }} -> (z);"""
+    n = np.array(3, narrow.replace("fp", "float"))
+    check(main_function(f"{narrow} n, bool p", body, "y"), n, n=n, p=np.array(True))

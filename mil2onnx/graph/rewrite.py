@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 from mil2onnx.graph.graph_builder import GraphBuilder, UnreachableSizeError
-from mil2onnx.graph.nodes import ElementType, Graph, Node, Tensor
+from mil2onnx.graph.nodes import CONTROL_FLOW, ElementType, Graph, Node, Tensor
 from mil2onnx.graph.schemas import input_type_parameters, output_type_parameter
 
 # What stands for a node's result, or for each of its results; None leaves the node as it is.
@@ -26,6 +26,8 @@ class Rule:
 
     ops: tuple[str, ...]
     apply: Callable[[Rewriter, Node], Replacement]
+    # A test of the node alone. A sweep is skipped if no node passes that of any of its rules.
+    concerns: Callable[[Node], bool] | None = None
 
     @property
     def name(self) -> str:
@@ -36,9 +38,11 @@ class Rule:
         return (self.apply.__doc__ or "").partition("\n")[0]
 
 
-def rule(*ops: str) -> Callable[[Callable[[Rewriter, Node], Replacement]], Rule]:
+def rule(
+    *ops: str, concerns: Callable[[Node], bool] | None = None
+) -> Callable[[Callable[[Rewriter, Node], Replacement]], Rule]:
     """The function's name is the rule's, and the first line of its docstring is what users see listed."""
-    return lambda apply: Rule(ops, apply)
+    return lambda apply: Rule(ops, apply, concerns)
 
 
 def rewrite(graph: Graph, sweeps: Iterable[Iterable[Rule]]) -> Graph:
@@ -47,17 +51,27 @@ def rewrite(graph: Graph, sweeps: Iterable[Iterable[Rule]]) -> Graph:
     Within a sweep, the first rule to answer for a node wins, and what it adds is not looked at again.
     """
     graph = graph.copy()
-    present = {node.op for node in graph.walk()}
+    nodes = _nodes_by_op(graph)
     for rules in sweeps:
         by_op: dict[str, list[Rule]] = defaultdict(list)
         for each in rules:
             for op in each.ops:
                 by_op[op].append(each)
-        if not present.isdisjoint(by_op):
+        tests = ((each.concerns, nodes[op]) for op in by_op if op in nodes for each in by_op[op])
+        if any(concerns is None or any(map(concerns, candidates)) for concerns, candidates in tests):
             b = Rewriter(graph, dict(by_op))
-            graph = b.finish(graph.inputs, b.sweep(graph), graph.state_count)
-            present = {node.op for node in graph.walk()}
+            outputs = b.sweep(graph)
+            if b.has_changed_graph:
+                graph = b.finish(graph.inputs, outputs, graph.state_count)
+                nodes = _nodes_by_op(graph)
     return graph
+
+
+def _nodes_by_op(graph: Graph) -> dict[str, list[Node]]:
+    nodes = defaultdict(list)
+    for node in graph.walk():
+        nodes[node.op].append(node)
+    return nodes
 
 
 class Rewriter(GraphBuilder):
@@ -78,6 +92,11 @@ class Rewriter(GraphBuilder):
                     self._users[tensor].append(None)
         for tensor in graph.outputs:
             self._users[tensor].append(None)
+
+    @property
+    def has_changed_graph(self) -> bool:
+        """Rebuilding a subgraph moves its nodes, even where no rule answers."""
+        return bool(self._replaced) or any(node.op in CONTROL_FLOW for node in self._graph.nodes)
 
     @cached_property
     def states(self) -> dict[Tensor, Tensor]:
@@ -158,8 +177,9 @@ class Rewriter(GraphBuilder):
         if node.output in self._replaced and len(node.outputs) == 1:  # An earlier node's rule dealt with it.
             return {}
         before = node.inputs
-        node.inputs = [None if x is None else self.current(x) for x in before]
-        result = self._first_answer(node)
+        if not self._replaced.keys().isdisjoint(before):
+            node.inputs = [None if x is None else self.current(x) for x in before]
+        result = self._first_answer(node) if node.op in self._rules else None
         if result is None and node.inputs != before and len(node.outputs) == 1:
             result = self.simplified(node)
         if result is None:
@@ -173,8 +193,10 @@ class Rewriter(GraphBuilder):
         return {**dict(zip(node.outputs, self.keep(node))), **result}
 
     def _first_answer(self, node: Node) -> Replacement:
-        for each in self._rules.get(node.op, ()):
+        for each in self._rules[node.op]:
             try:
+                if each.concerns and not each.concerns(node):
+                    continue
                 if (result := each.apply(self, node)) is not None:
                     return result
             except UnreachableSizeError:

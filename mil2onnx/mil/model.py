@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Protocol
 
 from mil2onnx.errors import Mil2OnnxError, listing, printable
@@ -33,6 +33,7 @@ class Feature:
     """An input, output or state as the description has it."""
 
     name: str
+    _: KW_ONLY
     dtype: DType | None = None
     shape: FlexibleShape = field(default_factory=FlexibleShape)
     color: str | None = None  # "RGB", "BGR" or "GRAY" for an image.

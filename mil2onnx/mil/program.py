@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TypeAlias
 
 from mil2onnx.mil.shapes import FlexibleShape
@@ -44,6 +44,7 @@ class Operation:
     arguments: dict[str, tuple[Operand, ...]]
     outputs: list[Variable]
     blocks: list[Block] = field(default_factory=list)
+    _: KW_ONLY
     name: str = ""
     place: str = ""  # "model.mil:12" in text, "model.mlmodel, op 12" in a package.
     opset: int | None = None  # Set where the op overrides its function's.

@@ -34,13 +34,17 @@ def holding(dtype: ElementType, available: Sequence[ElementType]) -> ElementType
     return next(wider, F32 if dtype.itemsize < 4 else F64)
 
 
-@rule(*_INTEGER_KERNELS)
+def _lacks_kernel(node: Node) -> bool:
+    dtype = operand_type(node)
+    return not (
+        dtype.kind == "f" or dtype in _INTEGER_KERNELS[node.op] or (dtype == BOOL and node.op == "Equal")
+    )
+
+
+@rule(*_INTEGER_KERNELS, concerns=_lacks_kernel)
 def widen_integers(b: Rewriter, node: Node) -> Sequence[Tensor] | None:
     """Computes in a wider type where a runtime has no kernel for an op's integers or booleans."""
-    dtype, available = operand_type(node), _INTEGER_KERNELS[node.op]
-    if dtype.kind == "f" or dtype in available or (dtype == BOOL and node.op == "Equal"):
-        return None
-    return b.computed_in(node, holding(dtype, available))
+    return b.computed_in(node, holding(operand_type(node), _INTEGER_KERNELS[node.op]))
 
 
 @rule("Range", "IsInf", "NonZero", "CumSum", "Sign", "Trilu")

@@ -18,7 +18,7 @@ class Label:
     probability: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Detection:
     """A box by its centre and size, in the model's own units: usually fractions of the image."""
 
@@ -71,7 +71,14 @@ def detections(interface: Interface, outputs: Mapping[str, Array]) -> list[Detec
     if confidence is None or coordinates is None:
         return None
     return [
-        Detection(_label(interface, int(scores.argmax())), float(scores.max()), *map(float, box))
-        for scores, box in zip(confidence, coordinates)
+        Detection(
+            label=_label(interface, int(scores.argmax())),
+            confidence=float(scores.max()),
+            x=x,
+            y=y,
+            width=width,
+            height=height,
+        )
+        for scores, (x, y, width, height) in zip(confidence, coordinates.tolist())
         if scores.any()  # Rows of zeros only pad the output.
     ]

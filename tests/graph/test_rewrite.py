@@ -53,7 +53,7 @@ def test_rules_are_listed_by_target_with_what_they_do():
     names = [each["name"] for each in json.loads(cli("rules", "--target", "cpu", "--json").stdout)["rules"]]
     assert "winograd" in names
     assert "fused_attention" not in names
-    assert "winograd (speed; cpu)" in cli("rules").stdout
+    assert "winograd (speed; cpu, genai)" in cli("rules").stdout
 
 
 @pytest.mark.parametrize("target", TARGETS)

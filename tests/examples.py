@@ -17,6 +17,9 @@ from mil2onnx.runtime.providers import ProviderError
 EXAMPLES = Path(__file__).parents[1] / "models"
 COMPILED = ("embedder", "tagger", "prologue", "joint", "decoder")
 ALL = (*COMPILED, "classifier", "detector", "llm")
+needs_native_coremltools = pytest.mark.skipif(
+    os.name == "nt", reason="coremltools has no native modules on Windows, and cannot convert without them"
+)
 needs_links = pytest.mark.skipif(os.name == "nt", reason="symbolic links need a privilege on Windows")
 
 

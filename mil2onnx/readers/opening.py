@@ -43,7 +43,10 @@ def open_model(source: PathLike, options: Options, weights_may_lack: bool = Fals
     with find_source(local_path(source)) as found:
         with _without_cycle_collection():
             model = found.read(weights)
-        yield OpenModel(model, found, weights)
+        try:
+            yield OpenModel(model, found, weights)
+        finally:
+            del model, weights  # So that a zip's weights are no longer mapped when they are deleted.
 
 
 @contextmanager

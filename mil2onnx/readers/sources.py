@@ -1,6 +1,9 @@
 """Finds the model in whatever a user points at, by what it holds and not by its name."""
 
+import atexit
+import gc
 import os
+import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -61,10 +64,22 @@ def find_source(path: Path) -> Iterator[Source]:
     if path.is_dir() or not _is_zip(path):
         yield _in_folder(path, path) if path.is_dir() else _of_file(path)
         return
-    with tempfile.TemporaryDirectory(prefix="mil2onnx-", ignore_cleanup_errors=True) as scratch:
-        unpacked = Path(scratch, path.name)
-        archive.extract(path, unpacked)
-        yield replace(_in_folder(unpacked, path), archive=path)
+    scratch = Path(tempfile.mkdtemp(prefix="mil2onnx-"))
+    try:
+        archive.extract(path, scratch / path.name)
+        yield replace(_in_folder(scratch / path.name, path), archive=path)
+    finally:
+        if not _removed(scratch):  # Something still holds the weights, such as an exception's traceback.
+            atexit.register(_removed, scratch)
+
+
+def _removed(folder: Path) -> bool:
+    """Windows cannot delete a file that is mapped, and a graph's cycles keep its weights mapped."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        gc.collect()
+        shutil.rmtree(folder, ignore_errors=True)
+    return not folder.exists()
 
 
 def _is_zip(path: Path) -> bool:

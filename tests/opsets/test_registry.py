@@ -10,6 +10,7 @@ from coremltools.converters.mil.mil.ops.registry import SSAOpRegistry
 import mil2onnx
 from mil2onnx.opsets import registry
 from scripts import op_table
+from tests.examples import needs_native_coremltools
 from tests.programs import Converted, Input, run_and_compare
 
 SAVED_OPS = sorted(SSAOpRegistry.core_ops.keys() - {"const", "_const_symbolic"})
@@ -44,6 +45,7 @@ def test_a_user_lowers_an_op_of_their_own(own_registry):
 
 
 @pytest.mark.filterwarnings("ignore")
+@needs_native_coremltools
 def test_a_custom_layer_is_lowered_by_its_class_name(own_registry, tmp_path):
     @register_op(is_custom_op=True)
     class times(Operation):

@@ -10,7 +10,7 @@ from mil2onnx.readers import program_proto, schema
 from mil2onnx.readers.opening import open_model
 from mil2onnx.readers.text import parse_program
 from models.printer import print_program
-from tests.examples import copy_of, example
+from tests.examples import copy_of, example, needs_native_coremltools
 from tests.programs import Converted
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -49,6 +49,7 @@ def test_a_package_and_its_text_give_one_program():
     assert print_program(parse_program(text, "m.mil")) == text
 
 
+@needs_native_coremltools
 def test_a_bare_mlmodel_with_inline_values_of_each_type(tmp_path):
     def function(x):
         values = [np.array([1, 2], dtype) for dtype in (np.float16, np.int32, np.int8, np.uint16, np.bool_)]

@@ -1,7 +1,9 @@
 import os
 import shutil
 import sys
+import tempfile
 from fnmatch import fnmatch
+from pathlib import Path
 
 import huggingface_hub
 import numpy as np
@@ -109,3 +111,19 @@ def test_what_is_not_an_ml_program_gets_one_sentence(files, message, tmp_path):
     with pytest.raises(Mil2OnnxError, match=message) as caught:
         converted(tmp_path, tmp_path)
     assert "\n" not in str(caught.value)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the process's maps as Linux lists them")
+def test_a_zip_is_cleaned_up_where_mapped_files_cannot_be_deleted(tmp_path, monkeypatch):
+    archive, unlink = shutil.make_archive(tmp_path / "m", "zip", example("joint")), os.unlink
+    (scratch := tmp_path / "scratch").mkdir()
+
+    def unlink_as_on_windows(path, **keywords):
+        if str(path).endswith("weight.bin") and str(scratch) in Path("/proc/self/maps").read_text():
+            raise PermissionError(path)
+        unlink(path, **keywords)
+
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    monkeypatch.setattr(os, "unlink", unlink_as_on_windows)
+    mil2onnx.convert(archive, tmp_path / "out.onnx")
+    assert not list(scratch.iterdir())

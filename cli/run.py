@@ -75,7 +75,7 @@ def run(
         "detections": session.detections(outputs),
         "saved": saved,
     }
-    where = ", ".join(f"{count} on {name}" for name, count in session.placement.items()) or "none"
+    where = ", ".join(f"{count} on {name}" for name, count in session.placement.items()) or "none reported"
     tell(f"ran on {session.provider} at {result['precision'] or 'its own'} precision; nodes: {where}")
     return say_json(result) if as_json else _print(result)
 

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mil2onnx import notices, targets
+from mil2onnx import limits, notices, targets
 from mil2onnx.errors import Mil2OnnxError, system_errors
 from mil2onnx.graph.nodes import Graph
 from mil2onnx.interface import SYNTHETIC_WARNING, Interface
@@ -333,19 +333,20 @@ class Conversion(Runnable):
     def _made(self, kind: str, options: Options, make: Callable[[Path], None]) -> Path:
         """The folder that `make` filled, at most once for each kind of thing and set of options."""
         request = _request(kind, options)
-        if request not in self._folders:
+        most_kept = limits.PINNED_SHAPES if options.shapes != self._read_options.shapes else None
+        if request not in self._folders or not self._folders[request].exists():
             with system_errors():
-                if (folder := self._cached(request, make)) is None:
+                if (folder := self._cached(request, most_kept, make)) is None:
                     folder = _temporary(self._made_files)
                     make(folder)
             self._folders[request] = folder
         return self._folders[request]
 
-    def _cached(self, request: str, make: Callable[[Path], None]) -> Path | None:
+    def _cached(self, request: str, most_kept: int | None, make: Callable[[Path], None]) -> Path | None:
         """None where the cache cannot serve. A user's lowering can change unseen, so it is never cached."""
         if not self._uses_cache:
             return None
-        slot = cache.Slot(model_path(self.path), request)
+        slot = cache.Slot(model_path(self.path), request, most_kept)
         if (found := slot.find()) and not has_custom_lowering(found[1].ops):
             self._note(found[1].notices, list(map(Path, found[1].paths)))
             return found[0]

@@ -103,6 +103,11 @@ class Interface:
         return any(isinstance(size, str) for port in self.inputs for size in port.shape)
 
     @property
+    def has_ranges(self) -> bool:
+        """Whether an input takes any size within bounds, and not only those of a list."""
+        return any(str in map(type, port.shape) and not port.flexible.enumerated for port in self.inputs)
+
+    @property
     def whole_states(self) -> list[Port]:
         """The states that the file does not take layer by layer."""
         layered = {layer.state for layer in self.cache_layers}

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
+from mil2onnx import limits
 from mil2onnx.conversion import open_runnable
 from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, listing, printable, system_errors
 from mil2onnx.evaluation.first_run import DisagreementError, FirstRunCheck
@@ -17,6 +18,7 @@ from mil2onnx.output.staging import require_outside
 from mil2onnx.runtime import feeds, files, predictions, providers, random_inputs, saving
 from mil2onnx.runtime.engine import Engine
 from mil2onnx.runtime.in_place import overflow
+from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.providers import Provider, ProviderError, RunSettings
 from mil2onnx.runtime.state_buffers import StateBuffers
 
@@ -167,6 +169,7 @@ class Session:
             self.provider = provider.name
             # By function, or by the inputs' shapes where the provider waits for those.
             self._engines: dict[object, Engine] = {}
+            self._shapes_met: set[object] = set()
             try:
                 provider.require_present()
                 if self._all_functions:
@@ -185,9 +188,29 @@ class Session:
         self._plan_checks(provider)
         self._warn_once(self._model.notices + self._model.advice(provider))
         if not self._model.waits_for_inputs(provider):
-            file = self._model.file_for(provider)
-            self._release_source()
-            self._engines[interface.function] = Engine(file, provider, self._settings)
+            self._load_for_all_shapes(interface.function)
+        elif interface.states and interface.has_ranges:
+            self._stop_pinning(interface.function, "a model with state meets a new one at every step")
+
+    def _load_for_all_shapes(self, function: str) -> None:
+        file = self._model.file_for(self._candidates[0])
+        self._release_source()
+        self._engines = {function: self._load(file, self._settings)}
+
+    def _stop_pinning(self, function: str, reason: str) -> None:
+        """`auto` moves on. A provider that was asked for gets one flexible file."""
+        problem = f"the {self.provider} provider compiles a model again for every input shape, and {reason}"
+        if self._settings.ep == "auto" and len(self._candidates) > 1:
+            raise ProviderError(problem)
+        _warn(f"{problem}; using one flexible file, which leaves more nodes to the CPU")
+        self._load_for_all_shapes(function)
+
+    def _load(self, file: OnnxFile, settings: RunSettings) -> Engine:
+        self._warn_once(self._candidates[0].fault_warnings(file))
+        engine = Engine(file, self._candidates[0], settings)
+        if not (engine.knows_placement or engine.provider.is_fallback):
+            self._warn_once([f"this ONNX Runtime cannot say which nodes run on {self.provider}; 1.24 can"])
+        return engine
 
     def _load_all_functions(self, provider: Provider) -> None:
         by_function = self._model.files_of_functions(provider)
@@ -195,7 +218,7 @@ class Session:
         self._plan_checks(provider)
         self._release_source()
         settings = replace(self._settings, shares_weights=len(by_function) > 1)
-        self._engines |= {name: Engine(file, provider, settings) for name, file in by_function.items()}
+        self._engines |= {name: self._load(file, settings) for name, file in by_function.items()}
 
     def _plan_checks(self, provider: Provider) -> None:
         functions = () if self._skips_checks or provider.is_fallback else self.interfaces
@@ -234,10 +257,14 @@ class Session:
         if function in self._engines:
             return self._engines[function]
         shapes, provider = tuple((name, arrays[name].shape) for name in sorted(arrays)), self._candidates[0]
+        self._shapes_met.add(shapes)
+        if len(self._shapes_met) > limits.PINNED_SHAPES and self.interface.has_ranges:
+            self._stop_pinning(function, f"this one has met more than {limits.PINNED_SHAPES}")
+            return self._engines[function]
         if shapes in self._engines:
             engine = self._engines.pop(shapes)
         else:
-            engine = Engine(self._model.file_for(provider, arrays), provider, self._settings)
+            engine = self._load(self._model.file_for(provider, arrays), self._settings)
         self._engines[shapes] = engine
         if len(self._engines) > _SHAPES_KEPT_LOADED:
             del self._engines[next(iter(self._engines))]  # The one that was used least recently.

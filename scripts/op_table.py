@@ -20,7 +20,8 @@ Limits that hold for all ops:
 - Every tensor's rank must be known at conversion.
 - bf16 and fp8 values are refused. No MIL op takes them.
 - An index that is out of range fails the run on the CPU, whatever `validate_indices` says.
-  [On a GPU](providers.md#indices-out-of-range) it can give a wrong value instead. A negative one counts from the end.
+  [On a GPU](providers.md#indices-out-of-range) it can give a wrong value instead.
+  A negative one counts from the end.
 - The meanings come from coremltools' definitions and tests. No result has been compared with Core ML itself.
 
 | Family | Ops |

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.interface import Interface, Port
@@ -47,7 +48,14 @@ def predict(opened: OpenModel, interface: Interface, feeds: Mapping[str, Array])
     return {port.name: _from_core_ml(outputs[port.name], port, interface) for port in interface.outputs}
 
 
+def _is_float_image(port: Port) -> bool:
+    """coremltools takes and gives GRAYSCALE_FLOAT16 in Pillow's mode F."""
+    return port.color == "GRAY" and port.dtype == "float16"
+
+
 def _for_core_ml(array: Array, port: Port) -> Any:
+    if _is_float_image(port):
+        return Image.fromarray(array[0, 0].astype(np.float32))
     if port.color:
         return images.to_image(array, port)
     is_threshold = port.default is not None and (port.dtype, port.shape) == ("float64", (1,))
@@ -57,6 +65,8 @@ def _for_core_ml(array: Array, port: Port) -> Any:
 def _from_core_ml(value: Any, port: Port, interface: Interface) -> Array:
     if isinstance(value, dict):
         return np.array([[value[label] for label in interface.labels]], np.float32)
+    if images.is_image(value) and value.mode == "F":
+        return np.asarray(value)[None, None]
     if images.is_image(value):
         return images.to_tensor(value, replace(port, shape=(1, "c", "h", "w"), flexible=FlexibleShape()))
     return np.array([value]) if port.role == "label" else np.asarray(value)

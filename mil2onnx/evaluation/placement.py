@@ -66,6 +66,8 @@ def _seen_alone(engine: Engine) -> Placement:
 
 def _seen(engine: Engine, expected: Placement) -> Placement:
     """The runtime says where each node is, and the forecast says why."""
+    if not engine.knows_placement:
+        raise Mil2OnnxError("ONNX Runtime says where it puts each node only from 1.24 on")
     reasons = {node.name: node.reason for node in expected.cpu_nodes}
     taken = [nodes for where, nodes in engine.groups if where == engine.provider.name]
     left = [node for where, nodes in engine.groups if where != engine.provider.name for node in nodes]

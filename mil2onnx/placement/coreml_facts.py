@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from mil2onnx.placement.forecast import partitions
 from mil2onnx.placement.views import NodeView
 
 _FLOAT_ONLY = """AveragePool BatchNormalization Ceil Conv ConvTranspose Cos Elu Erf Exp GlobalAveragePool
@@ -32,10 +33,17 @@ _IMAGES_ONLY = (
     "MaxPool",
 )
 _LARGEST_CONVOLVED = 16384
+_TRIVIAL_OPS = ("Cast", "Ceil", "Identity", "Reshape", "Squeeze", "Tile", "Transpose", "Unsqueeze")
+TRIVIAL_PARTITION = "its partition has only trivial ops, which are not worth a call to Core ML"
 
 
 def objections(nodes: list[NodeView]) -> list[str | None]:
-    return [_objection(node) for node in nodes]
+    reasons = [_objection(node) for node in nodes]
+    for partition in partitions(nodes, reasons):
+        if all(nodes[index].op in _TRIVIAL_OPS for index in partition):
+            for index in partition:
+                reasons[index] = TRIVIAL_PARTITION
+    return reasons
 
 
 def _objection(node: NodeView) -> str | None:

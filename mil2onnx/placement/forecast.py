@@ -33,21 +33,24 @@ def forecast(model: onnx.ModelProto, provider: str, objections: Objections) -> P
         provider=provider,
         is_forecast=True,
         nodes=len(nodes) - len(left),
-        partitions=_partitions(nodes, reasons),
+        partitions=len(partitions(nodes, reasons)),
         cpu_nodes=left,
     )
 
 
-def _partitions(nodes: list[NodeView], reasons: list[str | None]) -> int:
-    """A partition grows until all that is left waits for a CPU node that needs one of its results."""
+def partitions(nodes: list[NodeView], reasons: list[str | None]) -> list[list[int]]:
+    """The indices of the provider's nodes, by partition.
+
+    A partition grows until all that is left waits for a CPU node that needs one of its results.
+    """
     made: dict[str, tuple[int, bool]] = {}  # For each value: its round, and whether the provider made it.
-    rounds = set()
-    for node, reason in zip(nodes, reasons):
+    rounds: dict[int, list[int]] = {}
+    for index, (node, reason) in enumerate(zip(nodes, reasons)):
         is_taken = reason in (None, SHAPE_ARITHMETIC)
         sources = [made[name] for name in node.reads if name in made]
         earliest = [turn + 1 if was_taken and not is_taken else turn for turn, was_taken in sources]
         turn = max(earliest, default=0)
         made |= {value.name: (turn, is_taken) for value in node.outputs}
         if reason is None:
-            rounds.add(turn)
-    return len(rounds)
+            rounds.setdefault(turn, []).append(index)
+    return list(rounds.values())

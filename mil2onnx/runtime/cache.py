@@ -16,7 +16,7 @@ from pathlib import Path
 
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxWarning
-from mil2onnx.runtime.locations import cache_dir
+from mil2onnx.runtime.locations import cache_dir, mark_used
 from mil2onnx.version import __version__
 
 _HASHED_WHOLE = 32 * limits.MIB  # A larger file is known by its size and time stamps.
@@ -40,19 +40,23 @@ def identity(path: Path) -> str:
 class Slot:
     """The place for one request of one source. It holds an entry for the source as it last was."""
 
-    def __init__(self, source: Path, request: object) -> None:
-        self._folder = cache_dir() / "models"
-        self._name = hashlib.sha256(ascii((identity(source), request)).encode()).hexdigest()[:20]
+    def __init__(self, source: Path, request: object, most_kept: int | None = None) -> None:
+        """With `most_kept`, a source keeps only that many of its entries that were made with a limit."""
+        self._folder, self._most_kept = cache_dir() / "models", most_kept
+        if most_kept:
+            self._folder /= f"limited.{_digest(identity(source))}"
+        self._name = _digest((identity(source), request))
 
     def find(self) -> tuple[Path, Record] | None:
         for entry in self._folder.glob(f"{self._name}-*"):
             if (record := _whole_record(entry)) and entry == self._entry_for(record):
-                return entry, record
+                return self._used(entry), record
         return None
 
     def is_writable(self) -> bool:
         try:
-            self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            (cache_dir() / "models").mkdir(parents=True, exist_ok=True, mode=0o700)
+            self._folder.mkdir(exist_ok=True)
             tempfile.TemporaryFile(dir=self._folder).close()
         except OSError as error:
             advice = f"cannot use the cache in {self._folder} ({error.strerror}): set MIL2ONNX_CACHE_DIR"
@@ -77,10 +81,19 @@ class Slot:
                     raise
         for outdated in set(self._folder.glob(f"{self._name}-*")) - {entry}:
             shutil.rmtree(outdated, ignore_errors=True)
+        return self._used(entry)
+
+    def _used(self, entry: Path) -> Path:
+        if self._most_kept:
+            mark_used(entry, self._most_kept)
         return entry
 
     def _entry_for(self, record: Record) -> Path:
         return self._folder / f"{self._name}-{_content_key(record.paths)}"
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:20]
 
 
 def _sizes(entry: Path) -> dict[str, int]:

@@ -84,7 +84,9 @@ class Engine:
         provider.loaded(own_options)
         if provider.ort_name not in self.session.get_providers():
             raise self._fault("failed to start")
-        self.groups = self._node_groups()
+        # Intel Macs and macOS 13 have no release after 1.23, which lacks this.
+        self.knows_placement = hasattr(self.session, "get_provider_graph_assignment_info")
+        self.groups = self._node_groups() if self.knows_placement else []
         if self.groups and provider.name not in self.placement:
             raise self._fault(
                 "took none of the model's nodes, so all would run on the CPU", "see 'mil2onnx inspect --ep'"

@@ -1,5 +1,6 @@
 """Where mil2onnx keeps files between runs."""
 
+import contextlib
 import os
 import shutil
 from pathlib import Path
@@ -17,6 +18,15 @@ def cache_dir() -> Path:
     return Path(
         os.environ.get("MIL2ONNX_CACHE_DIR") or platformdirs.user_cache_dir("mil2onnx", appauthor=False)
     )
+
+
+def mark_used(entry: Path, most_kept: int) -> None:
+    """Deletes the entries beside it that were used least recently. Names with a dot are not entries yet."""
+    with contextlib.suppress(OSError):  # Another run may be doing the same.
+        os.utime(entry)
+        others = [each for each in entry.parent.iterdir() if each != entry and not each.name.startswith(".")]
+        for stale in sorted(others, key=lambda each: each.stat().st_mtime_ns, reverse=True)[most_kept - 1 :]:
+            shutil.rmtree(stale, ignore_errors=True)
 
 
 def clear_cache() -> int:

@@ -37,6 +37,19 @@ def arithmetic(b: Rewriter, node: Node) -> Tensor | None:
     return b.Div(1, x)
 
 
+@rule("Pow")
+def power_of_two(b: Rewriter, node: Node) -> Tensor | None:
+    """Writes 2 ** y as exp(y ln 2), as Core ML is reported to compute it as y squared."""
+    base, power = node.operands
+    if not (base.is_float and _is_two(base)) or power.is_constant:
+        return None
+    return b.Exp(b.Mul(b.cast(power, base.dtype), b.Log(base)))
+
+
+def _is_two(x: Tensor) -> bool:
+    return x.load is not None and bool((x.load() == 2).all())
+
+
 @rule("ReduceL1", "ReduceL2", "ReduceSumSquare")
 def norm_as_sum(b: Rewriter, node: Node) -> Tensor:
     """Writes a reduction to a norm as a plain sum, which Core ML's provider takes."""
@@ -108,12 +121,15 @@ def int32_as_int64(b: Rewriter, node: Node) -> Replacement:
     """Computes in int64, which Core ML's provider takes and narrows itself, in place of int32."""
     if node[0].dtype != I32 or node.output.is_constant or node.op in ("ArgMax", "Clip", "GatherND", "Tile"):
         return None
+    if node.op == "Pow" and _is_two(node[0]):  # See power_of_two.
+        return None
     return [b.narrowed(y, I32) for y in b.retyped(node, I64)]
 
 
 TARGET = Target(
     precision="source",
     forms=[
+        Sweep(Purpose.SAFETY, [power_of_two]),
         Sweep(
             Purpose.SPEED,
             [arithmetic, norm_as_sum, log_softmax_as_sum, four_dimensional, evenly_padded, matrices],

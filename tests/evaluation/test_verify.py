@@ -8,6 +8,7 @@ import pytest
 import mil2onnx
 from mil2onnx.evaluation import apple
 from mil2onnx.evaluation.comparison import compare
+from mil2onnx.interface import Port
 from tests.examples import EXAMPLES, case, cli, example
 from tests.programs import program, write_program
 from tests.test_pipelines import BOXES, SCORES, compiled_detector
@@ -101,6 +102,14 @@ def test_on_a_mac_it_asks_core_ml_and_can_save_the_case(tmp_path, monkeypatch):
         tmp_path / "mac.expected.npz",
     )
     assert "only on macOS" in cli("verify", example("classifier"), "--against", "coreml", status=1).stderr
+
+
+def test_core_ml_takes_and_gives_a_half_precision_image_as_floats():
+    port = Port(name="depth", dtype="float16", shape=(1, 1, 1, 3), color="GRAY")
+    pixels = np.float16([[[[-0.5, 0.25, 300]]]])
+    image = apple._for_core_ml(pixels, port)
+    assert image.mode == "F"
+    np.testing.assert_array_equal(apple._from_core_ml(image, port, None), pixels)
 
 
 def test_cosine_and_the_count_of_values():

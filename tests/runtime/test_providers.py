@@ -13,7 +13,7 @@ import mil2onnx
 from mil2onnx import Mil2OnnxError, Mil2OnnxWarning, Session
 from mil2onnx.runtime import providers
 from tests.examples import case, cli, example
-from tests.programs import snr
+from tests.programs import program, snr, write_program
 from tests.stand_in import COREML, CPU, CUDA
 
 
@@ -161,6 +161,54 @@ def test_coreml_gets_a_static_model_and_a_compile_cache_for_each_shape(fake):
     assert (first["ModelFormat"], first["MLComputeUnits"]) == ("MLProgram", "CPUOnly")
     assert first["ModelCacheDirectory"] != second["ModelCacheDirectory"]
     assert ort.__version__ in Path(first["ModelCacheDirectory"]).parts
+
+
+def test_a_language_model_is_not_compiled_for_every_token(fake):
+    fake.providers = [COREML, CPU]
+    with pytest.warns(Mil2OnnxWarning, match="again for every input shape.*falling back to cpu"):
+        assert Session(example("llm")).provider == "cpu"
+    with pytest.warns(Mil2OnnxWarning, match="one flexible file"):
+        session = Session(example("llm"), "coreml")
+    for seen in (1, 2, 3):
+        session.run({"input_ids": [[1]], "causal_mask": np.zeros((1, 1, 1, seen))})
+    assert [load.provider for load in fake.loads] == [CPU, COREML]
+
+
+def test_ever_new_shapes_take_bounded_work_and_disk(fake, tmp_path, monkeypatch):
+    monkeypatch.setattr("mil2onnx.limits.PINNED_SHAPES", 2)
+    monkeypatch.setattr("mil2onnx.runtime.providers.coreml._MOST_COMPILED", 3)
+    source = write_program(tmp_path, program("x[?]", "y", "a[?] = sin(x = x)", "y[?] = exp(x = a)"))
+    for size in range(1, 6):
+        Session(source, "coreml").run({"x": np.zeros(size)})
+    assert len(list(mil2onnx.cache_dir().rglob("model.onnx"))) == 2
+    assert len(list((mil2onnx.cache_dir() / "coreml" / ort.__version__).iterdir())) == 3
+
+    fake.loads.clear()
+    session = Session(source, "coreml")
+    with pytest.warns(Mil2OnnxWarning, match="more than 2"):
+        results = [session.run({"x": np.zeros(size)})["y"].tolist() for size in range(1, 7)]
+    assert results == [[1] * size for size in range(1, 7)]
+    assert len(fake.loads) == 3
+
+
+def test_what_a_killed_compilation_left_is_not_reused(fake):
+    fake.fault = "load"
+    run("--ep", "coreml", status=1)
+    partition = Path(fake.loads[0].options["ModelCacheDirectory"], "partition")
+    partition.touch()
+    fake.fault = None
+    run("--ep", "coreml")
+    assert not partition.exists()
+    partition.touch()
+    run("--ep", "coreml")
+    assert partition.exists()
+
+
+def test_an_old_runtime_s_fault_is_told_to_the_models_that_it_affects(fake, monkeypatch):
+    assert "upgrade" not in run("--ep", "cuda").stderr
+    monkeypatch.setattr(ort, "__version__", "1.26.0")
+    assert "fused fp16 norm" in run("--ep", "cuda").stderr
+    assert "upgrade" not in run("--ep", "cuda", "--precision", "fp32").stderr
 
 
 def test_a_file_for_another_target_gets_a_hint(fake, tmp_path):

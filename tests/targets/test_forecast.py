@@ -56,3 +56,10 @@ def test_only_a_cpu_node_in_the_middle_splits_the_graph(ep, operand, partitions)
 def test_core_ml_s_reasons(inputs, line, reason):
     (node,) = forecast(Converted(program(inputs, "y", line)).model, "coreml").cpu_nodes
     assert reason in node.reason
+
+
+def test_core_ml_drops_a_partition_of_only_trivial_ops():
+    lines = "a[2, 4] = relu(x=x)", "b[2, 4] = atan(x=a)", "y[4, 2] = transpose(x=b, perm=[1, 0])"
+    placement = forecast(Converted(program("x[2, 4]", "y", *lines)).model, "coreml")
+    assert (placement.nodes, placement.partitions) == (1, 1)
+    assert "trivial" in placement.cpu_nodes[-1].reason

@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from mil2onnx.placement.coreml_facts import TRIVIAL_PARTITION
 from tests.programs import Input, Weight, as_array, assert_close, forecast, normal, run_op
 
 X, ROWS, FILTER = normal(2, 3, 6), normal(3), normal(3, 2, 3)
@@ -13,6 +14,7 @@ T = torch.tensor
 
 COREML = {
     "abs": (abs(X), {}),
+    "exp2": (2**X, {}),
     "floor": (np.floor(X), {}),
     "inverse": (1 / X, {"epsilon": 0.0}),
     "minimum": (np.minimum(X, 0.5), {"y": 0.5}),
@@ -80,8 +82,8 @@ def test_the_provider_takes_every_node(target, op):
         )
         for got, want in zip(actual, expected, strict=True):
             assert_close(got, want)
-    assert forecast(converted.model, target).cpu_nodes == []
-    assert "Reciprocal" not in converted.ops() or target != "coreml"
+    assert {node.reason for node in forecast(converted.model, target).cpu_nodes} <= {TRIVIAL_PARTITION}
+    assert not converted.ops().keys() & {"Reciprocal", "Pow"} or target != "coreml"
 
 
 def test_integer_division_is_kept_from_core_ml_which_may_round_it_down():

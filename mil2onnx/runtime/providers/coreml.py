@@ -1,14 +1,25 @@
 """Apple's Core ML, which comes with ONNX Runtime on macOS."""
 
 import contextlib
+import shutil
 import sys
+from collections.abc import Mapping
+from pathlib import Path
 
+import onnx
 import onnxruntime as ort
 
 from mil2onnx.interface import Interface
-from mil2onnx.runtime.locations import cache_dir
+from mil2onnx.runtime.locations import cache_dir, mark_used
 from mil2onnx.runtime.onnx_file import OnnxFile
-from mil2onnx.runtime.providers.provider import Provider, RunSettings
+from mil2onnx.runtime.providers.provider import OldFault, Provider, RunSettings
+
+_CACHE_OPTION, _COMPILED = "ModelCacheDirectory", "compiled"
+_MOST_COMPILED = 32
+
+
+def _has_external_weights(graph: onnx.GraphProto) -> bool:
+    return any(tensor.external_data for tensor in graph.initializer)
 
 
 class CoreML(Provider):
@@ -17,6 +28,9 @@ class CoreML(Provider):
     target = "coreml"
     own_settings = ("compute_units",)
     has_forecast = True
+    old_faults = (
+        OldFault("1.26", "may fail on weights that are in a file of their own", _has_external_weights),
+    )
     needs_fixed_shapes = True
     compiles_partitions = True
 
@@ -32,9 +46,17 @@ class CoreML(Provider):
         # The provider never notices new weights or a new version of itself, so both go in the path.
         folder = cache_dir() / self.name / ort.__version__ / file.content_key()
         with contextlib.suppress(OSError):
+            if not (folder / _COMPILED).exists():  # It would reuse what a killed compilation left.
+                shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(parents=True, exist_ok=True)
-            options["ModelCacheDirectory"] = str(folder)
+            mark_used(folder, _MOST_COMPILED)  # Nor does it ever remove anything.
+            options[_CACHE_OPTION] = str(folder)
         return options
+
+    def loaded(self, options: Mapping[str, str]) -> None:
+        if _CACHE_OPTION in options and cache_dir() in Path(options[_CACHE_OPTION]).parents:
+            with contextlib.suppress(OSError):
+                Path(options[_CACHE_OPTION], _COMPILED).touch()
 
     def advice(self, interface: Interface) -> list[str]:
         if interface.target is None:

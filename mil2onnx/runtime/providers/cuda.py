@@ -4,10 +4,13 @@ import contextlib
 import importlib.metadata
 import sys
 
+import onnx
 import onnxruntime as ort
 
+from mil2onnx.placement.cuda_facts import is_symmetric
+from mil2onnx.placement.views import running_nodes
 from mil2onnx.runtime.onnx_file import OnnxFile
-from mil2onnx.runtime.providers.provider import Provider, RunSettings
+from mil2onnx.runtime.providers.provider import OldFault, Provider, RunSettings
 from mil2onnx.runtime.state_buffers import Device
 
 _REINSTALL = 'pip uninstall -y onnxruntime onnxruntime-gpu && pip install "onnxruntime-gpu[cuda,cudnn]"'
@@ -19,6 +22,16 @@ def _is_installed(distribution: str) -> bool:
     except importlib.metadata.PackageNotFoundError:
         return False
     return True
+
+
+def _has_half_residual_norm(graph: onnx.GraphProto) -> bool:
+    return any(node.op.startswith("Skip") and node.data.dtype == "float16" for node in running_nodes(graph))
+
+
+def _has_uneven_average(graph: onnx.GraphProto) -> bool:
+    return any(
+        node.op == "AveragePool" and not is_symmetric(node.attributes) for node in running_nodes(graph)
+    )
 
 
 class Cuda(Provider):
@@ -35,6 +48,12 @@ class Cuda(Provider):
         "no kernel image",
     )
     has_forecast = True
+    old_faults = (
+        OldFault(
+            "1.27", "can overflow in a fused fp16 norm, and then gives zeros or NaN", _has_half_residual_norm
+        ),
+        OldFault("1.29", "gives wrong numbers for an average pool with uneven padding", _has_uneven_average),
+    )
 
     def cure(self) -> str:
         if sys.platform == "darwin":

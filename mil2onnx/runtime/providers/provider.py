@@ -5,11 +5,13 @@ import copy
 import functools
 import importlib
 import platform
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+import onnx
 import onnxruntime as ort
 
 from mil2onnx.errors import Mil2OnnxError
@@ -41,6 +43,19 @@ class RunSettings:
             raise Mil2OnnxError("threads and device cannot be negative")
 
 
+@dataclass(frozen=True)
+class OldFault:
+    """What a provider got wrong in earlier releases of ONNX Runtime."""
+
+    fixed_in: str
+    what: str
+    affects: Callable[[onnx.GraphProto], bool]
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:2]]
+
+
 @functools.cache
 def _register(plugin: str) -> None:
     # A plugin that does not suit this runtime is as good as absent.
@@ -62,6 +77,7 @@ class Provider:
     compiles_partitions = False  # Whether it is handed groups of nodes, and not single ones.
     has_forecast = False  # Whether its target knows which nodes it takes.
     may_lower_precision = False  # Whether it may compute an fp32 graph in fp16.
+    old_faults: tuple[OldFault, ...] = ()
 
     @property
     def is_fallback(self) -> bool:
@@ -131,6 +147,15 @@ class Provider:
         if interface.target in (None, DEFAULT_TARGET, self.target):
             return []
         return [self.wrong_target(interface)]
+
+    def fault_warnings(self, file: OnnxFile) -> list[str]:
+        """About what this release of ONNX Runtime gets wrong in this file."""
+        return [
+            f"ONNX Runtime {ort.__version__} {fault.what} on {self.name}, and this model has that: "
+            f"upgrade to {fault.fixed_in} or later"
+            for fault in self.old_faults
+            if _release(ort.__version__) < _release(fault.fixed_in) and fault.affects(file.read().graph)
+        ]
 
     def wrong_target(self, interface: Interface) -> str:
         made_for = f"this file was made for the {interface.target} target"

@@ -19,7 +19,7 @@ def fake(monkeypatch):
     real_session, real_value = ort.InferenceSession, ort.OrtValue.ortvalue_from_numpy
 
     class FakeSession:
-        def __init__(self, path, options, providers, enable_fallback):
+        def __init__(self, path, options, providers, enable_fallback, **others):
             assert not enable_fallback
             self.name, settings = providers[0]
             self.fault = machine.fault if self.name != CPU else None
@@ -27,7 +27,7 @@ def fake(monkeypatch):
                 machine.loads.append(SimpleNamespace(path=Path(path), provider=self.name, options=settings))
             if self.fault == "load":
                 raise RuntimeError("out of resources")
-            self.real = real_session(path, options, providers=[CPU])
+            self.real = real_session(path, options, providers=[CPU], **others)
 
         def get_providers(self):
             return [CPU] if self.fault == "libraries" else [self.name, CPU]

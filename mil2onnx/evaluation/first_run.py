@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from mil2onnx.errors import Mil2OnnxError, RunError, printable
 from mil2onnx.evaluation import divergence, rankings
 from mil2onnx.evaluation.comparison import HALF_PRECISION_DB, SAME_PRECISION_DB, Comparison
@@ -68,7 +70,9 @@ class FirstRunCheck:
                 f"cannot compare the first run with the CPU: {error} (--no-check runs without that)"
             ) from error
         self._model.release_reference()
-        self._remember(fault)
+        # Results that are empty or all zeros prove little, so the next session checks again.
+        if fault or any(np.count_nonzero(array) for array in results.values()):
+            self._remember(fault)
         if fault:
             raise self._disagreement(fault)
 

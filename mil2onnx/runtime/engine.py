@@ -51,6 +51,12 @@ def _session_options(file: OnnxFile, provider: Provider, settings: RunSettings) 
     return options
 
 
+def _unsafe_optimizers(file: OnnxFile) -> list[str]:
+    """In ONNX Runtime 1.23 and 1.24, this one crashes the process on an optional fp16 input."""
+    is_affected = any(port.default is not None and port.dtype == "float16" for port in file.interface.inputs)
+    return ["FuseFp16InitializerToFp32NodeTransformer"] if is_affected else []
+
+
 def _provider_chain(provider: Provider, own_options: dict[str, str], options: Any) -> list[Any] | None:
     """None for a plugin, which goes into the session's `options`."""
     if provider.is_fallback:
@@ -75,7 +81,11 @@ class Engine:
         try:
             chain = _provider_chain(provider, own_options, options)
             self.session = ort.InferenceSession(
-                file.edited or str(file.path), options, providers=chain, enable_fallback=0
+                file.edited or str(file.path),
+                options,
+                providers=chain,
+                enable_fallback=0,
+                disabled_optimizers=_unsafe_optimizers(file),
             )
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
             if provider.is_fallback:

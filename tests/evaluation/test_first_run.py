@@ -70,6 +70,16 @@ def test_a_verdict_holds_until_something_changes(source, monkeypatch):
     assert not is_checked(device=2)
 
 
+def test_zeros_leave_no_verdict(fake, tmp_path):
+    source = write_program(
+        tmp_path, program("x[2, 8]", "y", "wave[2, 8] = sin(x = x)", "y[2, 8] = relu(x = wave)")
+    )
+    fake.distort = doubling("y")
+    Session(source, "cuda").run({"x": np.zeros((2, 8))})
+    with pytest.raises(Mil2OnnxError, match="disagrees"):
+        Session(source, "cuda").run(X)
+
+
 def test_an_onnx_file_is_compared_with_itself_on_the_cpu(source, fake, tmp_path):
     path = mil2onnx.convert(source, tmp_path / "out.onnx").path
     fake.distort = doubling("wave", "y")

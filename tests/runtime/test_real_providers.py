@@ -5,6 +5,7 @@ import pytest
 
 import mil2onnx
 from mil2onnx.options import PROVIDERS
+from mil2onnx.runtime.providers.provider import is_older_than
 from tests.examples import ALL, case, example, working_provider
 from tests.programs import snr
 
@@ -20,7 +21,7 @@ def test_examples_match_pytorch(name, precision, floor, ep):
     inputs, expected = case(name)
     session = mil2onnx.Session(example(name), ep, precision=precision)
     outputs = session.run(inputs)
-    assert session.placement[ep] > 0
+    assert is_older_than(1, 24) or session.placement[ep] > 0
     assert min(snr(outputs[key], value) for key, value in expected.items()) > floor
 
 

@@ -50,9 +50,9 @@ class Cuda(Provider):
     has_forecast = True
     old_faults = (
         OldFault(
-            "1.27", "can overflow in a fused fp16 norm, and then gives zeros or NaN", _has_half_residual_norm
+            (1, 27), "can overflow in a fused fp16 norm, and then gives zeros or NaN", _has_half_residual_norm
         ),
-        OldFault("1.29", "gives wrong numbers for an average pool with uneven padding", _has_uneven_average),
+        OldFault((1, 29), "gives wrong numbers for an average pool with uneven padding", _has_uneven_average),
     )
 
     def cure(self) -> str:

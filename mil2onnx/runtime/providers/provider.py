@@ -47,13 +47,14 @@ class RunSettings:
 class OldFault:
     """What a provider got wrong in earlier releases of ONNX Runtime."""
 
-    fixed_in: str
+    fixed_in: tuple[int, int]
     what: str
     affects: Callable[[onnx.GraphProto], bool]
 
 
-def _release(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)[:2]]
+def is_older_than(*release: int) -> bool:
+    """Whether ONNX Runtime is."""
+    return tuple(map(int, re.findall(r"\d+", ort.__version__))) < release
 
 
 @functools.cache
@@ -152,9 +153,9 @@ class Provider:
         """About what this release of ONNX Runtime gets wrong in this file."""
         return [
             f"ONNX Runtime {ort.__version__} {fault.what} on {self.name}, and this model has that: "
-            f"upgrade to {fault.fixed_in} or later"
+            f"upgrade to {fault.fixed_in[0]}.{fault.fixed_in[1]} or later"
             for fault in self.old_faults
-            if _release(ort.__version__) < _release(fault.fixed_in) and fault.affects(file.read().graph)
+            if is_older_than(*fault.fixed_in) and fault.affects(file.read().graph)
         ]
 
     def wrong_target(self, interface: Interface) -> str:

@@ -45,7 +45,10 @@ class Side:
 
     def probe(self, feeds: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
         """These values of the graph, in one call."""
-        return self._outputs(self.file.probed(names), feeds, self._first_state())
+        state = self._first_state()
+        values = self._outputs(self.file.probed(names), feeds, state)
+        # A new state among them would otherwise be a view of buffers that are about to be freed.
+        return values | {name: array for name, array in with_state({}, state).items() if name in values}
 
     def _first_state(self) -> StateBuffers:
         state = StateBuffers(self.file.interface.states)

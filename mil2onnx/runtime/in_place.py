@@ -47,8 +47,12 @@ class InPlace:
 
     def __init__(self, file: OnnxFile) -> None:
         self._interface, model = file.interface, file.read()
+        outputs = {port.name for port in file.interface.outputs}  # A probe may ask for a whole new state.
+        states = [
+            port.name for port in file.interface.whole_states if port.name + STATE_SUFFIX not in outputs
+        ]
         # For each state: the names of the indices and the rows of each of its scatters, in order.
-        self._scatters = _take_scatters_out(model.graph, [port.name for port in file.interface.whole_states])
+        self._scatters = _take_scatters_out(model.graph, states)
         self.file = file.edited_to(model) if self._scatters else file
         self._replaced = [
             port.name for port in file.interface.whole_states if port.name not in self._scatters

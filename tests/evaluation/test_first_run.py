@@ -7,6 +7,7 @@ import pytest
 import mil2onnx
 from mil2onnx import Mil2OnnxError, Mil2OnnxWarning, Session
 from mil2onnx.evaluation import first_run
+from mil2onnx.runtime.engine import Engine
 from tests.examples import case, cli, example
 from tests.programs import normal, program, write_program
 from tests.stand_in import CPU, CUDA
@@ -95,6 +96,22 @@ def test_the_state_is_that_of_one_call(fake):
         session.set_state(start)
         session.run({"input_ids": inputs["input_ids"][:, 4:], "causal_mask": inputs["causal_mask"][:, :, 4:]})
     np.testing.assert_equal(checked.get_state(), unchecked.get_state())
+
+
+def test_a_disagreement_is_traced_in_a_model_with_a_cache(fake, monkeypatch):
+    real_run = Engine.run
+
+    def run(engine, *arguments):
+        outputs = real_run(engine, *arguments)
+        if "logits" in outputs and not engine.provider.is_fallback:
+            outputs["logits"] *= 2
+        return outputs
+
+    monkeypatch.setattr(Engine, "run", run)
+    session = Session(example("llm"), "cuda")
+    with pytest.raises(Mil2OnnxError, match="first op to diverge is .* 'logits'"):
+        session.run(case("llm")[0])
+    assert not any(array.any() for array in session.get_state().values())
 
 
 def test_what_follows_a_random_op_is_compared_on_the_same_draws(fake, tmp_path):

@@ -144,6 +144,26 @@ def test_auto_tries_fp32_when_fp16_overflows(tmp_path, monkeypatch):
     assert snr(y, np.linalg.norm(x, axis=1)) > 55
 
 
+def test_a_model_with_state_that_disagrees_falls_back_with_one_call_s_state(tmp_path):
+    body = """tensor<fp16, [2]> before = read_state(input = total);
+    tensor<fp16, [1]> large = mul(x = x, y = x);
+    tensor<fp16, [1]> y = real_div(x = large, y = x);
+    tensor<fp16, [1]> first = slice_by_size(x = before, begin = tensor<int32, [1]>([0]),
+        size = tensor<int32, [1]>([1]));
+    tensor<fp16, [1]> sum = add(x = first, y = y);
+    tensor<fp16, [2]> after = slice_update(x = before, update = sum, begin = tensor<int32, [1]>([0]),
+        end = tensor<int32, [1]>([1]));
+    write_state(data = after, input = total);"""
+    source = write_program(
+        tmp_path, main_function("tensor<fp16, [1]> x, state<tensor<fp16, [2]>> total", body, "y")
+    )
+    session = Session(source, "webgpu", precision="source", allow_fallback=True)
+    session.set_state({"total": [1, 2]})
+    with pytest.warns(Mil2OnnxWarning, match="diverge is mul 'large'.*falling back to cpu"):
+        session.run({"x": [300]})
+    assert session.get_state()["total"].tolist() == [301, 2]
+
+
 def test_a_tie_that_only_fp16_sees_is_no_fault(tmp_path):
     lines = (
         "sum[1, 2] = add(x = a, y = b)",

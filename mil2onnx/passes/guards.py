@@ -252,6 +252,15 @@ def integer_relu(b: Rewriter, node: Node) -> Tensor | None:
     return None if node[0].is_float else b.Max(node[0], 0)
 
 
+@rule("Tanh")
+def scalar_gelu(b: Rewriter, node: Node) -> Tensor | None:
+    """FastGeluFusion also matches the GELU of a scalar, which its kernel rejects."""
+    x = node[0]
+    if x.rank > 0 or x.is_constant or not any(_makers(x, "Mul")):
+        return None
+    return b.Squeeze(b.Tanh(b.Unsqueeze(x, [0])), [0])
+
+
 def _casts_read_by_subgraphs(graph: Graph) -> set[Node]:
     """The casts whose results a branch or a loop body reads from outside itself."""
     casts: set[Node] = set()
@@ -282,5 +291,6 @@ GUARDS: tuple[Rule, ...] = (
     bias_next_to_product,
     pad_with_axes,
     integer_relu,
+    scalar_gelu,
     cast_read_by_subgraph,
 )

@@ -47,7 +47,7 @@ def widen_integers(b: Rewriter, node: Node) -> Sequence[Tensor] | None:
     return b.computed_in(node, holding(operand_type(node), _INTEGER_KERNELS[node.op]))
 
 
-@rule("Range", "IsInf", "NonZero", "CumSum", "Sign", "Trilu")
+@rule("Range", "IsInf", "NonZero", "CumSum", "Sign", "Softplus", "Trilu")
 def widen_fp16(b: Rewriter, node: Node) -> Sequence[Tensor] | None:
     """Computes in fp32 the ops that have no fp16 kernel."""
     return b.computed_in(node, F32) if node[0].dtype == F16 else None

@@ -74,8 +74,10 @@ def fused_residual_norm(b: Rewriter, node: Node) -> Tensor | None:
 
 
 @rule("Gelu")
-def fused_gelu(b: Rewriter, node: Node) -> Tensor:
+def fused_gelu(b: Rewriter, node: Node) -> Tensor | None:
     """Runs GELU as one node."""
+    if node[0].rank == 0:  # FastGelu takes no scalar.
+        return None
     op = "FastGelu" if node.attributes["approximate"] == "tanh" else "Gelu"
     return b.emit(f"com.microsoft.{op}", node.inputs, {}, [(node[0].dtype, node[0].shape)])[0]
 

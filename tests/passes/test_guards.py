@@ -283,3 +283,10 @@ def test_a_branch_reads_a_cast_that_undoes_another(narrow, wide):
         {narrow} y = cond(pred = p) () {{ }} -> (c) () {{ {narrow} z = sign(x = c); }} -> (z);"""
     n = np.array(3, narrow.replace("fp", "float"))
     check(main_function(f"{narrow} n, bool p", body, "y"), n, n=n, p=np.array(True))
+
+
+def test_gelu_of_a_scalar():
+    x = np.array(0.7, np.float32)
+    expected = torch.nn.functional.gelu(torch.tensor(x), approximate="tanh").numpy()
+    source = program("x[]", "y", "g[] = gelu(x=x, mode='TANH_APPROXIMATION')", "y[] = abs(x=g)")
+    check(source, expected, x=x)

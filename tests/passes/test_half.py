@@ -91,3 +91,9 @@ def test_a_mask_made_by_multiplying_with_minus_infinity(precision):
 def test_other_arithmetic_stays_in_fp16():
     lines = "s[4] = mul(x=x, y=x)", "t[4] = mul(x=s, y=x)", "y[4] = add(x=t, y=0.5)"
     assert Converted(program("x[4]", "y", *lines, dtype="fp16"), target="cuda").ops() == {"Mul": 2, "Add": 1}
+
+
+def test_softplus_of_a_large_number_is_finite():
+    x = np.array([-100, 0, 20, 100], np.float16)
+    converted = Converted(program("x[4]", "y", "y[4] = softplus(x=x)", dtype="fp16"), precision="source")
+    np.testing.assert_allclose(converted.run(x=x)[0], np.logaddexp(x.astype(float), 0), atol=1e-3)

@@ -136,7 +136,9 @@ def test_limits_hold_under_a_memory_cap(name, tmp_path):
     capped = (
         "import resource as r; r.setrlimit(r.RLIMIT_DATA, (2 << 30,) * 2); import mil2onnx.cli as c; c.main()"
     )
-    arguments = "run", model, "--random-inputs", "--synthetic-weights", "--threads", "1"
+    arguments = ["run", model, "--random-inputs", "--threads", "1"]
+    if name == "synthetic weights":
+        arguments.append("--synthetic-weights")
     done = subprocess.run([sys.executable, "-c", capped, *arguments], capture_output=True, text=True)
     assert (done.returncode, done.stderr[:6]) == (1, "error:")
     assert "limit" in done.stderr.replace(str(tmp_path), "")

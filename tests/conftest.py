@@ -1,8 +1,12 @@
+import os
+
 import hypothesis
 import pytest
 
 from mil2onnx.opsets import registry
 from tests.stand_in import fake  # noqa: F401 (a fixture)
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # The tests need no network, and report to nobody.
 
 hypothesis.settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 hypothesis.settings.register_profile("thorough", max_examples=400, deadline=None, database=None)

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import mil2onnx
-from mil2onnx import conversion
+from mil2onnx.conversion import source as conversion
 from mil2onnx.runtime import cache
 from tests.examples import cli, example
 from tests.programs import program, write_program

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 import mil2onnx
-from mil2onnx import conversion
+from mil2onnx.conversion import source as conversion
 from mil2onnx.evaluation import sides
 from mil2onnx.options import OptionKeywords, Options
 from mil2onnx.readers.sources import Source

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Unpack
 
 from mil2onnx import targets
-from mil2onnx.conversion import Conversion, open_runnable
+from mil2onnx.conversion import RunnableConversion, open_runnable
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.evaluation.placement import place
 from mil2onnx.interface import Interface, Port
@@ -53,7 +53,7 @@ def inspect(model: PathLike, ep: str | None = None, **options: Unpack[OptionKeyw
     """Describe a source or an ONNX file, and where `ep` puts its nodes. The options are `convert`'s."""
     provider = None if ep is None else providers.candidates(providers.RunSettings(ep=ep))[0]
     with open_runnable(model, options, weights_may_lack=True) as runnable:
-        if isinstance(runnable, Conversion):
+        if isinstance(runnable, RunnableConversion):
             found = _of_source(runnable, runnable.options(provider.target if provider else DEFAULT_TARGET))
         else:
             found = _of_onnx(runnable)
@@ -62,7 +62,7 @@ def inspect(model: PathLike, ep: str | None = None, **options: Unpack[OptionKeyw
         return replace(found, placement=place(runnable, provider, found.notices))
 
 
-def _of_source(conversion: Conversion, options: Options) -> Inspection:
+def _of_source(conversion: RunnableConversion, options: Options) -> Inspection:
     opened, model = conversion.opened, conversion.opened.model
     sizes: Counter[str] = Counter()
     for stage in model.stages:
@@ -83,7 +83,7 @@ def _of_source(conversion: Conversion, options: Options) -> Inspection:
     )
 
 
-def _summary(conversion: Conversion, options: Options, name: str) -> FunctionSummary:
+def _summary(conversion: RunnableConversion, options: Options, name: str) -> FunctionSummary:
     model = conversion.opened.model
     opset = ", ".join(dict.fromkeys(f"ios{f.opset}" for _, f in model.steps(name) if f.opset))
     ops = [operation.kind for operation in model.operations(name) if operation.kind != "const"]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mil2onnx.conversion import Conversion
+from mil2onnx.conversion import RunnableConversion
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.evaluation import apple
 from mil2onnx.evaluation.sides import Side
@@ -40,13 +40,13 @@ def from_expected(expected: Mapping[str, Any] | PathLike) -> Reference:
 def from_model(model: Runnable, ours: Side, feeds: Mapping[str, Array]) -> Reference:
     """An ONNX file as it is, or a source with no rewrites for speed."""
     side = Side.reference(model.reference_file(ours.file.interface.function), ours.settings.threads)
-    name = PLAIN_LOWERING if isinstance(model, Conversion) else f"{model.path} on the CPU"
+    name = PLAIN_LOWERING if isinstance(model, RunnableConversion) else f"{model.path} on the CPU"
     return Reference(name, side.run(feeds), side)
 
 
 def from_source(model: Runnable, against: str, ours: Side, feeds: Mapping[str, Array]) -> Reference:
     """Core ML itself where it can run and is wanted, and otherwise the plain lowering."""
-    if not isinstance(model, Conversion):
+    if not isinstance(model, RunnableConversion):
         raise Mil2OnnxError(
             f"{model.path} is converted already: give --against its source or another .onnx, or --expected"
         )

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from mil2onnx.conversion import Conversion, open_runnable
+from mil2onnx.conversion import RunnableConversion, open_runnable
 from mil2onnx.errors import Mil2OnnxError, listing
 from mil2onnx.evaluation import rankings, references
 from mil2onnx.evaluation.comparison import HALF_PRECISION_DB, SAME_PRECISION_DB, Comparison, compare
@@ -116,7 +116,7 @@ def convert_verified(
     They run on the provider that their target is for if it is present, and otherwise on the CPU.
     """
     results: list[Verification] = []
-    with Conversion(source, keywords, progress=progress) as conversion:
+    with RunnableConversion(source, keywords, progress=progress) as conversion:
         options = conversion.options()
         provider = providers.for_target(options.target)
 
@@ -155,7 +155,7 @@ def _compared(
 
     # Inner values can be compared only with a file, and a source always gives one.
     inner, is_detector = reference.side, rankings.has_suppression(ours)
-    if inner is None and isinstance(model, Conversion) and (is_detector or not outputs_pass):
+    if inner is None and isinstance(model, RunnableConversion) and (is_detector or not outputs_pass):
         inner = Side.reference(model.reference_file(interface.function), ours.settings.threads)
         notes.append(f"values within the model are compared with {references.PLAIN_LOWERING}")
     before_suppression = []

@@ -28,7 +28,7 @@ def open_session(request, tmp_path):
 
 
 def ops_run(session):
-    (engine,) = session._engines.values()
+    (engine,) = session._supervisor.engines
     return [op for _, nodes in engine.groups for _, op in nodes]
 
 
@@ -130,11 +130,11 @@ def test_unused_rows_are_neither_read_nor_copied(layout, tmp_path):
     for cache in state.values():
         cache[..., 1:, :] = np.nan
     session.set_state(state)
-    arrays = dict(session._state.on_host())
+    arrays = dict(session._supervisor.state.on_host())
     first = {"position": [0]} if layout == "positioned" else {"where": np.eye(ROWS)[0].reshape(1, 1, -1, 1)}
     outputs = session.run({**decoders.new_tokens(1, 0), "mask": causal(0, 1, ROWS), **first})
     assert np.isfinite(outputs["q2"]).all()
-    assert all(session._state.on_host()[name] is array for name, array in arrays.items())
+    assert all(session._supervisor.state.on_host()[name] is array for name, array in arrays.items())
 
 
 def test_writing_past_the_end_names_the_state_the_position_and_the_size(open_session):

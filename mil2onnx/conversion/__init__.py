@@ -1,0 +1,73 @@
+"""`convert`, and the one object for a source that serves every command."""
+
+from collections.abc import Mapping, Sequence
+
+from mil2onnx.conversion.for_running import RunnableConversion
+from mil2onnx.conversion.source import Conversion
+from mil2onnx.options import DEFAULT_TARGET, OptionKeywords, PathLike, Progress
+from mil2onnx.output.publishing import Report
+from mil2onnx.readers.sources import local_path
+from mil2onnx.runtime.runnable import ConvertedFile, Runnable
+
+__all__ = ["Conversion", "RunnableConversion", "convert", "open_runnable"]
+
+
+def convert(
+    source: PathLike,
+    output: PathLike | None = None,
+    *,
+    target: str = DEFAULT_TARGET,
+    precision: str | None = None,
+    function: str | None = None,
+    all_functions: bool = False,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    weights: PathLike | None = None,
+    synthetic_weights: bool = False,
+    external_data: bool | None = None,
+    expand_weights: bool = False,
+    keep_compressed: bool = False,
+    quantize: str | None = None,
+    arch: str | None = None,
+    int8_activations: bool = False,
+    without: Sequence[str] = (),
+    tune: bool = False,
+    tokenizer: PathLike | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Convert a Core ML model to a checked ONNX file. The options are those of `mil2onnx convert`."""
+    keywords = OptionKeywords(
+        target=target,
+        precision=precision,
+        function=function,
+        shapes=shapes,
+        weights=weights,
+        synthetic_weights=synthetic_weights,
+        external_data=external_data,
+        expand_weights=expand_weights,
+        keep_compressed=keep_compressed,
+        quantize=quantize,
+        arch=arch,
+        int8_activations=int8_activations,
+        without=without,
+        tune=tune,
+        tokenizer=tokenizer,
+    )
+    with Conversion(source, keywords, progress=progress) as conversion:
+        return conversion.write(output, conversion.options(), all_functions)
+
+
+def open_runnable(
+    model: PathLike,
+    keywords: OptionKeywords,
+    *,
+    progress: Progress | None = None,
+    uses_cache: bool = False,
+    weights_may_lack: bool = False,
+) -> Runnable:
+    """What a command that takes either a source or an ONNX file works on."""
+    path = local_path(model)
+    if path.suffix.lower() == ".onnx" and not path.is_dir():
+        return ConvertedFile(path, keywords)
+    return RunnableConversion(
+        path, keywords, progress=progress, uses_cache=uses_cache, weights_may_lack=weights_may_lack
+    )

@@ -1,0 +1,138 @@
+"""`Session`: a model that is ready to run, from an ONNX file or straight from Core ML."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Unpack
+
+from mil2onnx.conversion import open_runnable
+from mil2onnx.errors import Mil2OnnxError, listing, system_errors
+from mil2onnx.interface import Interface
+from mil2onnx.mil.types import Array
+from mil2onnx.options import OptionKeywords, PathLike, Progress
+from mil2onnx.output.staging import require_outside
+from mil2onnx.runtime import feeds, files, predictions, random_inputs, saving
+from mil2onnx.runtime.in_place import overflow
+from mil2onnx.runtime.providers import RunSettings
+from mil2onnx.session.supervisor import Supervisor
+
+
+class Session:
+    """Runs a model and keeps its state. A Core ML source takes `convert`'s options, and is converted once.
+
+    `ep` is "auto" or the name of a provider. A provider that is named either runs the model or raises,
+    unless `allow_fallback` lets the CPU take over. One session serves one thread at a time if it has state.
+    A model's first run on a provider is compared with the CPU, unless `no_check` is set.
+    With `all_functions`, it runs any function of the model, and they share their state and their weights.
+    """
+
+    def __init__(
+        self,
+        model: PathLike,
+        ep: str = "auto",
+        *,
+        ep_options: Mapping[str, str] | None = None,
+        threads: int | None = None,
+        device: int | None = None,
+        compute_units: str | None = None,
+        allow_fallback: bool = False,
+        all_functions: bool = False,
+        no_check: bool = False,
+        progress: Progress | None = None,
+        **options: Unpack[OptionKeywords],
+    ) -> None:
+        settings = RunSettings(
+            ep=ep,
+            ep_options=ep_options or {},
+            threads=threads,
+            device=device,
+            compute_units=compute_units,
+            allow_fallback=allow_fallback,
+        )
+        skips_checks = no_check or os.environ.get("MIL2ONNX_NO_CHECK", "") not in ("", "0")
+        self._model = open_runnable(model, options, progress=progress, uses_cache=True)
+        self._all_functions = all_functions
+        self._supervisor = Supervisor(
+            self._model, settings, all_functions=all_functions, checks=not skips_checks
+        )
+
+    @property
+    def interface(self) -> Interface:
+        """That of the default function."""
+        return next(iter(self.interfaces.values()))
+
+    @property
+    def interfaces(self) -> dict[str, Interface]:
+        """By function."""
+        return self._supervisor.interfaces
+
+    @property
+    def provider(self) -> str:
+        return self._supervisor.provider.name
+
+    def run(self, inputs: Mapping[str, Any], function: str | None = None) -> dict[str, Array]:
+        """Outputs by name. An input is array-like, a Pillow image, or the path of a file of either."""
+        interface = self._interface_of(function)
+        with system_errors():
+            try:
+                arrays = feeds.fit_all(interface, inputs)
+            except Mil2OnnxError as error:  # A mask that is too long is best explained by the cache's size.
+                if past_the_end := overflow(interface, inputs):
+                    raise Mil2OnnxError(f"{error}\n{past_the_end}") from error
+                raise
+            return self._supervisor.run(interface.function, arrays)
+
+    def random_inputs(
+        self, seed: int = 0, given: Mapping[str, Any] | None = None, function: str | None = None
+    ) -> dict[str, Array]:
+        """`given`, with made-up values for the other inputs."""
+        interface = self._interface_of(function)
+        with system_errors():
+            return random_inputs.fill(interface, feeds.fit_given(interface, given or {}), seed)
+
+    @property
+    def placement(self) -> dict[str, int]:
+        """How many nodes each provider runs. Empty before the first run where that waits for the shapes."""
+        engines = self._supervisor.engines
+        return engines[-1].placement if engines else {}
+
+    def get_state(self) -> dict[str, Array]:
+        return self._supervisor.state.arrays()
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self._supervisor.state.restore(state)
+
+    def reset_state(self) -> None:
+        self._supervisor.state.reset()
+
+    def save_state(self, path: PathLike) -> None:
+        saving.save_npz(self._outside_model(path), self.get_state())
+
+    def load_state(self, path: PathLike) -> None:
+        self.set_state(files.read_arrays(Path(path)))
+
+    def save_outputs(self, outputs: Mapping[str, Array], path: PathLike) -> list[Path]:
+        """As .npz, .npy, .json or .png, by the name. Several images go to a file each."""
+        return saving.save_outputs(self._outside_model(path), self.interface.outputs, outputs)
+
+    def top_labels(self, outputs: Mapping[str, Array], count: int = 5) -> list[predictions.Label] | None:
+        """None unless the model is a classifier."""
+        return predictions.top_labels(self.interface, outputs, count)
+
+    def detections(self, outputs: Mapping[str, Array]) -> list[predictions.Detection] | None:
+        """None unless the model ends in a suppression stage."""
+        return predictions.detections(self.interface, outputs)
+
+    def _outside_model(self, path: PathLike) -> Path:
+        require_outside(self._model.paths, Path(path))
+        return Path(path)
+
+    def _interface_of(self, function: str | None) -> Interface:
+        if function is None:
+            return self.interface
+        if function not in self.interfaces:
+            cure = "" if self._all_functions else "; all_functions=True loads every function of a source"
+            raise Mil2OnnxError(
+                f"the session has {listing(self.interfaces)}, and no function {function!r}{cure}"
+            )
+        return self.interfaces[function]

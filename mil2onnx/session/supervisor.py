@@ -1,0 +1,187 @@
+"""Keeps a model running on the best provider that works, and carries its state from one to the next."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from mil2onnx import limits
+from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, printable
+from mil2onnx.evaluation.first_run import DisagreementError, FirstRunCheck
+from mil2onnx.interface import SYNTHETIC_WARNING, Interface, Port
+from mil2onnx.mil.types import Array
+from mil2onnx.runtime import providers
+from mil2onnx.runtime.engine import Engine
+from mil2onnx.runtime.onnx_file import OnnxFile
+from mil2onnx.runtime.providers import Provider, ProviderError, RunSettings
+from mil2onnx.runtime.runnable import Runnable
+from mil2onnx.runtime.state_buffers import StateBuffers
+
+_SHAPES_KEPT_LOADED = 4
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, Mil2OnnxWarning, stacklevel=4)
+
+
+def _shared_states(interfaces: Iterable[Interface]) -> list[Port]:
+    ports: dict[str, Port] = {}
+    for port in (port for interface in interfaces for port in interface.states):
+        first = ports.setdefault(port.name, port)
+        if (first.dtype, first.shape) != (port.dtype, port.shape):
+            raise Mil2OnnxError(f"the functions cannot share '{printable(port.name)}', as its type differs")
+    return list(ports.values())
+
+
+class Supervisor:
+    interfaces: dict[str, Interface]  # By function, the default first.
+    state: StateBuffers
+
+    def __init__(self, model: Runnable, settings: RunSettings, *, all_functions: bool, checks: bool) -> None:
+        self._model, self._settings = model, settings
+        self._all_functions, self._checks = all_functions, checks
+        self._candidates = providers.candidates(settings)
+        self._warned: set[str] = set()
+        self._start()
+
+    @property
+    def provider(self) -> Provider:
+        return self._candidates[0]
+
+    @property
+    def engines(self) -> list[Engine]:
+        """Those that are loaded, the latest last."""
+        return list(self._engines.values())
+
+    def run(self, function: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        if self.interfaces[function].synthetic_weights:
+            _warn(SYNTHETIC_WARNING)
+        while True:
+            try:
+                return self._run(function, arrays)
+            except ProviderError as error:
+                self._fall_back(error)
+
+    def _run(self, function: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        engine = self._engine_for(function, arrays)
+        if function not in self._due_checks:
+            return engine.run(arrays, self.state)
+        outputs = self._due_checks[function].run(engine, arrays, self.state)
+        del self._due_checks[function]
+        self._release_source()
+        return outputs
+
+    def _start(self) -> None:
+        """Set up the first remaining provider that works, with a fresh state."""
+        while True:
+            provider = self.provider
+            # By function, or by the inputs' shapes where the provider waits for those.
+            self._engines: dict[object, Engine] = {}
+            self._shapes_met: set[object] = set()
+            try:
+                provider.require_present()
+                if self._all_functions:
+                    self._load_all_functions(provider)
+                else:
+                    self._load_one_function(provider)
+                break
+            except ProviderError as error:
+                self._give_up(error)
+        self.state = StateBuffers(_shared_states(self.interfaces.values()))
+
+    def _load_one_function(self, provider: Provider) -> None:
+        interface = self._model.interface(provider)
+        self.interfaces = {interface.function: interface}
+        self._plan_checks(provider)
+        self._warn_once(self._model.notices + self._model.advice(provider))
+        if not self._model.waits_for_inputs(provider):
+            self._load_for_all_shapes(interface.function)
+        elif interface.states and interface.has_ranges:
+            self._stop_pinning(interface.function, "a model with state meets a new one at every step")
+
+    def _load_for_all_shapes(self, function: str) -> None:
+        file = self._model.file_for(self.provider)
+        self._release_source()
+        self._engines = {function: self._load(file, self._settings)}
+
+    def _stop_pinning(self, function: str, reason: str) -> None:
+        """`auto` moves on. A provider that was asked for gets one flexible file."""
+        problem = (
+            f"the {self.provider.name} provider compiles a model again for every input shape, and {reason}"
+        )
+        if self._settings.ep == "auto" and len(self._candidates) > 1:
+            raise ProviderError(problem)
+        _warn(f"{problem}; using one flexible file, which leaves more nodes to the CPU")
+        self._load_for_all_shapes(function)
+
+    def _load(self, file: OnnxFile, settings: RunSettings) -> Engine:
+        self._warn_once(self.provider.fault_warnings(file))
+        engine = Engine(file, self.provider, settings)
+        if not (engine.knows_placement or engine.provider.is_fallback):
+            self._warn_once(
+                [f"this ONNX Runtime cannot say which nodes run on {self.provider.name}; 1.24 can"]
+            )
+        return engine
+
+    def _load_all_functions(self, provider: Provider) -> None:
+        by_function = self._model.files_of_functions(provider)
+        self.interfaces = {name: file.interface for name, file in by_function.items()}
+        self._plan_checks(provider)
+        self._release_source()
+        settings = replace(self._settings, shares_weights=len(by_function) > 1)
+        self._engines |= {name: self._load(file, settings) for name, file in by_function.items()}
+
+    def _plan_checks(self, provider: Provider) -> None:
+        functions = self.interfaces if self._checks and not provider.is_fallback else ()
+        checks = {name: FirstRunCheck(self._model, name, provider, self._settings) for name in functions}
+        self._due_checks = {name: check for name, check in checks.items() if check.is_due}
+
+    def _release_source(self) -> None:
+        self._warn_once(self._model.notices)
+        if len(self._candidates) == 1 and not self._due_checks:  # No other conversion is expected.
+            self._model.release_source()
+
+    def _fall_back(self, error: ProviderError) -> None:
+        """Go on with the next provider, which may hold the state in another type."""
+        self._give_up(error)
+        try:
+            state = self.state.arrays()
+        except RuntimeError as lost:
+            raise ProviderError(f"{error}; the model's state was lost with its device") from lost
+        self._start()
+        self.state.restore(state)
+
+    def _give_up(self, error: ProviderError) -> None:
+        provider = self.provider
+        can_widen = isinstance(error, DisagreementError) and self._model.can_widen(provider)
+        if can_widen and self._settings.ep == "auto":
+            self._candidates[0] = provider.at_fp32()
+            _warn(f"{error}; trying it at fp32")
+        elif len(self._candidates) > 1:
+            self._candidates.pop(0)
+            _warn(f"{error}; falling back to {self.provider.name}")
+        else:
+            cure = "--precision fp32 may agree, and " if can_widen else ""
+            raise ProviderError(f"{error} ({cure}--allow-fallback would run on the CPU instead)") from error
+
+    def _engine_for(self, function: str, arrays: Mapping[str, Array]) -> Engine:
+        if function in self._engines:
+            return self._engines[function]
+        shapes, provider = tuple((name, arrays[name].shape) for name in sorted(arrays)), self.provider
+        self._shapes_met.add(shapes)
+        if len(self._shapes_met) > limits.PINNED_SHAPES and self.interfaces[function].has_ranges:
+            self._stop_pinning(function, f"this one has met more than {limits.PINNED_SHAPES}")
+            return self._engines[function]
+        if shapes in self._engines:
+            engine = self._engines.pop(shapes)
+        else:
+            engine = self._load(self._model.file_for(provider, arrays), self._settings)
+        self._engines[shapes] = engine
+        if len(self._engines) > _SHAPES_KEPT_LOADED:
+            del self._engines[next(iter(self._engines))]  # The one that was used least recently.
+        return engine
+
+    def _warn_once(self, messages: list[str]) -> None:
+        for message in messages:
+            if message not in self._warned:
+                self._warned.add(message)
+                _warn(message)

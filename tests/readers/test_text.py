@@ -139,7 +139,7 @@ def blocks(depth):
     )
     nested = st.lists(blocks(depth - 1), max_size=2) if depth else st.just([])
     operation = st.builds(
-        Operation, NAMES, arguments, st.lists(VARIABLES, max_size=2), nested, st.text(max_size=5)
+        Operation, NAMES, arguments, st.lists(VARIABLES, max_size=2), nested, name=st.text(max_size=5)
     )
     return st.builds(
         Block, st.lists(VARIABLES, max_size=2), st.lists(operation, max_size=3), st.lists(NAMES, max_size=2)

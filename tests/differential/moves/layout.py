@@ -199,8 +199,9 @@ def taken_apart(g):
 
 
 def chosen_by_value(g):
-    """A size that depends on the data."""
-    x = g.pick("fi", (1, 2, 3))
+    """A size that depends on the data. That is an input, as rounding could change the size at a tie."""
+    like = g.pick("fi", (1, 2, 3))
+    x = g.input(like.shape, like.dtype)
     places = g.non_zero(g.cast(g.binary("greater", x, -1), dtype="int32"))
     g.gather_nd(x, indices=places)
 

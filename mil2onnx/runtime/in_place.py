@@ -120,7 +120,8 @@ class InPlace:
                 self._binding.bind_ortvalue_output(layer.name + STATE_SUFFIX, value)
             self._bound = {layer.state: state[layer.state] for layer in layers}
         session.run_with_iobinding(self._binding)
-        return [value.numpy() for value in self._binding.get_outputs()[: len(wanted)]]
+        outputs = self._binding.get_outputs_as_ortvaluevector()  # get_outputs would wrap every layer.
+        return [outputs[index].numpy() for index in range(len(wanted))]
 
 
 def _take_scatters_out(graph: onnx.GraphProto, states: Sequence[str]) -> dict[str, list[tuple[str, str]]]:

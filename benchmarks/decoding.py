@@ -23,7 +23,7 @@ import mil2onnx
 
 EXPORTED = Path(__file__).parents[1] / "models/exported"
 SOURCE = "HuggingFaceTB/SmolLM2-135M-Instruct"
-CONTEXT, PROMPT, TOKENS, ROUNDS = 4096, 256, 24, 3
+CONTEXT, PROMPT, TOKENS, ROUNDS = 4096, 256, 24, 5
 
 Feed = Callable[[list[int]], object]  # Takes a conversation's next tokens.
 Runner = Callable[[], Feed]  # Starts a conversation.

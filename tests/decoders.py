@@ -53,7 +53,24 @@ def _cache_shapes(rows):
     return {f"{x}_cache": (LAYERS, GROUPS, rows, WIDTH) for x in "kv"}
 
 
-def sliced(rows, also=(), outputs=f"q{LAYERS}"):
+def _read_at_once(x, i, rows):
+    return [f"{x}r{i}[1, {GROUPS}, ?, {WIDTH}] = slice_by_index(x={x}w{i}, begin=[{i}, 0, 0, 0], end=to{i})"]
+
+
+def read_in_steps(x, i, rows):
+    """As coremltools writes `cache[i][:, None, :end]`."""
+    layer = f"begin=[{i}, 0, 0, 0], size=[1, {GROUPS}, {rows}, {WIDTH}]"
+    return [
+        f"{x}l{i}[1, {GROUPS}, {rows}, {WIDTH}] = slice_by_size(x={x}w{i}, {layer})",
+        f"{x}s{i}[{GROUPS}, {rows}, {WIDTH}] = squeeze(x={x}l{i}, axes=[0])",
+        f"{x}e{i}[{GROUPS}, 1, {rows}, {WIDTH}] = expand_dims(x={x}s{i}, axes=[1])",
+        f"{x}to{i}:int32[4] = concat(values=(int32({GROUPS}), int32(1), end, int32({WIDTH})), axis=0)",
+        f"{x}p{i}[{GROUPS}, 1, ?, {WIDTH}] = slice_by_index(x={x}e{i}, begin=[0, 0, 0, 0], end={x}to{i})",
+        f"{x}r{i}[1, {GROUPS}, ?, {WIDTH}] = reshape(x={x}p{i}, shape=[1, {GROUPS}, -1, {WIDTH}])",
+    ]
+
+
+def sliced(rows, also=(), outputs=f"q{LAYERS}", read=_read_at_once):
     """Apple's layout: the mask's length says where the new rows go. Queries, keys and values come as one."""
     lines = [
         f"q0[1, {HEADS}, ?, {WIDTH}], k[1, {GROUPS}, ?, {WIDTH}], v[1, {GROUPS}, ?, {WIDTH}] = "
@@ -67,8 +84,7 @@ def sliced(rows, also=(), outputs=f"q{LAYERS}"):
     for i in range(LAYERS):
         lines += _bounds(i)
         for x in "kv":
-            read = f"slice_by_index(x={x}w{i}, begin=[{i}, 0, 0, 0], end=to{i})"
-            lines += [*_write(x, i, "?", rows), f"{x}r{i}[1, {GROUPS}, ?, {WIDTH}] = {read}"]
+            lines += [*_write(x, i, "?", rows), *read(x, i, rows)]
         lines += _attention(i, "?", "?")
     inputs = f"qkv[1, {HEADS + 2 * GROUPS}, ?, {WIDTH}], mask[1, 1, ?, ?], pick:int32[1]"
     return with_states(program(inputs, outputs, *lines, *also), **_cache_shapes(rows))

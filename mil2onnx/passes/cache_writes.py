@@ -45,20 +45,42 @@ def past_other_writes(x: Tensor, wanted: dict[int, range]) -> Tensor:
     return x
 
 
+def _source_axes(rank: int, steps: list[Node]) -> list[int | None]:
+    """For each axis after these Squeeze and Unsqueeze steps, the one that it was before them, if any."""
+    sources: list[int | None] = list(range(rank))
+    for step in steps:
+        if step.op == "Squeeze":
+            dropped = axis_indices(fixed_items(step[1]), step[0].rank)
+            sources = [source for axis, source in enumerate(sources) if axis not in dropped]
+        else:
+            for axis in sorted(axis_indices(fixed_items(step[1]), step.output.rank)):
+                sources.insert(axis, None)
+    return sources
+
+
 @rule("Slice")
 def merged_slices(b: Rewriter, node: Node) -> Tensor | None:
-    """Reads `cache[layer][:, :end]` as one slice, which copies only what is wanted."""
-    squeeze = node[0].made_by("Squeeze")
-    inner = (squeeze[0] if squeeze else node[0]).made_by("Slice")
+    """Reads `cache[layer][:, None, :end]` as one slice, which copies only what is wanted."""
+    x = node[0]
+    steps: list[Node] = []
+    while step := x.made_by("Squeeze", "Unsqueeze"):
+        x, steps = step[0], [step, *steps]
+    inner = x.made_by("Slice")
     if inner is None or not inner[0].made_by("SliceUpdate"):
         return None
-    dropped = axis_indices(fixed_items(squeeze[1]), inner[0].rank) if squeeze else []
-    kept = [axis for axis in range(inner[0].rank) if axis not in dropped]
-    first, second = known_ranges(inner), known_ranges(node)
-    if first is None or second is None or any(kept[axis] in first for axis in second):
+    ranges, later = known_ranges(inner), known_ranges(node)
+    if ranges is None or later is None:
         return None
-    result = sliced(b, inner[0], first | {kept[axis]: bounds for axis, bounds in second.items()})
-    return b.Squeeze(result, dropped) if dropped else result
+    sources = _source_axes(x.rank, steps)
+    for axis, bounds in later.items():
+        source = sources[axis]
+        if source is None or source in ranges:
+            return None
+        ranges = ranges | {source: bounds}
+    result = sliced(b, inner[0], ranges)
+    for step in steps:
+        result = b.Squeeze(result, step[1]) if step.op == "Squeeze" else b.Unsqueeze(result, step[1])
+    return result
 
 
 @rule("Slice")

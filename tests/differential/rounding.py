@@ -47,9 +47,13 @@ class Rounding:
         dtype = self._computed_as(dtype)
         if op in ROUNDED_ONCE:
             return self.stored(array, dtype)
-        if op in APPROXIMATED:
-            array = array + self._noise(array, dtype)
-        return self._disturbed(array, dtype)
+        if op not in APPROXIMATED:
+            return self._disturbed(array, dtype)
+        # Where such a kernel saturates it gives exactly 0 or 1, so results that differ slightly can tie.
+        nearest = np.round(array)
+        may_saturate = np.abs(array - nearest) < RELATIVE_ERROR[dtype]
+        saturates = may_saturate & (self._random.random(array.shape) < 0.5)
+        return np.where(saturates, nearest, self._disturbed(array + self._noise(array, dtype), dtype))
 
     def stored(self, array, dtype):
         return np.where(array.astype(dtype.numpy) == array, array, self._disturbed(array, dtype))

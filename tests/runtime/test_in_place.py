@@ -59,6 +59,17 @@ def test_apple_s_layout_becomes_one_node_for_each_layer(tmp_path):
     assert not {"Slice", "Softmax"} & set(ops)
 
 
+@layers_in_place
+def test_a_read_in_several_steps_is_still_apple_s_layout(tmp_path):
+    session = Session(write_program(tmp_path, decoders.sliced(ROWS, read=decoders.read_in_steps)), "cpu")
+    reference = decoders.Reference(ROWS)
+    for seed, (start, count) in enumerate([(0, 5), (5, 1)]):
+        tokens, mask = decoders.new_tokens(count, seed), causal(start, count, start + count)
+        (output,) = session.run(sliced_inputs(tokens, mask)).values()
+        assert snr(output, reference.step(tokens, mask, start)) > 100
+    assert ops_run(session).count("GroupQueryAttention") == decoders.LAYERS
+
+
 def test_a_cache_with_another_reader_stays_whole(tmp_path):
     also = [f"total[] = reduce_sum(x=kw{decoders.LAYERS - 1})"]
     session = Session(write_program(tmp_path, decoders.sliced(ROWS, also, "q2, total")), "cpu")

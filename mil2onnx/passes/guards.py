@@ -246,6 +246,23 @@ def pad_with_axes(b: Rewriter, node: Node) -> Tensor | None:
     return b.emit("Pad", inputs, node.attributes, [(node.output.dtype, node.output.shape)])[0]
 
 
+@rule("Resize")
+def resize_of_transposed(b: Rewriter, node: Node) -> Tensor | None:
+    """TransposeOptimizer moves a transpose to channels-last past a linear Resize, whose kernel then fails.
+
+    It moves none past a pool, and a window of one element changes nothing.
+    """
+    x = node[0]
+    if x.rank != 4 or not x.is_float or node.attributes["mode"] == "nearest":
+        return None
+    transposes = _makers(x, "Transpose", lambda step: step.op in _PASS_TRANSPOSES)
+    orders = [list(transpose.attributes["perm"]) for transpose in transposes]
+    if len(orders) < 2 and [0, 2, 3, 1] not in orders:  # Several may add up to that order.
+        return None
+    inputs = [b.AveragePool(x, kernel_shape=[1, 1]), *node.inputs[1:]]
+    return b.emit("Resize", inputs, node.attributes, [(x.dtype, node.output.shape)])[0]
+
+
 @rule("Relu")
 def integer_relu(b: Rewriter, node: Node) -> Tensor | None:
     """FuseReluClip fails to load the model if a Clip of integers follows."""
@@ -290,6 +307,7 @@ GUARDS: tuple[Rule, ...] = (
     transposed_operand,
     bias_next_to_product,
     pad_with_axes,
+    resize_of_transposed,
     integer_relu,
     scalar_gelu,
     cast_read_by_subgraph,

@@ -89,8 +89,8 @@ OPS |= {
 
 @op
 def log(x, epsilon):
-    require((x + epsilon > 1e-30).all())
-    return np.log(x + epsilon)
+    # NaN rejects the program, but where only rounding causes it, the other elements still count.
+    return np.log(np.where(x + epsilon > 1e-30, x + epsilon, np.nan))
 
 
 @op

@@ -271,6 +271,24 @@ def test_zeros_before_a_convolution(is_weight, tmp_path):
     assert optimised_ops(source, tmp_path)["Pad"] == is_weight
 
 
+@pytest.mark.parametrize("orders", [[(0, 2, 3, 1)], [(0, 3, 1, 2)], [(0, 3, 1, 2), (0, 3, 1, 2)]])
+def test_a_linear_resize_of_a_transposed_image(orders):
+    x = normal(2, 3, 4, 5)
+    image, lines = x, []
+    for i, order in enumerate(orders):
+        image = np.abs(image.transpose(order))
+        lines += [
+            f"t{i}{list(image.shape)} = transpose(x=x{i}, perm={list(order)})",
+            f"x{i + 1}{list(image.shape)} = abs(x=t{i})",
+        ]
+    expected = torch.nn.functional.interpolate(
+        torch.tensor(image), (7, 6), mode="bilinear", align_corners=True
+    ).numpy()
+    how = "target_size_height=7, target_size_width=6, sampling_mode='STRICT_ALIGN_CORNERS'"
+    lines.append(f"y{list(expected.shape)} = resize_bilinear(x=x{len(orders)}, {how})")
+    check(program(f"x0{list(x.shape)}", "y", *lines), expected, x0=x)
+
+
 def test_integers_through_relu_and_clip():
     source = program("x[3]", "y", "r[3] = relu(x=x)", "y[3] = clip(x=r, alpha=-2, beta=4)", dtype="int32")
     check(source, [0, 3, 4], x=np.int32([-5, 3, 9]))

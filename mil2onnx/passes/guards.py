@@ -125,7 +125,7 @@ def product_with_inverse(b: Rewriter, node: Node) -> Tensor | None:
 
     It also loses the edge from y, so that another fusion may remove y. The valid case is fused here instead.
     """
-    if node.output.is_constant or not any(map(_is_inverse, node.operands)):
+    if not any(map(_is_inverse, node.operands)):
         return None
     for inverse, y in either_way(node):
         div = inverse.made_by("Div")

@@ -111,6 +111,20 @@ def test_an_integer_inverse_is_rounded_before_the_product(between):
     check(source, [9, 0, -9, 0], a=np.int32([1, 2, -1, -4]), b=np.int32([9, 9, 9, 9]))
 
 
+def test_an_integer_inverse_of_constants_that_only_the_runtime_folds():
+    source = program(
+        "x[3]",
+        "y",
+        "order[3] = argsort(x=[1, 5, 3], ascending=true)",
+        "a[3] = add(x=order, y=1)",
+        "q[3] = real_div(x=1, y=a)",
+        "p[3] = mul(x=6, y=q)",
+        "y[3] = add(x=x, y=p)",
+        dtype="int32",
+    )
+    check(source, [7, 1, 1], x=np.int32([1, 1, 1]))
+
+
 def test_a_remainder_of_one_by_a_flexible_size():
     source = program(
         "x[?]",

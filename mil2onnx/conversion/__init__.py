@@ -1,6 +1,7 @@
 """`convert`, and the one object for a source that serves every command."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 
 from mil2onnx.conversion.for_running import RunnableConversion
 from mil2onnx.conversion.source import Conversion
@@ -52,7 +53,7 @@ def convert(
         tune=tune,
         tokenizer=tokenizer,
     )
-    with Conversion(source, keywords, progress=progress) as conversion:
+    with closing(Conversion(source, keywords, progress=progress)) as conversion:
         return conversion.write(output, conversion.options(), all_functions)
 
 

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
 
 from mil2onnx import targets
 from mil2onnx.conversion import notices
@@ -171,12 +170,6 @@ class Conversion:
 
     def close(self) -> None:
         self.release_source()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _note(self, notices: list[str], paths: list[Path]) -> None:
         self.notices, self.paths = list(dict.fromkeys(self.notices + notices)), paths

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Unpack
@@ -62,7 +63,7 @@ def bench(
         provider.require_present()
     special: dict[str, Any] = {"device": device, "compute_units": compute_units}
     results = []
-    with open_runnable(model, options) as runnable:
+    with closing(open_runnable(model, options)) as runnable:
         for index, provider in enumerate(chosen):
             if progress:
                 progress(f"Timing {provider.name}", index, len(chosen))

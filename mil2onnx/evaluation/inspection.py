@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from typing import Unpack
 
@@ -52,7 +52,7 @@ class Inspection:
 def inspect(model: PathLike, ep: str | None = None, **options: Unpack[OptionKeywords]) -> Inspection:
     """Describe a source or an ONNX file, and where `ep` puts its nodes. The options are `convert`'s."""
     provider = None if ep is None else providers.candidates(providers.RunSettings(ep=ep))[0]
-    with open_runnable(model, options, weights_may_lack=True) as runnable:
+    with closing(open_runnable(model, options, weights_may_lack=True)) as runnable:
         if isinstance(runnable, RunnableConversion):
             found = _of_source(runnable, runnable.options(provider.target if provider else DEFAULT_TARGET))
         else:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -85,7 +85,7 @@ def verify(
     provider = providers.candidates(settings)[0]
     provider.require_present()
     with ExitStack() as stack:
-        model = stack.enter_context(open_runnable(source, options))
+        model = stack.enter_context(closing(open_runnable(source, options)))
         interface = model.interface(provider)
         feeds = random_inputs.completed(interface, inputs, seed)
         made_up = [p.name for p in interface.inputs if p.default is None and p.name not in (inputs or ())]
@@ -96,7 +96,9 @@ def verify(
         elif against in _NAMED_REFERENCES:
             reference = references.from_source(model, against, ours, feeds)
         else:
-            reference = references.from_model(stack.enter_context(open_runnable(against, {})), ours, feeds)
+            reference = references.from_model(
+                stack.enter_context(closing(open_runnable(against, {}))), ours, feeds
+            )
         if save_case is not None:
             _save_case(save_case, feeds, reference.outputs, model.paths)
         if min_snr is None:
@@ -116,7 +118,7 @@ def convert_verified(
     They run on the provider that their target is for if it is present, and otherwise on the CPU.
     """
     results: list[Verification] = []
-    with RunnableConversion(source, keywords, progress=progress) as conversion:
+    with closing(RunnableConversion(source, keywords, progress=progress)) as conversion:
         options = conversion.options()
         provider = providers.for_target(options.target)
 

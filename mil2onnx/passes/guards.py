@@ -47,6 +47,11 @@ def _makers(x: Tensor, op: str, passes: Callable[[Node], bool] = _may_vanish) ->
                 waiting += [operand for operand in node.operands if not operand.is_constant]
 
 
+def _transposes_that_may_reach(x: Tensor) -> Iterator[Node]:
+    """The transposes that the runtime may move forwards until they make `x`."""
+    return _makers(x, "Transpose", lambda node: node.op in _PASS_TRANSPOSES)
+
+
 def _hidden(b: Rewriter, x: Tensor) -> Tensor:
     """`x`, behind nodes that the runtime neither removes nor fuses."""
     return b.Neg(b.Neg(x))
@@ -196,7 +201,7 @@ def _is_cast_after_batch_moved(x: Tensor) -> bool:
         x.rank >= 3
         and transpose.attributes["perm"][0] != 0
         and (x.dtype == F16 or transpose[0].dtype != x.dtype)
-        for transpose in _makers(x, "Transpose", lambda node: node.op in _PASS_TRANSPOSES)
+        for transpose in _transposes_that_may_reach(x)
     )
 
 
@@ -255,8 +260,7 @@ def resize_of_transposed(b: Rewriter, node: Node) -> Tensor | None:
     x = node[0]
     if x.rank != 4 or not x.is_float or node.attributes["mode"] == "nearest":
         return None
-    transposes = _makers(x, "Transpose", lambda step: step.op in _PASS_TRANSPOSES)
-    orders = [list(transpose.attributes["perm"]) for transpose in transposes]
+    orders = [list(transpose.attributes["perm"]) for transpose in _transposes_that_may_reach(x)]
     if len(orders) < 2 and [0, 2, 3, 1] not in orders:  # Several may add up to that order.
         return None
     inputs = [b.AveragePool(x, kernel_shape=[1, 1]), *node.inputs[1:]]

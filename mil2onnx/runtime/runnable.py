@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from mil2onnx.errors import Mil2OnnxError, listing
 from mil2onnx.interface import Interface
@@ -65,12 +65,6 @@ class Runnable(ABC):
 
     def close(self) -> None:
         self.release_source()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 class ConvertedFile(Runnable):

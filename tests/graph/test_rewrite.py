@@ -1,4 +1,5 @@
 import json
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from tests.programs import Converted, program
 
 @pytest.mark.parametrize("name", ["llm", "decoder", "detector"])
 def test_one_lowering_can_be_tuned_several_ways(name, tmp_path):
-    with Conversion(example(name), {"precision": "fp32"}) as conversion:
+    with closing(Conversion(example(name), {"precision": "fp32"})) as conversion:
         for target in TARGETS:
             shared = conversion.write(tmp_path / "shared.onnx", conversion.options(target)).path
             alone = mil2onnx.convert(example(name), tmp_path / "alone.onnx", target=target, precision="fp32")

@@ -6,9 +6,7 @@ import functools
 import gc
 import json
 import os
-import signal
 import sys
-import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +16,8 @@ import click
 
 from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, printable, system_errors
 from mil2onnx.options import Progress
+
+from .signals import termination_as_interrupt
 
 _COLORS = {"error": "red", "warning": "yellow"}
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 1_000_000
@@ -63,7 +63,7 @@ def reporting(command: Callable[..., None]) -> Callable[..., None]:
                 click.echo(json.dumps({"error": message}))
             sys.exit(1)
 
-        with _plain_warnings(), _termination_as_interrupt(), _rare_cycle_collection():
+        with _plain_warnings(), termination_as_interrupt(), _rare_cycle_collection():
             try:
                 with system_errors():
                     command(**arguments)
@@ -108,19 +108,6 @@ def _rare_cycle_collection() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*before)
-
-
-@contextmanager
-def _termination_as_interrupt() -> Iterator[None]:
-    """So that `kill` and `timeout` clean up as Ctrl-C does."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Options that several commands share."""
 
 import functools
-import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,23 +17,23 @@ FILE = click.Path(path_type=Path, readable=False)
 EP_NAMES = "|".join(("auto", *PROVIDERS, "OTHER"))
 
 
-def _pairs(_: click.Context, parameter: click.Parameter, items: Sequence[str]) -> dict[str, str]:
-    pairs: dict[str, str] = {}
+def pairs(_: click.Context, parameter: click.Parameter, items: Sequence[str]) -> dict[str, str]:
+    values: dict[str, str] = {}
     for item in items:
         name, separator, value = item.partition("=")
         if not (name and separator):
             raise click.BadParameter(f"{item!r} is not of the form {parameter.metavar}")
-        if name in pairs:
+        if name in values:
             raise click.BadParameter(f"{name!r} is given twice")
-        pairs[name] = value
-    return pairs
+        values[name] = value
+    return values
 
 
 def _shapes(
     context: click.Context, parameter: click.Parameter, items: Sequence[str]
 ) -> dict[str, tuple[int, ...]]:
     shapes = {}
-    for name, text in _pairs(context, parameter, items).items():
+    for name, text in pairs(context, parameter, items).items():
         sizes = [size.strip() for size in re.split("[xX\u00d7,]", text.strip("[]() "))]
         if not all(re.fullmatch("[0-9]{1,10}", size) for size in sizes):
             raise click.BadParameter(f"{text!r} is not a shape such as 1x128")
@@ -137,7 +136,7 @@ provider_options = _group(
         "ep_options",
         multiple=True,
         metavar="KEY=VALUE",
-        callback=_pairs,
+        callback=pairs,
         help="Passed to the provider.",
     ),
     click.option(
@@ -163,45 +162,6 @@ ep_option = click.option(
 
 
 def input_options(command: Command) -> Command:
-    """The command gets `inputs`, the values by name, and `seed`."""
+    from . import inputs
 
-    @click.option(
-        "-i",
-        "--input",
-        "named",
-        multiple=True,
-        metavar="NAME=FILE|VALUE",
-        callback=_pairs,
-        help="An input: a .npy, .npz, JSON or image file, or a JSON value.",
-    )
-    @click.option("--inputs", "file", type=FILE, help="Inputs by name, in an .npz or a JSON object.")
-    @click.option(
-        "--seed", type=click.IntRange(0), default=0, metavar="N", help="For made-up inputs. Default: 0."
-    )
-    @functools.wraps(command)
-    def wrapper(named: dict[str, str], file: Path | None, **arguments: Any) -> None:
-        from mil2onnx.runtime.files import read_arrays
-
-        inputs = read_arrays(file) if file else {}
-        command(inputs=inputs | {name: _file_or_value(text) for name, text in named.items()}, **arguments)
-
-    return wrapper
-
-
-def _file_or_value(text: str) -> Any:
-    from mil2onnx.errors import Mil2OnnxError
-    from mil2onnx.runtime.files import parse_json
-
-    spelled = re.sub(r"\b(?:inf|nan|True|False)\b", lambda word: _SPELLINGS[word[0]], text)
-    for literal in (spelled, f"[{spelled}]") if text.strip() else ():
-        try:
-            return parse_json(literal)
-        except ValueError:
-            continue
-    path = os.path.expanduser(text)  # noqa: PTH111 (the shell leaves a ~ after "=" alone)
-    if not os.path.exists(path):  # noqa: PTH110
-        raise Mil2OnnxError(f"{text[:200]!r} is neither a file that exists nor a value such as 5 or [[1, 2]]")
-    return Path(path)
-
-
-_SPELLINGS = {"inf": "Infinity", "nan": "NaN", "True": "true", "False": "false"}
+    return inputs.input_options(command)

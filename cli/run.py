@@ -9,7 +9,8 @@ import click
 import mil2onnx
 from mil2onnx.errors import counted
 
-from .options import FILE, PLACE, conversion_options, ep_option, input_options, provider_options
+from .inputs import input_options
+from .options import FILE, PLACE, conversion_options, ep_option, provider_options
 from .output import progress_bar, reporting, say, say_json, say_table, tell
 
 

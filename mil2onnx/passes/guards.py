@@ -235,6 +235,16 @@ def bias_next_to_product(b: Rewriter, node: Node) -> Tensor | None:
     return b.Squeeze(b.Add(squeeze[0], node[1]), [0]) if squeeze[0].shape == (1, *node[0].shape) else None
 
 
+@rule("Gemm")
+def returned_product(b: Rewriter, node: Node) -> Tensor | None:
+    """GemmTransposeFusion merges the transposes around a product, even if the product is an output too."""
+    users = b.users(node.output)
+    is_transposed = any(any(_transposes_that_may_reach(x)) for x in node.operands)
+    if not (is_transposed and None in users and any(users)):
+        return None
+    return _hidden(b, b.Gemm(*node.inputs, **node.attributes))
+
+
 @rule("Pad")
 def pad_with_axes(b: Rewriter, node: Node) -> Tensor | None:
     """PadFusion merges zeros into a pool's padding, which is ignored, and pads a Conv's data for its weight.
@@ -310,6 +320,7 @@ GUARDS: tuple[Rule, ...] = (
     gather_by_range,
     transposed_operand,
     bias_next_to_product,
+    returned_product,
     pad_with_axes,
     resize_of_transposed,
     integer_relu,

@@ -68,6 +68,15 @@ class Case:
             require(all(array.size and array.min() >= -LARGEST for array in outputs))
         return interpreters
 
+    @cached_property
+    def shapes(self):
+        """All the shapes that each value has in the exact runs."""
+        shapes = defaultdict(set)
+        for interpreter in self.exact.values():
+            for name, seen in interpreter.shapes.items():
+                shapes[name] |= seen
+        return shapes
+
     def onnx_dtype(self, name):
         """The element type of an input or output in the ONNX file."""
         dtype = self.exact[self.runs[0]].dtypes[name]
@@ -80,18 +89,15 @@ class Case:
 
     def files(self):
         """The text of model.mil and the bytes of weight.bin."""
-        shapes, weights = defaultdict(set), WeightWriter()
-        for interpreter in self.exact.values():
-            for name, seen in interpreter.shapes.items():
-                shapes[name] |= seen
+        weights = WeightWriter()
         inputs, flexible = [], {}
         for feed in self.feeds:
             name = feed.variable.name
-            declared = TensorType(feed.variable.type.dtype, common_shape(shapes[name]))
+            declared = TensorType(feed.variable.type.dtype, common_shape(self.shapes[name]))
             inputs.append(Variable(name, StateType(declared) if feed.is_state else declared))
             if None in declared.shape and self.flexibility != "undeclared":
                 flexible[name] = self._flexible_shape([feed.arrays[run].shape for run in self.runs])
-        body = replace(self._declared(self.body, shapes, weights), inputs=inputs)
+        body = replace(self._declared(self.body, weights), inputs=inputs)
         return print_program(Program({"main": Function("main", 18, body, flexible)})), weights.to_bytes()
 
     def _flexible_shape(self, shapes):
@@ -105,9 +111,9 @@ class Case:
                 ranges.append((1, None if self.flexibility == "unbounded" else 64 * max(sizes)))
         return FlexibleShape(shapes[0], tuple(ranges))
 
-    def _declared(self, block, shapes, weights):
+    def _declared(self, block, weights):
         def declared(variable):
-            shape = common_shape(shapes[variable.name])
+            shape = common_shape(self.shapes[variable.name])
             shape = shape if self.declares_sizes else (None,) * len(shape)
             return Variable(variable.name, TensorType(variable.type.dtype, shape))
 
@@ -123,7 +129,7 @@ class Case:
                 operation,
                 arguments={name: tuple(map(stored, xs)) for name, xs in operation.arguments.items()},
                 outputs=list(map(declared, operation.outputs)),
-                blocks=[self._declared(inner, shapes, weights) for inner in operation.blocks],
+                blocks=[self._declared(inner, weights) for inner in operation.blocks],
             )
             for operation in block.operations
         ]

@@ -64,3 +64,16 @@ def wrong_value(case, run, results):
         for output in outputs:
             output.widen(sample[output.name])
     return next(filter(None, (output.fault() for output in outputs)), None)
+
+
+def may_fail_by_rounding(case):
+    """Whether a tie that falls the other way can make an op invalid, or give a size that is not declared."""
+    rounding = Rounding(case.keeps_fp16)
+    for run in case.runs * _MOST_SAMPLES:
+        try:
+            shapes = case.interpret(run, rounding).shapes
+        except InvalidError:
+            return True
+        if any(not seen <= case.shapes[name] for name, seen in shapes.items()):
+            return True
+    return False

@@ -303,6 +303,23 @@ def test_a_linear_resize_of_a_transposed_image(orders):
     check(program(f"x0{list(x.shape)}", "y", *lines), expected, x0=x)
 
 
+@pytest.mark.parametrize("returned", ["t", "p"])
+def test_an_output_between_a_product_and_its_transposes(returned):
+    x, w = normal(3, 2), normal(4, 3, seed=1)
+    source = program(
+        "x[3, 2]",
+        f"{returned}, y",
+        *constant("w", w),
+        "t[2, 3] = transpose(x=x, perm=[1, 0])",
+        "p[2, 4] = linear(x=t, weight=w)",
+        "y[4, 2] = transpose(x=p, perm=[1, 0])",
+    )
+    for target in TARGETS:
+        middle, y = Converted(source, target=target).run(x=x)
+        assert_close(middle, x.T if returned == "t" else x.T @ w.T)
+        assert_close(y, w @ x)
+
+
 def test_integers_through_relu_and_clip():
     source = program("x[3]", "y", "r[3] = relu(x=x)", "y[3] = clip(x=r, alpha=-2, beta=4)", dtype="int32")
     check(source, [0, 3, 4], x=np.int32([-5, 3, 9]))

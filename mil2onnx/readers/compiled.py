@@ -104,7 +104,7 @@ def _read(folder: Folder, weights: WeightChoice, others: list[str], depth: int) 
 
 def _suppression(folder: Folder) -> Model:
     specification = _coremldata(folder).specification
-    if specification is None or specification.WhichOneof("kind") != "nonMaximumSuppression":
+    if specification is None or specification.WhichOneof("Type") != "nonMaximumSuppression":
         raise Mil2OnnxError(f"{folder.path / 'coremldata.bin'} is damaged: it lacks the suppression settings")
     return Model([SuppressionStage(specification)], description.from_proto(specification.description))
 

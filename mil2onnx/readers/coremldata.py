@@ -8,12 +8,6 @@ from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.mil.model import Description
 from mil2onnx.readers import description, schema
 
-_TYPES = {
-    **schema.OTHER_MODEL_TYPES,
-    **dict.fromkeys((200, 201, 202), "pipeline"),
-    502: "mlProgram",
-    610: "nonMaximumSuppression",
-}
 _TAG_LENGTH_AT, _TAG_AT, _TAG_TO_BODY = 28, 36, 32
 
 
@@ -25,7 +19,8 @@ class CompiledData:
 
 
 def model_type(data: bytes) -> str | None:
-    return _TYPES.get(int.from_bytes(data[:4], "little"))
+    kind = schema.model_type(int.from_bytes(data[:4], "little"))
+    return "pipeline" if kind in ("pipelineClassifier", "pipelineRegressor") else kind
 
 
 def read_coremldata(data: bytes, filename: str) -> CompiledData:

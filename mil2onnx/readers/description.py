@@ -37,7 +37,7 @@ def from_proto(proto: Any) -> Description:
         {function.name: signature(function) for function in proto.functions} or {"": signature(proto)},
         proto.defaultFunctionName or None,
         _about(metadata.author, metadata.license, metadata.versionString, metadata.shortDescription),
-        {entry.key: entry.value for entry in metadata.userDefined},
+        dict(sorted(metadata.userDefined.items())),
     )
 
 
@@ -58,12 +58,12 @@ def _flexible(
 
 def _proto_feature(proto: Any) -> Feature:
     feature = Feature(proto.name, optional=proto.type.isOptional, description=proto.shortDescription)
-    kind = proto.type.WhichOneof("kind")
+    kind = proto.type.WhichOneof("Type")
     if kind == "multiArrayType":
         array = proto.type.multiArrayType
         ranges = [(size.lowerBound, size.upperBound) for size in array.shapeRange.sizeRanges]
         shape = _flexible(array.shape, ranges, [choice.shape for choice in array.enumeratedShapes.shapes])
-        default = getattr(array, array.WhichOneof("kind") or "intDefaultValue")
+        default = getattr(array, array.WhichOneof("defaultOptionalValue") or "intDefaultValue")
         return replace(feature, dtype=_ARRAY_CODES.get(array.dataType), shape=shape, default=float(default))
     if kind == "imageType":
         image = proto.type.imageType

@@ -1,6 +1,7 @@
 """`.mlpackage` folders and bare `.mlmodel` files."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,28 @@ from mil2onnx.readers.program_proto import read_program
 from mil2onnx.readers.refusals import not_a_program
 from mil2onnx.readers.suppression_model import SuppressionStage
 from mil2onnx.readers.weight_choice import WeightChoice
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """The file that holds a model, and where the model's other files come from."""
+
+    filename: str
+    folder: Folder
+    weights: WeightChoice
+
+
+def _program_stage(model: Any, origin: _Origin) -> Stage:
+    program = read_program(model.mlProgram, origin.filename)
+    weights = origin.weights.for_program(program, origin.folder)
+    return ProgramStage(program, weights, description.from_proto(model.description))
+
+
+# What makes a stage of a `Model` message, by the model's type.
+_STAGES: dict[str, Callable[[Any, _Origin], Stage]] = {
+    "mlProgram": _program_stage,
+    "nonMaximumSuppression": lambda model, origin: SuppressionStage(model),
+}
 
 
 def specification_path(package: Folder) -> Path:
@@ -31,25 +54,19 @@ def specification_path(package: Folder) -> Path:
 def read_specification(path: Path, root: Path, weights: WeightChoice) -> Model:
     proto = schema.parse("Model", read_file(path, limits.PROTOBUF_BYTES), str(path))
     parts = list(_parts(proto))
-    kinds = [part.WhichOneof("kind") for part in parts]
+    kinds = [part.WhichOneof("Type") for part in parts]
     if not kinds or None in kinds:
         raise Mil2OnnxError(f"{path} holds no model, or one of a type that is newer than this mil2onnx")
-    if others := [kind for kind in kinds if kind not in ("mlProgram", "nonMaximumSuppression")]:
+    if others := [kind for kind in kinds if kind not in _STAGES]:
         raise not_a_program(str(root if root != path.parent else path), others)
-    stages: list[Stage] = []
-    for part, kind in zip(parts, kinds):
-        if kind == "mlProgram":
-            program = read_program(part.mlProgram, path.name)
-            source = weights.for_program(program, Folder(path.parent, root))
-            stages.append(ProgramStage(program, source, description.from_proto(part.description)))
-        else:
-            stages.append(SuppressionStage(part))
+    origin = _Origin(path.name, Folder(path.parent, root), weights)
+    stages = [_STAGES[kind](part, origin) for part, kind in zip(parts, kinds)]
     return Model(stages, description.from_proto(proto.description), is_pipeline=parts[0] is not proto)
 
 
 def _parts(proto: Any) -> Iterator[Any]:
     """The models that a pipeline runs, nested pipelines flattened; any other model is its one part."""
-    kind = proto.WhichOneof("kind") or ""
+    kind = proto.WhichOneof("Type") or ""
     if not kind.startswith("pipeline"):
         yield proto
         return

@@ -37,10 +37,14 @@ _FIELD_KINDS = {"floats": "f", "doubles": "f", "ints": "iu", "longInts": "iu", "
 
 
 def read_program(proto: Any, filename: str) -> Program:
-    entries = sorted(proto.functions, key=lambda entry: entry.key)
-    if not entries:
+    if not proto.functions:
         raise Mil2OnnxError(f"{filename}: the program has no functions")
-    return Program({entry.key: _function(entry.key, entry.value, filename) for entry in entries})
+    return Program({name: _function(name, value, filename) for name, value in _entries(proto.functions)})
+
+
+def _entries(mapping: Any) -> list[tuple[str, Any]]:
+    """A protobuf map in the order of its keys. Its own order changes from run to run."""
+    return [(key, mapping[key]) for key in sorted(mapping)]
 
 
 def _function(name: str, proto: Any, filename: str) -> Function:
@@ -49,7 +53,7 @@ def _function(name: str, proto: Any, filename: str) -> Function:
         raise Mil2OnnxError(
             f"{where}: unknown opset '{printable(proto.opset)}' (known: {listing(_IOS_VERSIONS)})"
         )
-    bodies = {entry.key: entry.value for entry in proto.block_specializations}
+    bodies = proto.block_specializations
     if proto.opset not in bodies:
         raise Mil2OnnxError(f"{where} has no body for its opset, {proto.opset}")
     numbers = itertools.count(1)
@@ -71,22 +75,22 @@ def _function(name: str, proto: Any, filename: str) -> Function:
 def _operation(proto: Any, place: str) -> Operation:
     try:
         operation = Operation(proto.type, {}, list(map(_variable, proto.outputs)), place=place)
-        for entry in proto.inputs:
-            operation.arguments[entry.key] = tuple(map(_operand, entry.value.arguments))
-        for entry in proto.attributes:
-            if entry.key == "name":
-                operation.name = "".join(entry.value.immediateValue.tensor.strings.values)
-            elif proto.type != "custom_layer" or entry.key == "class_name":
-                if entry.key in operation.arguments:
-                    raise Mil2OnnxError(f"argument '{printable(entry.key)}' is given twice")
-                operation.arguments[entry.key] = (_value(entry.value),)
+        for key, argument in _entries(proto.inputs):
+            operation.arguments[key] = tuple(map(_operand, argument.arguments))
+        for key, value in _entries(proto.attributes):
+            if key == "name":
+                operation.name = "".join(value.immediateValue.tensor.strings.values)
+            elif proto.type != "custom_layer" or key == "class_name":
+                if key in operation.arguments:
+                    raise Mil2OnnxError(f"argument '{printable(key)}' is given twice")
+                operation.arguments[key] = (_value(value),)
     except Mil2OnnxError as error:
         raise Mil2OnnxError(f"{place} ({printable(proto.type)}): {error}") from None
     return operation
 
 
 def _operand(binding: Any) -> Operand:
-    return _value(binding.value) if binding.WhichOneof("kind") == "value" else str(binding.name)
+    return _value(binding.value) if binding.WhichOneof("binding") == "value" else str(binding.name)
 
 
 def _variable(proto: Any) -> Variable:
@@ -96,7 +100,7 @@ def _variable(proto: Any) -> Variable:
 
 
 def _type(proto: Any) -> Type:
-    match proto.WhichOneof("kind"):
+    match proto.WhichOneof("type"):
         case "tensorType":
             return _tensor_type(proto.tensorType)
         case "listType":
@@ -120,7 +124,7 @@ def _tensor_type(proto: Any) -> TensorType:
 
 
 def _dimension(proto: Any) -> int | None:
-    return int(proto.constant.size) if proto.WhichOneof("kind") == "constant" else None
+    return int(proto.constant.size) if proto.WhichOneof("dimension") == "constant" else None
 
 
 def _value(proto: Any) -> Literal | Blob:
@@ -136,14 +140,14 @@ def _value(proto: Any) -> Literal | Blob:
         )
     if not isinstance(declared, TensorType):
         raise Mil2OnnxError(f"a value of type {declared} cannot be an operand")
-    if proto.WhichOneof("kind") == "blobFileValue":
+    if proto.WhichOneof("value") == "blobFileValue":
         static = TensorType(declared.dtype, declared.static_shape)
         return Blob(static, proto.blobFileValue.fileName, proto.blobFileValue.offset)
     return Literal(declared, _elements(proto.immediateValue.tensor, declared))
 
 
 def _elements(proto: Any, declared: TensorType) -> Array:
-    field, dtype = proto.WhichOneof("kind"), declared.dtype
+    field, dtype = proto.WhichOneof("value"), declared.dtype
     values: Any = getattr(proto, field).values if field else []
     if field == "bytes" and dtype is not DType.string:
         if len(values) != declared.nbytes:

@@ -2,6 +2,7 @@ import coremltools as ct
 import numpy as np
 import pytest
 from coremltools.converters.mil import Builder as mb
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 from mil2onnx import Mil2OnnxError
 from mil2onnx.mil.types import DType
@@ -10,6 +11,7 @@ from mil2onnx.readers import program_proto, schema
 from mil2onnx.readers.opening import open_model
 from mil2onnx.readers.text import parse_program
 from models.printer import print_program
+from scripts import apple_schema
 from tests.examples import copy_of, example, needs_native_coremltools
 from tests.programs import Converted
 
@@ -17,27 +19,10 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 SPECIFICATION = "Data/com.apple.CoreML/model.mlmodel"
 
 
-def test_our_schema_agrees_with_coremltools():
-    seen = set()
-
-    def compare(ours, theirs):
-        if (ours, theirs) in seen:
-            return
-        seen.add((ours, theirs))
-        for field in ours.fields:
-            other = theirs.fields_by_name[field.name]
-            assert (field.number, field.is_repeated) == (other.number, other.is_repeated), other.full_name
-            same_on_the_wire = {(field.TYPE_INT32, field.TYPE_ENUM), (field.TYPE_BYTES, field.TYPE_MESSAGE)}
-            assert field.type == other.type or (field.type, other.type) in same_on_the_wire, other.full_name
-            if field.message_type:
-                compare(field.message_type, other.message_type)
-
-    ours, theirs = schema.message_class("Model").DESCRIPTOR, ct.proto.Model_pb2.Model.DESCRIPTOR
-    compare(ours, theirs)
-    assert {descriptor.name for descriptor, _ in seen} == schema.MESSAGES.keys()
-    assert {field.name for field in ours.oneofs[0].fields} == {
-        field.name for field in theirs.oneofs[0].fields
-    }
+def test_our_schema_is_the_one_that_coremltools_has():
+    stored = (apple_schema.FOLDER / "schema.binpb").read_bytes()
+    assert FileDescriptorSet.FromString(stored) == apple_schema.descriptor_set()
+    assert schema.message_class("Model") is not ct.proto.Model_pb2.Model
     for code, dtype in program_proto.DTYPE_CODES.items():
         assert DType[ct.proto.MIL_pb2.DataType.Name(code).lower().replace("float", "fp")] is dtype
 

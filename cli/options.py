@@ -8,13 +8,29 @@ from typing import Any
 
 import click
 
-from mil2onnx.options import ALL_TARGETS, ARCHITECTURES, COMPUTE_UNITS, PRECISIONS, PROVIDERS, QUANTIZATIONS
+from mil2onnx.options import (
+    ALL_TARGETS,
+    ARCHITECTURES,
+    COMPUTE_UNITS,
+    IO_TYPES,
+    PRECISIONS,
+    PROVIDERS,
+    QUANTIZATIONS,
+)
+from mil2onnx.spelling import find_choice
 
 Command = Callable[..., None]
 # Not pathlib paths, which would fold the two slashes of hf://.
 PLACE = click.Path(readable=False)
 FILE = click.Path(path_type=Path, readable=False)
 EP_NAMES = "|".join(("auto", *PROVIDERS, "OTHER"))
+
+
+class Word(click.Choice[str]):
+    """One of a few words, in any case or by another of its usual names."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return super().convert(find_choice(value, self.choices) or value, param, ctx)
 
 
 def pairs(_: click.Context, parameter: click.Parameter, items: Sequence[str]) -> dict[str, str]:
@@ -34,11 +50,21 @@ def _shapes(
 ) -> dict[str, tuple[int, ...]]:
     shapes = {}
     for name, text in pairs(context, parameter, items).items():
-        sizes = [size.strip() for size in re.split("[xX\u00d7,]", text.strip("[]() "))]
+        sizes = re.split(r"\s*[xX\u00d7,*]\s*|\s+", text.strip("[](), "))
         if not all(re.fullmatch("[0-9]{1,10}", size) for size in sizes):
             raise click.BadParameter(f"{text!r} is not a shape such as 1x128")
         shapes[name] = tuple(map(int, sizes))
     return shapes
+
+
+def _numbers(context: click.Context, parameter: click.Parameter, items: Sequence[str]) -> dict[str, float]:
+    numbers = {}
+    for name, text in pairs(context, parameter, items).items():
+        try:
+            numbers[name] = float(text.strip("[] "))
+        except ValueError:
+            raise click.BadParameter(f"{text!r} is not a number") from None
+    return numbers
 
 
 def _names(_: click.Context, __: click.Parameter, items: Sequence[str]) -> list[str]:
@@ -69,12 +95,12 @@ conversion_options = _group(
     "conversion",
     click.option(
         "--target",
-        type=click.Choice(ALL_TARGETS),
+        type=Word(ALL_TARGETS),
         help="What to tune for. Default: portable, or the provider that runs it.",
     ),
     click.option(
         "--precision",
-        type=click.Choice(PRECISIONS),
+        type=Word(PRECISIONS),
         help="fp32, or the source's own types. Default: the target's.",
     ),
     click.option(
@@ -87,6 +113,21 @@ conversion_options = _group(
         metavar="NAME=1x128",
         callback=_shapes,
         help="Pin a flexible input's shape.",
+    ),
+    click.option(
+        "--outputs",
+        multiple=True,
+        metavar="NAME[=NEW],...",
+        callback=_names,
+        help="Choose or rename the outputs. Any value of the model can be one.",
+    ),
+    click.option("--io-type", type=Word(IO_TYPES), help="The type for fp16 inputs and outputs."),
+    click.option(
+        "--default",
+        multiple=True,
+        metavar="NAME=VALUE",
+        callback=_numbers,
+        help="The value of an optional input where it is left out.",
     ),
     click.option("--weights", type=PLACE, help="The weight file, or its folder, if it is not in the model."),
     click.option("--synthetic-weights", is_flag=True, help="Use random weights, to inspect or benchmark."),
@@ -101,11 +142,11 @@ conversion_options = _group(
     ),
     click.option(
         "--quantize",
-        type=click.Choice(QUANTIZATIONS),
+        type=Word(QUANTIZATIONS),
         help="With the cpu target: about a byte a weight and faster, at an error that is measured.",
     ),
     click.option(
-        "--arch", type=click.Choice(ARCHITECTURES), help="The processor for --target cpu. Default: this one."
+        "--arch", type=Word(ARCHITECTURES), help="The processor for --target cpu. Default: this one."
     ),
     click.option(
         "--int8-activations",
@@ -148,7 +189,7 @@ provider_options = _group(
     click.option("--device", type=click.IntRange(0), metavar="N", help="Which GPU, for cuda."),
     click.option(
         "--compute-units",
-        type=click.Choice(COMPUTE_UNITS, case_sensitive=False),
+        type=Word(COMPUTE_UNITS),
         help="For coreml. Default: ALL.",
     ),
 )

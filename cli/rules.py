@@ -6,11 +6,12 @@ import click
 
 from mil2onnx.options import ALL_TARGETS
 
+from .options import Word
 from .output import reporting, say, say_json
 
 
 @click.command()
-@click.option("--target", type=click.Choice(ALL_TARGETS), help="List only this target's rules.")
+@click.option("--target", type=Word(ALL_TARGETS), help="List only this target's rules.")
 @reporting
 def rules(target: str | None, as_json: bool) -> None:
     """List the rewrite rules that --without can switch off."""

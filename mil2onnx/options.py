@@ -2,11 +2,13 @@
 
 import os
 import platform
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias, TypedDict
 
 from mil2onnx.errors import Mil2OnnxError, listing
+from mil2onnx.spelling import choice_of
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Progress: TypeAlias = Callable[[str, int, int], None]  # What is being done, how much is, and of how much.
@@ -21,8 +23,18 @@ ALL_TARGETS = (*TARGETS, *FOLDER_TARGETS)
 DEFAULT_TARGET = TARGETS[0]
 PRECISIONS = ("fp32", "source")
 QUANTIZATIONS = ("int8",)
+IO_TYPES = ("float32",)
 ARCHITECTURES = ("x86", "arm")
 COMPUTE_UNITS = ("ALL", "CPUOnly", "CPUAndGPU", "CPUAndNeuralEngine")
+
+# The options that take one of a few words: what a message calls each, and the words.
+_CHOICES = {
+    "target": ("target", ALL_TARGETS),
+    "precision": ("precision", PRECISIONS),
+    "io_type": ("type for inputs and outputs", IO_TYPES),
+    "quantize": ("quantization", QUANTIZATIONS),
+    "arch": ("architecture", ARCHITECTURES),
+}
 
 
 def require_choice(what: str, value: object, choices: Sequence[str]) -> None:
@@ -41,6 +53,9 @@ class OptionKeywords(TypedDict, total=False):
     precision: str | None
     function: str | None
     shapes: Mapping[str, Sequence[int]] | None
+    outputs: Mapping[str, str] | Sequence[str] | None
+    io_type: str | None
+    default: Mapping[str, float] | None
     weights: PathLike | None
     synthetic_weights: bool | None
     external_data: bool | None
@@ -55,11 +70,15 @@ class OptionKeywords(TypedDict, total=False):
 
 
 def given_options(keywords: OptionKeywords) -> dict[str, Any]:
-    """Those that are not None. A misspelt one is an error whatever its value."""
+    """Those that are not None, in our own spelling. An unknown one is an error whatever its value."""
     if unknown := keywords.keys() - OptionKeywords.__annotations__.keys():
         known = listing(OptionKeywords.__annotations__, most=40)
         raise TypeError(f"there is no option {listing(sorted(unknown))}; the options are {known}")
-    return {name: value for name, value in keywords.items() if value is not None}
+    given = {name: value for name, value in keywords.items() if value is not None}
+    for name, (what, choices) in _CHOICES.items():
+        if name in given:
+            given[name] = choice_of(what, given[name], choices)
+    return given
 
 
 def _this_architecture() -> str:
@@ -72,6 +91,9 @@ class Options:
     precision: str | None = None  # None is the target's own.
     function: str | None = None
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    outputs: Mapping[str, str] = field(default_factory=dict)  # Their new names, by the values' own.
+    io_type: str | None = None
+    default: Mapping[str, float] = field(default_factory=dict)
     weights: PathLike | None = None
     synthetic_weights: bool = False
     external_data: bool | None = None
@@ -87,14 +109,8 @@ class Options:
     layers_caches: bool = False  # What runs the file can take each layer of a cache as an input of its own.
 
     def __post_init__(self) -> None:
-        require_choice("target", self.target, ALL_TARGETS)
-        require_choice("architecture", self.arch, ARCHITECTURES)
-        if self.precision is not None:
-            require_choice("precision", self.precision, PRECISIONS)
         if self.weights is not None and self.synthetic_weights:
             raise Mil2OnnxError("--weights and --synthetic-weights exclude each other")
-        if self.quantize is not None:
-            require_choice("quantization", self.quantize, QUANTIZATIONS)
         for name in ("int8_activations", "keep_compressed", "quantize"):
             if self.expand_weights and getattr(self, name):
                 raise Mil2OnnxError(f"{flag_of(name)} and --expand-weights exclude each other")
@@ -105,9 +121,22 @@ class Options:
         given = {"target": default_target, **given_options(keywords)}
         rules = given.get("without", ())
         names = [rules] if isinstance(rules, str) else rules
-        given["without"] = tuple(sorted({name.replace("-", "_") for name in names}))
+        given["without"] = tuple(sorted({name.lower().replace("-", "_") for name in names}))
         given["shapes"] = _pinned_shapes(given.get("shapes", {}))
+        given["outputs"] = _output_names(given.get("outputs", ()))
+        given["default"] = _default_values(given.get("default", {}))
         return cls(**given)
+
+    def for_reference(self) -> "Options":
+        """The same inputs and outputs and no other choice, so that it shares none with what it checks."""
+        return Options(
+            function=self.function,
+            shapes=self.shapes,
+            outputs=self.outputs,
+            io_type=self.io_type,
+            default=self.default,
+            is_for_running=True,
+        )
 
 
 def _pinned_shapes(shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
@@ -117,3 +146,28 @@ def _pinned_shapes(shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, 
         raise Mil2OnnxError(
             "a pinned shape is a list of integers by an input's name: {'x': (1, 128)}"
         ) from None
+
+
+def _output_names(outputs: Mapping[str, str] | Sequence[str]) -> dict[str, str]:
+    try:
+        if isinstance(outputs, Mapping):
+            pairs = [(name.strip(), new.strip()) for name, new in outputs.items()]
+        else:
+            items = outputs.split(",") if isinstance(outputs, str) else outputs
+            parts = [item.partition("=") for item in items]
+            pairs = [(name.strip(), (new if is_renamed else name).strip()) for name, is_renamed, new in parts]
+    except (AttributeError, TypeError):
+        raise Mil2OnnxError("the outputs are a list of names, or new names by old: {'y': 'scores'}") from None
+    for names in zip(*pairs):
+        if "" in names:
+            raise Mil2OnnxError("--outputs has an empty name")
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise Mil2OnnxError(f"--outputs names {listing(repeated)} twice")
+    return dict(pairs)
+
+
+def _default_values(defaults: Mapping[str, float]) -> dict[str, float]:
+    try:
+        return {name: float(value) for name, value in sorted(defaults.items())}
+    except (AttributeError, OverflowError, TypeError, ValueError):
+        raise Mil2OnnxError("a default is one number by an input's name: {'threshold': 0.5}") from None

@@ -69,7 +69,11 @@ def _idle_in_reading(
 ) -> Iterator[tuple[str, str]]:
     tensors = [tensor for node in lowered.graph.walk() for tensor in (*node.operands, *node.outputs)]
     # In fp32, small fp16 constants leave no trace in the graph.
-    if given.get("precision") == "source" and all(tensor.dtype != F16 for tensor in tensors):
+    if (
+        given.get("precision")
+        and options.precision == "source"
+        and all(tensor.dtype != F16 for tensor in tensors)
+    ):
         yield "--precision source", "it has no fp16 values"
     functions = [function for stage in model.stages for function in stage.functions.values()]
     for name in ("weights", "synthetic_weights"):
@@ -89,6 +93,8 @@ def _alternatives(given: OptionKeywords, options: Options) -> Iterator[tuple[str
     for name, reason in _FLAGS.items():
         if given.get(name) and not (name == "int8_activations" and options.quantize):
             yield flag_of(name), reason, replace(options, **{name: getattr(Options, name)})
+    if options.io_type:
+        yield "--io-type", "it has no fp16 inputs or outputs", replace(options, io_type=None)
     if given.get("arch"):
         other = next(arch for arch in ARCHITECTURES if arch != options.arch)
         yield "--arch", "no rewrite of it depends on the processor", replace(options, arch=other)
@@ -100,7 +106,7 @@ def _alternatives(given: OptionKeywords, options: Options) -> Iterator[tuple[str
 def _outline(graph: Graph) -> list[Hashable]:
     """The ops, their wiring and their small constants, without reading any weight."""
     numbers = {tensor: index for index, tensor in enumerate(graph.inputs)}
-    outline: list[Hashable] = []
+    outline: list[Hashable] = [tensor.dtype for tensor in graph.inputs]
     for node in graph.walk():
         attributes = {name: value for name, value in node.attributes.items() if not isinstance(value, Graph)}
         outline.append((node.op, repr(sorted(attributes.items()))))

@@ -64,10 +64,18 @@ class Conversion:
     def lowered(self, options: Options) -> Lowered:
         model, precision = self.opened.model, targets.precision_of(options)
         function = model.choose_function(options.function)
-        key = repr((function, options.shapes, precision))
+        key = repr((replace(options.for_reference(), function=function), precision))
         if key not in self._lowerings:
             with system_errors():
-                self._lowerings[key] = lower_model(model, function, options.shapes, precision)
+                self._lowerings[key] = lower_model(
+                    model,
+                    function,
+                    options.shapes,
+                    precision,
+                    options.outputs,
+                    options.io_type,
+                    options.default,
+                )
             self._note(self._lowerings[key].notices, self.opened.paths)
         return self._lowerings[key]
 

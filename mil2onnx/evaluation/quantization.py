@@ -30,8 +30,7 @@ def measured_error(conversion: Conversion, path: Path, options: Options) -> str:
         if targets.find(options.target).companions:  # Another engine's file has inputs of its own.
             twin = replace(options, target=providers.fallback().target, tokenizer=None)
             path = conversion.write(Path(folder, "twin.onnx"), twin, is_trial=True).path
-        unrounded = Options(function=options.function, shapes=options.shapes, is_for_running=True)
-        exact = conversion.write(Path(folder, "exact.onnx"), unrounded, plain=True).path
+        exact = conversion.write(Path(folder, "exact.onnx"), options.for_reference(), plain=True).path
         quantized = OnnxFile.at(path)
         try:
             results = _compared(quantized, OnnxFile.at(exact))

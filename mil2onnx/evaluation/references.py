@@ -51,6 +51,8 @@ def from_source(model: Runnable, against: str, ours: Side, feeds: Mapping[str, A
             f"{model.path} is converted already: give --against its source or another .onnx, or --expected"
         )
     obstacle = apple.obstacle(model.opened)
+    if model.options().outputs:
+        obstacle = "it gives only the model's own outputs, and --outputs changes them"
     if against == "coreml" and obstacle:
         raise Mil2OnnxError(f"cannot compare with Core ML: {obstacle}")
     if against == "lowering" or obstacle:

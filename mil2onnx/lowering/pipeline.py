@@ -3,18 +3,22 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.graph import dims
 from mil2onnx.graph.dims import Dim
-from mil2onnx.graph.nodes import F32, ElementType, Graph, Origin, Tensor
+from mil2onnx.graph.nodes import F16, F32, ElementType, Graph, Origin, Tensor
 from mil2onnx.graph.usage import safe_integer
 from mil2onnx.interface import STATE_SUFFIX, Interface, Port
 from mil2onnx.lowering.declared_types import conform
 from mil2onnx.lowering.interpreter import Interpreter
+from mil2onnx.lowering.ports import with_defaults, without_unread_inputs
 from mil2onnx.lowering.problems import require_lowerings
 from mil2onnx.lowering.signature import Input, model_inputs
 from mil2onnx.lowering.state_writes import state_writes
 from mil2onnx.lowering.values import Value
+from mil2onnx.mil.cutting import cut_at, declared_labels
 from mil2onnx.mil.int16 import without_int16_detours
 from mil2onnx.mil.model import Feature, Model, Stage
 from mil2onnx.mil.program import Function, Variable
@@ -37,49 +41,70 @@ class _Produced:
     dtype: ElementType  # The type that it leaves the model in, whatever it is computed in.
 
 
-def lower_model(model: Model, function: str, shapes: Mapping[str, Sequence[int]], precision: str) -> Lowered:
-    require_lowerings(model.operations(function))
+def lower_model(
+    model: Model,
+    function: str,
+    shapes: Mapping[str, Sequence[int]],
+    precision: str,
+    output_names: Mapping[str, str] | None = None,
+    io_type: str | None = None,
+    defaults: Mapping[str, float] | None = None,
+) -> Lowered:
+    """The last three are the options `outputs`, `io_type` and `default`."""
+    steps = cut_at(model.steps(function), list(output_names)) if output_names else model.steps(function)
+    require_lowerings(operation for _, chosen in steps for operation in chosen.body.walk())
     b = Builder(keeps_fp16=precision == "source")
     inputs = model_inputs(model, function, shapes)
-    parameters = [b.input(_parameter_type(b, each), each.shape, each.port.name) for each in inputs]
+    types = [b.compute_type(each.dtype) if each.is_state else each.dtype.numpy for each in inputs]
+    parameters = [
+        b.input(_port_type(dtype, io_type), x.shape, x.port.name) for x, dtype in zip(inputs, types)
+    ]
     features: dict[str, _Produced] = {}
-    for each, tensor in zip(inputs, parameters):
+    for each, tensor, dtype in zip(inputs, parameters, types):
         if each.is_state:
-            b.states[each.port.name] = tensor
+            b.origin = Origin(f"{each.port.name}/input", "cast")
+            b.states[each.port.name] = b.cast(tensor, dtype)
         else:
             features[each.port.name] = _Produced(tensor, tensor.dtype)
-    steps, last_results = model.steps(function), {}
+    last_results: dict[str, _Produced] = {}
     for stage, chosen in steps:
         last_results = _lower_stage(b, stage, chosen, features)
         features |= last_results
 
-    outputs = _output_features(model, function, list(last_results))
+    outputs = _output_features(model, function, list(last_results), list(output_names or ()))
     if missing := [feature.name for feature in outputs if feature.name not in features]:
         raise Mil2OnnxError(f"no stage of the pipeline gives its output {listing(missing)}")
-    results = [_output(b, feature.name, features[feature.name]) for feature in outputs]
-    graph = b.finish(parameters, results + list(b.states.values()), len(b.states))
+    results = [_output(b, feature.name, features[feature.name], io_type) for feature in outputs]
+    states = [_output(b, name + STATE_SUFFIX, _Produced(x, x.dtype), io_type) for name, x in b.states.items()]
+    graph = b.finish(parameters, results + states, len(states))
+    roles = [b.roles.get(feature.name) for feature in outputs]
+    if output_names:
+        outputs = [replace(feature, name=output_names[feature.name]) for feature in outputs]
 
     symbols = {size: label for each in inputs for size, label in zip(each.shape, each.port.shape)}
     given = list(zip(inputs, parameters))
     interface = Interface(
         inputs=tuple(_input_port(each, x, graph) for each, x in given if not each.is_state),
-        outputs=tuple(_output_port(f, y, b.roles.get(f.name), symbols) for f, y in zip(outputs, results)),
+        outputs=tuple(_output_port(f, y, role, symbols) for f, y, role in zip(outputs, results, roles)),
         states=tuple(replace(each.port, dtype=x.dtype.name) for each, x in given if each.is_state),
         required_sizes=_required_sizes(inputs),
         state_writes=state_writes(graph),
-        labels=tuple(b.labels),
+        labels=tuple(b.labels or declared_labels(model.steps(function))),
         function=function,
         precision=precision,
         synthetic_weights=any(stage.weights.is_synthetic and any(f.body.blobs()) for stage, f in steps),
         about=model.description.about,
         user_metadata=model.description.user_metadata,
     )
+    if output_names and not output_names.keys() >= set(model.steps(function)[-1][1].body.outputs):
+        graph, interface = without_unread_inputs(graph, interface)
+    interface = with_defaults(interface, defaults or {})
     _check_names(graph, interface)
     return Lowered(graph, interface, list(dict.fromkeys(b.notices)))
 
 
-def _parameter_type(b: Builder, each: Input) -> ElementType:
-    return b.compute_type(each.dtype) if each.is_state else each.dtype.numpy
+def _port_type(declared: ElementType, io_type: str | None) -> ElementType:
+    return np.dtype(io_type) if io_type and declared == F16 else declared
 
 
 def _lower_stage(
@@ -123,26 +148,25 @@ def _leaving_type(tensor: Tensor, declared: Type, described: Feature | None) -> 
     return F32 if isinstance(declared, DictType) else held_type(declared).dtype.numpy
 
 
-def _output_features(model: Model, function: str, last_results: list[str]) -> list[Feature]:
-    """As the description orders them, unless it disagrees with a lone program on what they are."""
+def _output_features(
+    model: Model, function: str, last_results: list[str], chosen: list[str]
+) -> list[Feature]:
+    """Those chosen, or else those described, unless a lone program disagrees on what they are."""
     described = {feature.name: feature for feature in model.description.signature(function).outputs}
-    if described and (model.is_pipeline or described.keys() == set(last_results)):
+    if described and not chosen and (model.is_pipeline or described.keys() == set(last_results)):
         return list(described.values())
-    return [described.get(name) or Feature(name) for name in last_results]
+    return [described.get(name) or Feature(name) for name in chosen or last_results]
 
 
-def _output(b: Builder, name: str, produced: _Produced) -> Tensor:
+def _output(b: Builder, name: str, produced: _Produced, io_type: str | None) -> Tensor:
     b.origin = Origin(f"{name}/output", "cast")
     tensor = b.reshape(produced.tensor, [1]) if b.roles.get(name) == "label" else produced.tensor
-    return b.cast(tensor, produced.dtype)
+    return b.cast(tensor, _port_type(produced.dtype, io_type))
 
 
 def _input_port(each: Input, tensor: Tensor, graph: Graph) -> Port:
-    return (
-        replace(each.port, safe_integer=safe_integer(graph, tensor))
-        if tensor.dtype.kind in "iu"
-        else each.port
-    )
+    port = replace(each.port, dtype=tensor.dtype.name)
+    return replace(port, safe_integer=safe_integer(graph, tensor)) if tensor.dtype.kind in "iu" else port
 
 
 def _output_port(feature: Feature, tensor: Tensor, role: str | None, symbols: dict[Dim, int | str]) -> Port:

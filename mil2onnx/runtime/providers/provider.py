@@ -16,9 +16,10 @@ import onnxruntime as ort
 
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.interface import Interface
-from mil2onnx.options import COMPUTE_UNITS, DEFAULT_TARGET, PROVIDERS, require_choice
+from mil2onnx.options import COMPUTE_UNITS, DEFAULT_TARGET, PROVIDERS
 from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.state_buffers import HOST, Device
+from mil2onnx.spelling import choice_of, find_choice
 
 
 class ProviderError(Mil2OnnxError):
@@ -38,7 +39,11 @@ class RunSettings:
     shares_weights: bool = False  # Other files that are loaded map the same weights.
 
     def __post_init__(self) -> None:
-        require_choice("compute units", self.compute_units or "ALL", COMPUTE_UNITS)
+        # The settings are frozen, and keep each word in our own spelling.
+        object.__setattr__(self, "ep", find_choice(self.ep, ("auto", *PROVIDERS)) or self.ep)
+        if self.compute_units is not None:
+            units = choice_of("compute units", self.compute_units, COMPUTE_UNITS)
+            object.__setattr__(self, "compute_units", units)
         if (self.threads or 0) < 0 or (self.device or 0) < 0:
             raise Mil2OnnxError("threads and device cannot be negative")
 

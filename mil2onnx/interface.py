@@ -1,7 +1,7 @@
 """What a converted model says about itself in `metadata_props`, so that running it needs no source."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -33,6 +33,9 @@ class Port:
     role: str | None = None  # "label", "probabilities", "confidence" or "coordinates".
     description: str = ""
     safe_integer: int = 1  # Made-up integers go up to this.
+    keys: tuple[str | int, ...] = ()  # A dictionary is a vector, with an element for each of these.
+    absent_is_nan: bool = False  # The element of a key that a dictionary lacks is NaN, and not 0.
+    categories: tuple[str | int, ...] = ()  # The values that the model knows for a categorical input.
 
     def objection(self, shape: tuple[int, ...]) -> str | None:
         """Why the port does not take this shape, if it does not."""
@@ -55,6 +58,9 @@ class Port:
             raise ValueError("ranks differ")
         default = None if data["default"] is None else float(data["default"])
         dtype = np.dtype(data["dtype"]).name
+        keys = _names(data.get("keys", ()))
+        if keys and shape != (len(keys),):
+            raise ValueError("the keys do not match the shape")
         return cls(
             name=str(data["name"]),
             dtype=dtype,
@@ -65,7 +71,14 @@ class Port:
             role=data["role"],
             description=data["description"],
             safe_integer=min(max(int(data["safe_integer"]), 0), 100),
+            keys=keys,
+            absent_is_nan=bool(data.get("absent_is_nan")),
+            categories=_names(data.get("categories", ())),
         )
+
+
+def _names(values: Iterable[Any]) -> tuple[str | int, ...]:
+    return tuple(value if isinstance(value, str) else int(value) for value in values)
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,8 @@ class Interpreter:
     def _define(
         self, variable: Variable, value: Value, is_stand_in: bool = False, producer: Operation | None = None
     ) -> None:
-        if earlier := self._scope.maps[0].get(variable.name):
+        may_overwrite = producer is not None and not producer.is_mil  # A stage may reuse its input's name.
+        if not may_overwrite and (earlier := self._scope.maps[0].get(variable.name)):
             if _is_same_literal(earlier.value, value):  # Hand-written programs repeat their constants.
                 return
             place = producer.place if producer else "an input"

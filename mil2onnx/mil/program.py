@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from mil2onnx.mil.shapes import FlexibleShape
 from mil2onnx.mil.types import Array, TensorType, Type
@@ -48,6 +48,7 @@ class Operation:
     name: str = ""
     place: str = ""  # "model.mil:12" in text, "model.mlmodel, op 12" in a package.
     opset: int | None = None  # Set where the op overrides its function's.
+    params: Any = None  # Apple's message, for an op that stands for a layer or for a classic model.
 
     @property
     def label(self) -> str:

@@ -41,6 +41,6 @@ def test_the_named_function_or_else_the_default(source):
 def test_all_functions_share_one_copy_of_the_weights(source, tmp_path):
     cli("convert", source, "--all-functions", "-o", tmp_path / "out/m.onnx")
     (data,) = (tmp_path / "out").glob("*.data")
-    assert data.stat().st_size == WEIGHT.nbytes
+    assert data.stat().st_size == 4096 + WEIGHT.nbytes  # The first page holds the seal.
     np.testing.assert_array_equal(result(tmp_path / "out/m.prefill.onnx"), 2 + WEIGHT)
     np.testing.assert_array_equal(result(tmp_path / "out/m.infer.onnx"), 2 * WEIGHT)

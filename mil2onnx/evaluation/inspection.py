@@ -17,6 +17,7 @@ from mil2onnx.mil.types import TensorType
 from mil2onnx.options import DEFAULT_TARGET, OptionKeywords, Options, PathLike
 from mil2onnx.placement.forecast import Placement
 from mil2onnx.runtime import onnx_file, providers
+from mil2onnx.runtime.declared import interface_of
 from mil2onnx.runtime.runnable import Runnable
 from mil2onnx.targets import Footprints
 
@@ -130,7 +131,7 @@ def _declared_interface(model: Model, name: str) -> Interface:
 
 def _of_onnx(file: Runnable) -> Inspection:
     proto = onnx_file.read_onnx(file.path)
-    interface = onnx_file.interface_of(proto)
+    interface = interface_of(proto)
     opset = ", ".join(f"{each.domain or 'ONNX'} {each.version}" for each in proto.opset_import)
     made = {"target": interface.target, "precision": interface.precision}
     return Inspection(

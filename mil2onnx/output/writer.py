@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 import numpy as np
 import onnx
+import xxhash
 
 from mil2onnx import limits, targets
 from mil2onnx.errors import Mil2OnnxError
@@ -14,6 +15,7 @@ from mil2onnx.graph.footprint import byte_size, stored_tensors
 from mil2onnx.graph.nodes import Graph, Tensor
 from mil2onnx.interface import Interface
 from mil2onnx.options import Options, Progress
+from mil2onnx.output import outline, seal
 from mil2onnx.output.export import to_proto
 
 INLINE_TENSOR = 1024  # The checker and the runtime need shapes and the like in the model itself.
@@ -32,11 +34,24 @@ def _chunks(tensor: Tensor) -> Iterator[memoryview]:
         yield np.ascontiguousarray(array[start : start + rows]).reshape(-1).view(np.uint8).data
 
 
+def is_large(tensor: Tensor) -> bool:
+    """Whether its data may lie outside the model."""
+    return tensor.dtype != object and byte_size(tensor) > INLINE_TENSOR
+
+
+def store_inline(tensor: Tensor, proto: onnx.TensorProto) -> None:
+    if tensor.dtype == object and tensor.load:
+        proto.string_data.extend(text.encode() for text in tensor.load().ravel())
+    else:
+        proto.raw_data = b"".join(_chunks(tensor))
+
+
 class _DataFile:
     def __init__(self, file: BinaryIO, total: int, progress: Progress, is_shared: bool) -> None:
         self._file, self._total, self._progress, self._done = file, total, progress, 0
         self._offsets: dict[bytes, int] | None = {} if is_shared else None
-        self.digest = hashlib.sha256()
+        self._digest = xxhash.xxh3_128()
+        file.write(bytes(seal.SEAL_BYTES))
 
     def append(self, tensor: Tensor) -> int:
         """The offset of the tensor's data. In a shared file, equal data is there once."""
@@ -44,19 +59,28 @@ class _DataFile:
         page = _WINDOWS_PAGE if size >= 2 * limits.MIB else _PAGE
         offset = -(-self._file.tell() // page) * page
         if self._offsets is not None:
-            content = hashlib.sha256()
+            content = xxhash.xxh3_128()
             for chunk in _chunks(tensor):
                 content.update(chunk)
             if content.digest() in self._offsets:
                 self._done += size
                 return self._offsets[content.digest()]
             self._offsets[content.digest()] = offset
-            self.digest.update(content.digest())
-        self._file.write(bytes(offset - self._file.tell()))
+        self._write(bytes(offset - self._file.tell()))
         for chunk in _chunks(tensor):
-            self._done += self._file.write(chunk)
+            self._done += self._write(chunk)
             self._progress("Writing weights", self._done, self._total)
         return offset
+
+    def finish(self) -> str:
+        """Seals the file, and returns the digest in the seal."""
+        self._file.seek(0)
+        self._file.write(seal.seal_for(self._digest.hexdigest()))
+        return self._digest.hexdigest()
+
+    def _write(self, data: bytes | memoryview) -> int:
+        self._digest.update(data)
+        return self._file.write(data)
 
 
 def write_models(
@@ -69,15 +93,17 @@ def write_models(
     """Write each model under its file name. Returns the name of the data file, if there is one."""
     tensors = [tensor for graph, _ in models.values() for tensor in stored_tensors(graph)]
     offsets: dict[Tensor, int] = {}
-    data_name = None
-    large = [t for t in tensors if t.dtype != object and byte_size(t) > INLINE_TENSOR]
+    data_name = record = None
+    large = list(filter(is_large, tensors))
     if _is_external(sum(map(byte_size, tensors)), options, shared_stem is not None) and large:
         with (folder / "data").open("wb") as file:
             data = _DataFile(file, sum(map(byte_size, large)), progress, shared_stem is not None)
             offsets = {tensor: data.append(tensor) for tensor in large}
+            digest = data.finish()
         # Named by its content, so that a function left from an earlier conversion never reads it.
-        shared_name = f"{shared_stem}.{data.digest.hexdigest()[:12]}.onnx.data"
+        shared_name = f"{shared_stem}.{digest[:12]}.onnx.data"
         data_name = f"{next(iter(models))}.data" if shared_stem is None else shared_name
+        record = seal.DataRecord(data_name, (folder / "data").stat().st_size, digest)
         (folder / "data").rename(folder / data_name)
 
     def store(tensor: Tensor, proto: onnx.TensorProto) -> None:
@@ -89,18 +115,16 @@ def write_models(
                 ("length", byte_size(tensor)),
             ):
                 proto.external_data.add(key=key, value=str(value))
-        elif tensor.dtype == object and tensor.load:
-            proto.string_data.extend(text.encode() for text in tensor.load().ravel())
         else:
-            proto.raw_data = b"".join(_chunks(tensor))
+            store_inline(tensor, proto)
 
     for index, (name, (graph, interface)) in enumerate(models.items()):
         progress("Checking", index, len(models))
-        _save(
-            to_proto(graph, interface, store),
-            folder / name,
-            None if offsets else targets.find(options.target).content_hash_key,
-        )
+        model = to_proto(graph, interface, store)
+        outline.record_nodes(model)
+        if record:
+            model.metadata_props.add(key=seal.METADATA_KEY, value=record.to_json())
+        _save(model, folder / name, None if offsets else targets.find(options.target).content_hash_key)
         check(folder / name)
     return data_name
 

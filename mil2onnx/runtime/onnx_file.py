@@ -14,6 +14,8 @@ from mil2onnx.errors import Mil2OnnxError, listing, printable, system_errors
 from mil2onnx.interface import Interface, Port
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.mil.types import Array
+from mil2onnx.output import seal
+from mil2onnx.runtime.declared import interface_of
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,13 @@ class OnnxFile:
         return self.edited_to(model)
 
     def content_key(self) -> str:
-        digest = hashlib.sha256(self.edited or b"")
-        # A data file that functions share has a digest in its name, which the model holds.
-        for file in (self.path, self.path.with_name(f"{self.path.name}.data")):
-            if file.exists():
-                with file.open("rb") as stream:
+        model = self.read()
+        digest = hashlib.sha256(model.SerializeToString(deterministic=True))
+        for data_path in (self.path.parent / name for name in seal.data_files(model)):
+            if sealed := seal.sealed_digest(data_path):
+                digest.update(sealed.encode())
+            else:
+                with data_path.open("rb") as stream:
                     digest.update(hashlib.file_digest(stream, "sha256").digest())
         return digest.hexdigest()[:32]
 
@@ -71,12 +75,8 @@ def read_onnx(path: Path) -> onnx.ModelProto:
         model = onnx.ModelProto()
     if not model.HasField("graph") or not model.opset_import:
         raise Mil2OnnxError(f"{path} is not an ONNX model, or is damaged or truncated")
-    entries = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
-    for name in {entry.value for entry in entries if entry.key == "location"}:
-        if not (path.parent / name).exists():
-            raise Mil2OnnxError(
-                f"{path} keeps its weights in {printable(name)}, which is missing from its folder"
-            )
+    with system_errors():
+        seal.require_own_weights(model, path)
     return model
 
 
@@ -95,29 +95,6 @@ def weight_sizes(model: onnx.ModelProto) -> dict[str, int]:
             dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
             sizes[dtype.name] += math.prod(tensor.dims) * dtype.itemsize // (2 if "int4" in dtype.name else 1)
     return dict(sizes.most_common())
-
-
-def interface_of(model: onnx.ModelProto) -> Interface:
-    """A model from elsewhere gets what its graph declares."""
-    if interface := Interface.from_metadata({entry.key: entry.value for entry in model.metadata_props}):
-        return interface
-    stored = {tensor.name for tensor in model.graph.initializer}
-    inputs = tuple(_port(value) for value in model.graph.input if value.name not in stored)
-    return Interface(inputs=inputs, outputs=tuple(map(_port, model.graph.output)))
-
-
-def _port(value: onnx.ValueInfoProto) -> Port:
-    tensor = value.type.tensor_type
-    if tensor.elem_type not in onnx.helper.get_all_tensor_dtypes():
-        raise Mil2OnnxError(f"'{printable(value.name)}' is not a tensor, and only tensors are supported")
-    # Exporters reuse a symbol for dims that differ, so each gets its own.
-    shape = tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else f"{value.name}_dim{axis}"
-        for axis, dim in enumerate(tensor.shape.dim)
-    )
-    return Port(
-        name=value.name, dtype=onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name, shape=shape
-    )
 
 
 def narrowed(interface: Interface, shapes: Mapping[str, Sequence[int]]) -> Interface:

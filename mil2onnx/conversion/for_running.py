@@ -102,7 +102,7 @@ class RunnableConversion(Conversion, Runnable):
     def reference_file(self, function: str) -> OnnxFile:
         """Only the options that say what to read apply, so that it shares no choice with what it checks."""
         if function not in self._references:
-            options = Options(function=function, shapes=self._read_options.shapes, is_for_running=True)
+            options = replace(self._read_options.for_reference(), function=function)
             with system_errors():
                 folder = _temporary(self._reference_files)
                 self._references[function] = OnnxFile.at(

@@ -1,0 +1,41 @@
+"""Builds with setuptools, and adds a package to an editable install that hands over to the checkout.
+
+setuptools finds an editable package with a hook that Python asks last. A script beside a clone named
+`mil2onnx` would get the clone's folder first, as an empty namespace package. A real package outranks that.
+"""
+
+import base64
+import hashlib
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from setuptools import build_meta
+from setuptools.build_meta import *  # noqa: F403 (the other hooks, as they are)
+
+_NAME = "mil2onnx/__init__.py"
+_HANDOVER = """\
+import importlib.util
+import sys
+
+spec = importlib.util.spec_from_file_location(__name__, {path!a})
+sys.modules[__name__] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules[__name__])
+"""
+
+
+def build_editable(
+    wheel_directory: str, config_settings: Any = None, metadata_directory: str | None = None
+) -> str:
+    name = build_meta.build_editable(wheel_directory, config_settings, metadata_directory)
+    wheel = Path(wheel_directory, name)
+    with zipfile.ZipFile(wheel) as archive:
+        files = {member: archive.read(member) for member in archive.namelist()}
+    handover = _HANDOVER.format(path=str(Path(_NAME).resolve())).encode()
+    digest = base64.urlsafe_b64encode(hashlib.sha256(handover).digest()).rstrip(b"=").decode()
+    (record,) = (member for member in files if member.endswith(".dist-info/RECORD"))
+    files[record] = f"{_NAME},sha256={digest},{len(handover)}\n".encode() + files[record]
+    with zipfile.ZipFile(wheel, "w") as archive:
+        for member, data in {_NAME: handover, **files}.items():
+            archive.writestr(member, data)
+    return name

@@ -1,5 +1,11 @@
 """The `mil2onnx` command. Each subcommand parses, calls the API and prints."""
 
+import io
+import os
+import sys
+from contextlib import suppress
+from typing import Any
+
 import click
 
 from mil2onnx.version import __version__
@@ -8,16 +14,35 @@ from .bench import bench
 from .cache import cache
 from .convert import convert
 from .inspect import inspect
+from .output import tell
 from .providers import providers
 from .rules import rules
 from .run import run
 from .verify import verify
 
 
+class _Commands(click.Group):
+    def main(self, *arguments: Any, **keywords: Any) -> Any:
+        """A stream that lacks a character spells it out, and one that is full gives an error."""
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        try:
+            return super().main(*arguments, **keywords)
+        except OSError as error:
+            with suppress(OSError):
+                tell(f"cannot print the result: {error.strerror}", "error")
+            # Python would try again to write what is left as it exits, and complain.
+            for stream in (sys.stdout, sys.stderr):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            sys.exit(1)
+
+
 @click.group(
+    cls=_Commands,
     commands=[convert, run, inspect, verify, bench, providers, rules, cache],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="mil2onnx")
 def main() -> None:
-    """Convert Core ML programs to ONNX, and run them."""
+    """Convert Core ML models to ONNX, and run them."""

@@ -5,11 +5,15 @@ from typing import Any
 import click
 
 import mil2onnx
+from mil2onnx.errors import counted
 from mil2onnx.limits import size_text
 from mil2onnx.mil.shapes import shape_text
 
-from .options import EP_NAMES, PLACE, conversion_options, input_options, provider_options
+from .inputs import input_options
+from .options import EP_NAMES, PLACE, conversion_options, provider_options
 from .output import progress_bar, reporting, say, say_json, say_table, tell
+
+_LEAST_RUNS = {"min": 1, "p50": 1, "p90": 10, "p99": 100}  # With fewer, a percentile is only the slowest run.
 
 
 @click.command()
@@ -23,7 +27,11 @@ from .output import progress_bar, reporting, say, say_json, say_table, tell
 )
 @click.option("--runs", type=click.IntRange(1), metavar="N", help="Default: 10, or more if 2 seconds allow.")
 @click.option(
-    "--top", type=click.IntRange(0), default=10, metavar="N", help="How many of the slowest ops to list."
+    "--top",
+    type=click.IntRange(0),
+    default=10,
+    metavar="N",
+    help="How many of the slowest ops and kinds to list.",
 )
 @reporting
 @input_options
@@ -40,6 +48,7 @@ def bench(
     if as_json:
         return say_json({"results": results})
     say("inputs: " + ", ".join(f"{name} {shape_text(shape)}" for name, shape in results[0].shapes.items()))
+    latencies = [name for name, least in _LEAST_RUNS.items() if all(each.runs >= least for each in results)]
     columns = [
         {
             "provider": each.provider,
@@ -48,7 +57,7 @@ def bench(
             "nodes": ", ".join(f"{count} on {ep}" for ep, count in each.placement.items()),
             "load": f"{each.load_ms:.1f} ms",
             "first run": f"{each.first_run_ms:.2f} ms",
-            **{name: f"{ms:.2f} ms" for name, ms in each.latency_ms.items()},
+            **{name: f"{each.latency_ms[name]:.2f} ms" for name in latencies},
             "runs": each.runs,
             "peak memory": size_text(each.peak_memory),
         }
@@ -57,5 +66,10 @@ def bench(
     say_table([[key, *(column[key] for column in columns)] for key in columns[0]], indent="")
     for each in filter(lambda result: result.slowest_ops, results):
         say()
+        say(f"slowest kinds of op on {each.provider}:")
+        say_table(
+            [(f"{k.ms:.3f} ms", f"{k.share:.0%}", k.op, counted(k.count, "op")) for k in each.slowest_kinds]
+        )
+        say()
         say(f"slowest ops on {each.provider}:")
-        say_table([(f"{op.ms:8.3f} ms", f"{op.share:4.0%}", op.op, op.name) for op in each.slowest_ops])
+        say_table([(f"{op.ms:.3f} ms", f"{op.share:.0%}", op.op, op.name) for op in each.slowest_ops])

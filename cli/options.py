@@ -200,9 +200,3 @@ ep_option = click.option(
     default="auto",
     help="The provider; 'mil2onnx providers' lists them. Default: the best one present.",
 )
-
-
-def input_options(command: Command) -> Command:
-    from . import inputs
-
-    return inputs.input_options(command)

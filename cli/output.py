@@ -6,40 +6,80 @@ import functools
 import gc
 import json
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TextIO
 
 import click
 
 from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, printable, system_errors
 from mil2onnx.options import Progress
 
+from .layout import table_lines, wrapped
 from .signals import termination_as_interrupt
 
 _COLORS = {"error": "red", "warning": "yellow"}
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 1_000_000
 
 
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    """Words that a terminal shows in green or red. It can be a table's cell."""
+
+    words: str
+    is_good: bool
+
+    def __str__(self) -> str:
+        return self.words
+
+    @property
+    def color(self) -> str:
+        return "green" if self.is_good else "red"
+
+
 def say(text: str = "") -> None:
-    click.echo(printable(text))
+    click.echo(wrapped(printable(text), _width(sys.stdout)))
+
+
+def say_verdict(verdict: Verdict, details: str = "", indent: str = "") -> None:
+    """The details follow on the same line. Each further line of them is indented."""
+    lines = f"{indent}{verdict}{details}".replace("\n", "\n" + indent).split("\n")
+    text = "\n".join(wrapped(printable(line), _width(sys.stdout)) for line in lines)
+    click.echo(_marked(text, verdict.words, verdict.color))
 
 
 def tell(text: str, level: str | None = None) -> None:
-    prefix = f"{level}: " if level else ""
-    if level and not os.environ.get("NO_COLOR"):
-        prefix = click.style(prefix, fg=_COLORS.get(level), bold=True)
-    click.echo(prefix + "\n".join(map(printable, text.split("\n"))), err=True)
+    lines = (f"{level}: {text}" if level else text).split("\n")
+    text = "\n".join(wrapped(printable(line), _width(sys.stderr)) for line in lines)
+    click.echo(_marked(text, f"{level}:", _COLORS.get(level)) if level else text, err=True)
 
 
 def say_table(rows: Sequence[Sequence[object]], indent: str = "  ") -> None:
-    """Columns are aligned but never cut or wrapped, so that the text can be searched and piped."""
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells)]
-    for row in cells:
-        say((indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths))).rstrip())
+    texts = [[printable(str(cell)) for cell in row] for row in rows]
+    for row, line in zip(rows, table_lines(texts, _width(sys.stdout), indent)):
+        for cell in row:
+            if isinstance(cell, Verdict):
+                line = _marked(line, cell.words, cell.color)
+        click.echo(line)
+
+
+def _marked(text: str, words: str, color: str | None) -> str:
+    """With the first `words` that stand alone in bold and in colour."""
+    if os.environ.get("NO_COLOR"):
+        return text
+    alone = rf"(?<!\S){re.escape(words)}(?![^\s:,])"
+    return re.sub(alone, lambda _: click.style(words, fg=color, bold=True), text, count=1)
+
+
+def _width(stream: TextIO | None) -> int | None:
+    """None for a file or a pipe, where lines stay whole so that they can be searched."""
+    try:
+        return (os.get_terminal_size(stream.fileno()).columns or 80) if stream else None
+    except (OSError, ValueError):
+        return None
 
 
 def say_json(value: Any) -> None:

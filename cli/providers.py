@@ -2,7 +2,7 @@
 
 import click
 
-from .output import reporting, say_json, say_table
+from .output import Verdict, reporting, say_json, say_table
 
 
 @click.command()
@@ -17,5 +17,5 @@ def providers(as_json: bool) -> None:
     rows = []
     for each in found:
         use = "auto may take it" if each.automatic else f"ask for it with --ep {each.name}"
-        rows.append([each.name, "present" if each.present else "absent", each.cure or use])
+        rows.append([each.name, Verdict("present", True) if each.present else "absent", each.cure or use])
     say_table(rows, indent="")

@@ -10,8 +10,9 @@ import click
 import mil2onnx
 from mil2onnx.errors import counted
 
-from .options import FILE, PLACE, conversion_options, ep_option, input_options, provider_options
-from .output import reporting, say, say_json, say_table
+from .inputs import input_options
+from .options import FILE, PLACE, conversion_options, ep_option, provider_options
+from .output import Verdict, reporting, say, say_json, say_table, say_verdict
 
 if TYPE_CHECKING:
     from mil2onnx.evaluation.comparison import Comparison
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     metavar="auto|lowering|coreml|MODEL",
     default="auto",
     help="What to compare with; MODEL is another .onnx, or a source. Default: Core ML on a Mac "
-    "with coremltools, otherwise the plain fp32 lowering.",
+    "with coremltools, otherwise a simple fp32 conversion (lowering).",
 )
 @click.option("--min-snr", type=float, metavar="DB", help="Default: 60 where both sides are fp32, else 35.")
 @click.option(
@@ -48,6 +49,8 @@ def verify(
 
 
 def _cells(each: Comparison) -> list[str]:
+    if each.passed and each.max_error == 0:
+        return ["identical", "", "", each.note or ""]
     return [
         "" if each.snr_db is None else f"SNR {each.snr_db:.1f} dB",
         "" if each.cosine is None else f"cosine {each.cosine:.6f}",
@@ -57,7 +60,8 @@ def _cells(each: Comparison) -> list[str]:
 
 
 def _print_comparisons(comparisons: list[Comparison]) -> None:
-    say_table([["ok" if each.passed else "FAIL", each.name, *_cells(each)] for each in comparisons])
+    verdicts = {True: Verdict("ok", True), False: Verdict("FAIL", False)}
+    say_table([[verdicts[each.passed], each.name, *_cells(each)] for each in comparisons])
 
 
 def print_verification(result: Verification) -> None:
@@ -72,5 +76,6 @@ def print_verification(result: Verification) -> None:
         say(f"first op to diverge: {first.op} '{first.name}' at {first.place} ({figures})")
     for note in result.notes:
         say(f"note: {note}")
-    verdict = "passed" if result.passed else "FAILED"
-    say(f"{verdict}: {counted(result.values, 'value')} compared, with a floor of {result.min_snr:g} dB")
+    verdict = Verdict("passed" if result.passed else "FAILED", result.passed)
+    needed = f"the least signal-to-noise ratio allowed is {result.min_snr:g} dB"
+    say_verdict(verdict, f": {counted(result.values, 'value')} compared; {needed}")

@@ -14,7 +14,7 @@ import numpy as np
 
 from mil2onnx.conversion import open_runnable
 from mil2onnx.errors import Mil2OnnxError, printable, system_errors
-from mil2onnx.evaluation.profiles import OpTime, op_times
+from mil2onnx.evaluation.profiles import KindTime, OpTime, kind_times, op_times
 from mil2onnx.mil.types import Array
 from mil2onnx.options import OptionKeywords, PathLike, Progress
 from mil2onnx.runtime import files, providers, random_inputs
@@ -35,6 +35,7 @@ class Benchmark:
     runs: int
     latency_ms: Mapping[str, float]  # "min", "p50", "p90" and "p99".
     peak_memory: int  # Bytes of the process's own memory, which leaves out a GPU's.
+    slowest_kinds: list[KindTime]
     slowest_ops: list[OpTime]
 
 
@@ -97,7 +98,7 @@ def _measure(
         events = json.loads(
             Path(result["profile"]).read_text(encoding="utf-8", errors="replace"), strict=False
         )
-        ops = op_times(events, read_onnx(file.path))[:top]
+        ops = op_times(events, read_onnx(file.path))
     first, *times = result["times"]
     return Benchmark(
         provider=settings.ep,
@@ -111,5 +112,6 @@ def _measure(
         runs=len(times),
         latency_ms=dict(zip(("min", "p50", "p90", "p99"), np.percentile(times, [0, 50, 90, 99]).tolist())),
         peak_memory=result["peak_memory"],
-        slowest_ops=ops,
+        slowest_kinds=kind_times(ops)[:top],
+        slowest_ops=ops[:top],
     )

@@ -21,6 +21,26 @@ class OpTime:
     share: float
 
 
+@dataclass(frozen=True)
+class KindTime:
+    op: str
+    count: int
+    ms: float
+    share: float
+
+
+def kind_times(ops: Sequence[OpTime]) -> list[KindTime]:
+    """The totals for each kind of op, slowest first."""
+    groups: dict[str, list[OpTime]] = {}
+    for each in ops:
+        groups.setdefault(each.op, []).append(each)
+    totals = [
+        KindTime(op, len(group), sum(each.ms for each in group), sum(each.share for each in group))
+        for op, group in groups.items()
+    ]
+    return sorted(totals, key=lambda total: -total.ms)
+
+
 def op_times(events: Sequence[Mapping[str, Any]], model: onnx.ModelProto) -> list[OpTime]:
     """For each run, slowest first. The first run, which warms up, is left out."""
     origins = {

@@ -16,7 +16,7 @@ from mil2onnx.options import PathLike
 from mil2onnx.runtime import files
 from mil2onnx.runtime.runnable import Runnable
 
-PLAIN_LOWERING = "the plain fp32 lowering on the CPU"
+PLAIN_LOWERING = "a simple fp32 conversion on the CPU"
 
 
 @dataclass(frozen=True)

@@ -215,7 +215,7 @@ def _caveats(ours: Side, reference: Reference) -> list[str]:
     if interface.precision == "source" and ours.provider.is_fallback:
         notes.append("the CPU provider computes fp16 in fp32, so an overflow elsewhere would not show")
     if reference.name == references.PLAIN_LOWERING:
-        notes.append("this checks the target, precision and provider, and not our reading of the MIL ops")
+        notes.append("this checks the target, precision and provider, but is no comparison with Core ML")
     if skipped := [port.name for port in interface.outputs if port.name not in reference.outputs]:
         notes.append(f"not compared, as nothing was expected of them: {listing(skipped)}")
     return notes

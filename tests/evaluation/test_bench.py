@@ -21,6 +21,14 @@ def test_figures_and_the_ops_behind_them():
     assert len(convolutions) >= 2
     lines = [line for line in text.splitlines() if " = conv(" in line]
     assert all(any(f'("{op["name"]}")' in line for line in lines) for op in convolutions)
+    (total,) = (kind for kind in result["slowest_kinds"] if kind["op"] == "conv")
+    assert total["count"] == len(convolutions)
+    assert total["ms"] == pytest.approx(sum(op["ms"] for op in convolutions))
+
+
+def test_percentiles_need_enough_runs():
+    text = cli("bench", example("joint"), "--ep", "cpu", "--runs", "12").stdout
+    assert ("p90" in text, "p99" in text) == (True, False)
 
 
 def test_failures_are_errors():

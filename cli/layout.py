@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from itertools import accumulate
 
-
 _GAP = "  "
 _NARROWEST_LAST_COLUMN = 24
 

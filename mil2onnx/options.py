@@ -24,6 +24,7 @@ DEFAULT_TARGET = TARGETS[0]
 PRECISIONS = ("fp32", "source")
 QUANTIZATIONS = ("int8",)
 IO_TYPES = ("float32",)
+FITS = ("letterbox", "crop", "stretch")
 ARCHITECTURES = ("x86", "arm")
 COMPUTE_UNITS = ("ALL", "CPUOnly", "CPUAndGPU", "CPUAndNeuralEngine")
 

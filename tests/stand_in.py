@@ -47,8 +47,8 @@ def fake(monkeypatch):
                 raise RuntimeError("CUDA failure 700")
             return self._distorted_run if name == "run" else getattr(self.real, name)
 
-        def _distorted_run(self, names, feeds):
-            values = self.real.run(names, feeds)
+        def _distorted_run(self, names, feeds, options=None):
+            values = self.real.run(names, feeds, options)
             return (
                 list(map(machine.distort, names, values)) if machine.distort and self.name != CPU else values
             )

@@ -16,6 +16,7 @@ from mil2onnx.graph.nodes import Graph
 from mil2onnx.interface import SYNTHETIC_WARNING, Interface
 from mil2onnx.lowering.pipeline import Lowered, lower_model
 from mil2onnx.options import DEFAULT_TARGET, OptionKeywords, Options, PathLike, Progress
+from mil2onnx.output import interrupts
 from mil2onnx.output.publishing import Report, output_path, publish
 from mil2onnx.output.staging import file_names
 from mil2onnx.readers.opening import OpenModel, open_model
@@ -33,6 +34,7 @@ class Conversion:
         progress: Progress | None = None,
         weights_may_lack: bool = False,
     ) -> None:
+        interrupts.note_more_work()
         self._started = time.perf_counter()
         self._keywords, self._read_options = keywords, Options.from_keywords(keywords)
         self.progress: Progress = progress or (lambda *_: None)

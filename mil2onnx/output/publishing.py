@@ -9,6 +9,7 @@ from mil2onnx import targets
 from mil2onnx.graph.nodes import Graph
 from mil2onnx.interface import Interface
 from mil2onnx.options import Options, PathLike, Progress
+from mil2onnx.output import interrupts
 from mil2onnx.output.staging import require_outside, staged
 from mil2onnx.output.writer import write_models
 
@@ -67,6 +68,8 @@ def publish(
             approve([staging.folder / name for name in models])
         leaves_data = not data and not shares_data and path.exists() and own_data.exists()
         staging.publish([*models, *companions], data, [own_data.name] if leaves_data else [])
+    if options.is_for_running:
+        interrupts.note_more_work()
     converted = [
         ConvertedModel(file, interface, sum(1 for _ in graph.walk()))
         for file, (graph, interface) in zip(paths, models.values())

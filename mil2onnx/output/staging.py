@@ -2,13 +2,14 @@
 
 import os
 import re
+import secrets
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.output import interrupts
 
 
 class Staging:
@@ -21,6 +22,12 @@ class Staging:
 
     def publish(self, files: Sequence[str], data: str | None = None, outdated: Sequence[str] = ()) -> None:
         """`files` may refer to `data`; `outdated` is data that only the files they replace referred to."""
+        with interrupts.held_back():
+            self._move(files, data, outdated)
+            interrupts.note_output_in_place()
+            shutil.rmtree(self._old, ignore_errors=True)
+
+    def _move(self, files: Sequence[str], data: str | None, outdated: Sequence[str]) -> None:
         data_files = [data] if data else []
         if len(files) == 1 and not data and not outdated:
             (self.folder / files[0]).replace(self.destination / files[0])
@@ -42,7 +49,6 @@ class Staging:
                 if not os.path.lexists(source):
                     target.replace(source)
             raise
-        shutil.rmtree(self._old, ignore_errors=True)
 
 
 @contextmanager
@@ -52,19 +58,25 @@ def staged(*paths: Path) -> Iterator[Staging]:
         if path.is_dir() or (path.exists() and not path.is_file()):
             raise Mil2OnnxError(f"cannot write {path}: it is a folder or a device; name a file")
     destination = paths[0].parent
+    scratch = destination / f".mil2onnx-{secrets.token_hex(6)}"
     try:
-        destination.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=".mil2onnx-", dir=destination))
-    except OSError as error:
-        raise Mil2OnnxError(f"cannot write in {destination}: {error.strerror}") from error
-    try:
+        _make_scratch(scratch)
         yield Staging(destination, scratch)
     except OSError as error:
         raise Mil2OnnxError(f"cannot write {paths[0]}: {error.strerror or error}") from error
     finally:
-        # If even putting the old files back failed, they stay in the scratch folder.
-        if not any((scratch / "old").glob("*")):
-            shutil.rmtree(scratch, ignore_errors=True)
+        with interrupts.held_back(), suppress(OSError):
+            # If even putting the old files back failed, they stay in the scratch folder.
+            if not any((scratch / "old").glob("*")):
+                shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _make_scratch(scratch: Path) -> None:
+    try:
+        scratch.parent.mkdir(parents=True, exist_ok=True)
+        scratch.mkdir(mode=0o700)
+    except OSError as error:
+        raise Mil2OnnxError(f"cannot write in {scratch.parent}: {error.strerror}") from error
 
 
 @contextmanager

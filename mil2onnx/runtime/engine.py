@@ -1,8 +1,9 @@
 """One ONNX file loaded on one provider, which never falls back to another by itself."""
 
 import re
+import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, RunError, printable
 from mil2onnx.interface import STATE_SUFFIX
 from mil2onnx.mil.types import Array
-from mil2onnx.runtime import providers
+from mil2onnx.output import interrupts
+from mil2onnx.runtime import providers, stoppable
 from mil2onnx.runtime.in_place import InPlace, overflow
 from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.providers import Provider, ProviderError, RunSettings
@@ -23,6 +25,17 @@ _LARGEST_FOLDED = "optimization.constant_folding_max_output_size_in_bytes"
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _GRAPH_CURE = "check any --ep-option, or try --target portable, --precision fp32 or another provider"
 _SOURCE_PLACE = re.compile(r"\S*onnxruntime\S*\.(?:cc|h|mm|cu):\d+ (?:[^()\n]*\([^\n]*?\)(?: const)? )?")
+_TERMINATED = "terminate flag"  # In ONNX Runtime's error for a call that was told to stop.
+# A call is expected to be quick if an earlier one was, on inputs that were not much smaller.
+_QUICK_SECONDS, _QUICK_GROWTH = 0.1, 1.5
+
+
+class _RuntimeFaultError(Exception):
+    """Carries an error of the call itself, as opposed to one that a signal's handler raised."""
+
+
+class _StoppedError(Exception):
+    """A signal ended the call."""
 
 
 def _message(error: Exception) -> str:
@@ -69,8 +82,11 @@ def _provider_chain(provider: Provider, own_options: dict[str, str], options: An
 
 class Engine:
     def __init__(self, file: OnnxFile, provider: Provider, settings: RunSettings) -> None:
+        interrupts.note_more_work()
         self.file, self.provider, self.device = file, provider, provider.device(settings)
         self.interface = file.interface
+        self._output_names = [port.name for port in file.interface.outputs]
+        self._largest_quick_inputs = 0.0  # In elements.
         self._in_place = InPlace(file) if file.interface.states and provider.is_fallback else None
         file = self._in_place.file if self._in_place else file
         own_options = provider.prepare(file, settings)
@@ -78,19 +94,9 @@ class Engine:
         if provider.name == providers.candidates(settings)[0].name:
             own_options |= {key: str(value) for key, value in settings.ep_options.items()}
         options = _session_options(file, provider, settings)
-        try:
-            chain = _provider_chain(provider, own_options, options)
-            self.session = ort.InferenceSession(
-                file.edited or str(file.path),
-                options,
-                providers=chain,
-                enable_fallback=0,
-                disabled_optimizers=_unsafe_optimizers(file),
-            )
-        except Exception as error:  # ONNX Runtime's errors share no narrower base.
-            if provider.is_fallback:
-                raise Mil2OnnxError(f"ONNX Runtime cannot load {file.path}: {_message(error)}") from error
-            raise self._fault_from(error, "cannot load the model") from error
+        self.session = stoppable.run_aside(
+            lambda: self._loaded(file, options, own_options), lambda: options.set_load_cancellation_flag(True)
+        )
         provider.loaded(own_options)
         if provider.ort_name not in self.session.get_providers():
             raise self._fault("failed to start")
@@ -101,6 +107,20 @@ class Engine:
             raise self._fault(
                 "took none of the model's nodes, so all would run on the CPU", "see 'mil2onnx inspect --ep'"
             )
+
+    def _loaded(self, file: OnnxFile, options: Any, own_options: dict[str, str]) -> Any:
+        try:
+            return ort.InferenceSession(
+                file.edited or str(file.path),
+                options,
+                providers=_provider_chain(self.provider, own_options, options),
+                enable_fallback=0,
+                disabled_optimizers=_unsafe_optimizers(file),
+            )
+        except Exception as error:  # ONNX Runtime's errors share no narrower base.
+            if self.provider.is_fallback:
+                raise Mil2OnnxError(f"ONNX Runtime cannot load {file.path}: {_message(error)}") from error
+            raise self._fault_from(error, "cannot load the model") from error
 
     def _fault(self, what: str, cure: str | None = None) -> ProviderError:
         return ProviderError(f"the {self.provider.name} provider {what}: {cure or self.provider.cure()}")
@@ -129,24 +149,66 @@ class Engine:
         return dict(+counts)
 
     def run(self, feeds: Mapping[str, Array], state: StateBuffers) -> dict[str, Array]:
-        names = [port.name for port in self.interface.outputs]
+        """A call that fails or is stopped leaves the state as it was."""
+        interrupts.note_more_work()
         try:
+            outputs = self._run_stoppably(feeds, state)
+        except _RuntimeFaultError as fault:
+            raise self._failure(fault.args[0], feeds) from fault.args[0]
+        if self.interface.states:
+            state.commit()
+        return outputs
+
+    def _run_stoppably(self, feeds: Mapping[str, Array], state: StateBuffers) -> dict[str, Array]:
+        size = sum(array.size for array in feeds.values()) + 1
+        is_quick = size <= self._largest_quick_inputs * _QUICK_GROWTH
+        started = time.perf_counter()
+        try:
+            outputs = self._attempt(stoppable.run_watched if is_quick else stoppable.run_aside, feeds, state)
+        except _StoppedError:  # By a signal whose handler did not raise, so the call is still wanted.
+            outputs = self._attempt(stoppable.run_aside, feeds, state)
+        was_quick = time.perf_counter() - started < _QUICK_SECONDS
+        self._largest_quick_inputs = max(self._largest_quick_inputs, size) if was_quick else 0
+        return outputs
+
+    def _attempt(
+        self, runner: Callable[..., dict[str, Array]], feeds: Mapping[str, Array], state: StateBuffers
+    ) -> dict[str, Array]:
+        options = ort.RunOptions()
+
+        def stop() -> None:
+            options.terminate = True
+
+        def work() -> dict[str, Array]:
+            try:
+                values = self._values(options, feeds, state)
+            except Exception as error:
+                if not options.terminate:
+                    raise _RuntimeFaultError(error) from error
+                if _TERMINATED in str(error):
+                    raise _StoppedError from None
+                raise
+            arrays = zip(self._output_names, map(np.asarray, values))
+            return {name: array.astype(str) if array.dtype == object else array for name, array in arrays}
+
+        return runner(work, stop)
+
+    def _values(self, options: Any, feeds: Mapping[str, Array], state: StateBuffers) -> list[Array]:
+        if not self.interface.states:
+            return list(self.session.run(self._output_names, dict(feeds), options))
+        with state.lock:
+            if options.terminate:  # Before its thread began. A later call may own the state by now.
+                raise RuntimeError(_TERMINATED)
             if self._in_place:
-                values = self._in_place.call(self.session, names, feeds, state.on_host())
-            elif self.interface.states:
-                values = self._run_bound(names, feeds, state)
-            else:
-                values = self.session.run(names, dict(feeds))
-        except Exception as error:
-            if self.provider.is_fallback:
-                failure = RunError(f"the model failed on these inputs: {_message(error)}")
-                raise overflow(self.interface, feeds) or failure from error
-            self._require_inputs_that_run(feeds)
-            raise self._fault_from(error, "failed while running") from error
-        arrays = map(np.asarray, values)
-        return {
-            name: array.astype(str) if array.dtype == object else array for name, array in zip(names, arrays)
-        }
+                return self._in_place.call(self.session, options, self._output_names, feeds, state)
+            return self._run_bound(options, feeds, state)
+
+    def _failure(self, error: Exception, feeds: Mapping[str, Array]) -> Mil2OnnxError:
+        if self.provider.is_fallback:
+            failure = RunError(f"the model failed on these inputs: {_message(error)}")
+            return overflow(self.interface, feeds) or failure
+        self._require_inputs_that_run(feeds)
+        return self._fault_from(error, "failed while running")
 
     def _require_inputs_that_run(self, feeds: Mapping[str, Array]) -> None:
         """A message does not tell a provider's fault from bad inputs, but a run on the CPU does."""
@@ -157,20 +219,20 @@ class Engine:
             return
         engine.run(feeds, StateBuffers(self.interface.states))
 
-    def _run_bound(self, names: list[str], feeds: Mapping[str, Array], state: StateBuffers) -> list[Array]:
+    def _run_bound(self, options: Any, feeds: Mapping[str, Array], state: StateBuffers) -> list[Array]:
         """State stays in the provider's own memory from one call to the next."""
         binding = self.session.io_binding()
         for name, array in feeds.items():
             # bind_cpu_input would reject an optional input, as that is an initializer too.
             binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(array))
-        for name in names:
+        for name in self._output_names:
             binding.bind_output(name, *HOST)
         buffers, state_names = state.buffers(self.device), [port.name for port in self.interface.states]
         for name in state_names:
             current, following = buffers[name]
             binding.bind_ortvalue_input(name, current)
             binding.bind_ortvalue_output(name + STATE_SUFFIX, following)
-        self.session.run_with_iobinding(binding)
+        self.session.run_with_iobinding(binding, options)
         binding.synchronize_outputs()
         state.advance(state_names)
-        return [value.numpy() for value in binding.get_outputs()[: len(names)]]
+        return [value.numpy() for value in binding.get_outputs()[: len(self._output_names)]]

@@ -18,7 +18,7 @@ from mil2onnx.interface import STATE_SUFFIX, Interface
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.mil.types import Array
 from mil2onnx.runtime.onnx_file import OnnxFile, all_nodes
-from mil2onnx.runtime.state_buffers import HOST
+from mil2onnx.runtime.state_buffers import HOST, StateBuffers
 
 
 def overflow(interface: Interface, inputs: Mapping[str, Any]) -> RunError | None:
@@ -61,29 +61,28 @@ class InPlace:
         self._bound: dict[str, Array] = {}  # The states that `_binding` has views of.
 
     def call(
-        self, session: Any, names: Sequence[str], feeds: Mapping[str, Array], state: dict[str, Array]
+        self,
+        session: Any,
+        options: Any,
+        names: Sequence[str],
+        feeds: Mapping[str, Array],
+        state: StateBuffers,
     ) -> list[Array]:
-        """The outputs `names`. `state` is updated only if the call succeeds."""
+        """The outputs `names`. The caller commits the changes to `state`."""
         wanted = [*names, *(name + STATE_SUFFIX for name in self._replaced)]
         wanted += [name for scatters in self._scatters.values() for pair in scatters for name in pair]
         wanted = list(dict.fromkeys(wanted))
-        given = {**feeds, **{port.name: state[port.name] for port in self._interface.whole_states}}
-        moving = self._rows_in_danger(feeds, state)
-        earlier = [rows.copy() for rows in moving]
-        try:
-            values = dict(zip(wanted, self._run(session, wanted, given, state)))
-            writes = [
-                (state[name], _places(state[name], values[indices], values[rows]), values[rows])
-                for name, scatters in self._scatters.items()
-                for indices, rows in scatters
-            ]
-        except BaseException:
-            for rows, copy in zip(moving, earlier):
-                rows[...] = copy
-            raise
-        for array, places, rows in writes:
-            array[places] = rows
-        state.update({name: values[name + STATE_SUFFIX] for name in self._replaced})
+        arrays = state.on_host()
+        given = {**feeds, **{port.name: arrays[port.name] for port in self._interface.whole_states}}
+        for rows in self._rows_in_danger(feeds, arrays):
+            state.will_write(rows, ...)
+        values = dict(zip(wanted, self._run(session, options, wanted, given, arrays)))
+        for name, scatters in self._scatters.items():
+            for indices, update in scatters:
+                places = _places(arrays[name], values[indices], values[update])
+                state.will_write(arrays[name], places)
+                arrays[name][places] = values[update]
+        state.replace({name: values[name + STATE_SUFFIX] for name in self._replaced})
         return [values[name] for name in names]
 
     def _rows_in_danger(self, feeds: Mapping[str, Array], state: Mapping[str, Array]) -> list[Array]:
@@ -99,11 +98,16 @@ class InPlace:
         return views
 
     def _run(
-        self, session: Any, wanted: list[str], given: Mapping[str, Array], state: Mapping[str, Array]
+        self,
+        session: Any,
+        options: Any,
+        wanted: list[str],
+        given: Mapping[str, Array],
+        state: Mapping[str, Array],
     ) -> list[Array]:
         layers = self._interface.cache_layers
         if not layers:
-            return list(session.run(wanted, given))
+            return list(session.run(wanted, given, options))
         # Binding every layer takes a noticeable part of a token's time, so it is done once.
         is_bound = bool(self._bound) and all(state[name] is array for name, array in self._bound.items())
         if not is_bound:
@@ -119,7 +123,7 @@ class InPlace:
                 self._binding.bind_ortvalue_input(layer.name, value)
                 self._binding.bind_ortvalue_output(layer.name + STATE_SUFFIX, value)
             self._bound = {layer.state: state[layer.state] for layer in layers}
-        session.run_with_iobinding(self._binding)
+        session.run_with_iobinding(self._binding, options)
         outputs = self._binding.get_outputs_as_ortvaluevector()  # get_outputs would wrap every layer.
         return [outputs[index].numpy() for index in range(len(wanted))]
 

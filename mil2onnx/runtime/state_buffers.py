@@ -1,6 +1,8 @@
 """A model's state between calls, held where the provider computes."""
 
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,10 @@ HOST: Device = "cpu", 0
 class StateBuffers:
     """On the host, one array for each state, which `InPlace` updates.
 
-    On a device, two buffers for each: a call reads one and fills the other, so a failed call changes nothing.
+    On a device, two buffers for each: a call reads one and fills the other.
+
+    A call says how to undo each change before it makes it, and commits once it has succeeded. What a failed
+    or stopped call leaves is undone when the state is next used, so no interrupt can cut that short.
     """
 
     def __init__(self, ports: Sequence[Port]) -> None:
@@ -26,14 +31,19 @@ class StateBuffers:
         self._on_host: dict[str, Array] = {}  # While it is on neither, the state is zeros.
         self._buffers: dict[str, tuple[Any, Any]] = {}
         self._device: Device | None = None
+        self._undoings: list[Callable[[], None]] = []
+        # A call holds this as it runs, which it may do for a while after it was stopped.
+        self.lock = threading.RLock()
 
     def on_host(self) -> dict[str, Array]:
         """The arrays themselves, for a call to update."""
+        self._roll_back()
         if not self._on_host:
             self._on_host, self._buffers, self._device = self.arrays(), {}, None
         return self._on_host
 
     def buffers(self, device: Device) -> dict[str, tuple[Any, Any]]:
+        self._roll_back()
         if device != self._device:
             self._buffers = {
                 name: (
@@ -45,14 +55,34 @@ class StateBuffers:
             self._on_host, self._device = {}, device
         return self._buffers
 
+    def will_write(self, array: Array, places: Any) -> None:
+        """Before a call changes `array[places]`, where the array is a state on the host."""
+        self._undoings.append(partial(array.__setitem__, places, array[places].copy()))
+
+    def replace(self, arrays: Mapping[str, Array]) -> None:
+        """After a call on the host has made these states anew."""
+        self._undoings.append(partial(self._on_host.update, dict(self._on_host)))
+        self._on_host.update(arrays)
+
     def advance(self, names: Sequence[str]) -> None:
         """After a call on a device has written these states."""
+        self._undoings.append(partial(self._buffers.update, dict(self._buffers)))
         for name in names:
             current, following = self._buffers[name]
             self._buffers[name] = following, current
 
+    def commit(self) -> None:
+        self._undoings = []
+
+    def _roll_back(self) -> None:
+        with self.lock:
+            while self._undoings:
+                self._undoings[-1]()
+                self._undoings.pop()
+
     def arrays(self) -> dict[str, Array]:
         """Copies, which later calls leave alone."""
+        self._roll_back()
         held = {name: current.numpy() for name, (current, _) in self._buffers.items()} | self._on_host
         return {
             name: np.array(held[name]) if name in held else np.zeros(list(map(int, port.shape)), port.dtype)
@@ -60,6 +90,7 @@ class StateBuffers:
         }
 
     def reset(self) -> None:
+        self._roll_back()
         self._on_host, self._buffers, self._device = {}, {}, None
 
     def restore(self, arrays: Mapping[str, Any]) -> None:

@@ -21,7 +21,7 @@ class Session:
     """Runs a model and keeps its state. A Core ML source takes `convert`'s options, and is converted once.
 
     `ep` is "auto" or the name of a provider. A provider that is named either runs the model or raises,
-    unless `allow_fallback` lets the CPU take over. One session serves one thread at a time if it has state.
+    unless `allow_fallback` lets the CPU take over. Threads may share it, and take turns if it has state.
     A model's first run on a provider is compared with the CPU, unless `no_check` is set.
     With `all_functions`, it runs any function of the model, and they share their state and their weights.
     """
@@ -97,13 +97,13 @@ class Session:
         return engines[-1].placement if engines else {}
 
     def get_state(self) -> dict[str, Array]:
-        return self._supervisor.state.arrays()
+        return self._supervisor.get_state()
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        self._supervisor.state.restore(state)
+        self._supervisor.set_state(state)
 
     def reset_state(self) -> None:
-        self._supervisor.state.reset()
+        self._supervisor.reset_state()
 
     def save_state(self, path: PathLike) -> None:
         saving.save_npz(self._outside_model(path), self.get_state())

@@ -1,8 +1,10 @@
 """Keeps a model running on the best provider that works, and carries its state from one to the next."""
 
+import threading
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, printable
@@ -35,13 +37,19 @@ def _shared_states(interfaces: Iterable[Interface]) -> list[Port]:
 class Supervisor:
     interfaces: dict[str, Interface]  # By function, the default first.
     state: StateBuffers
+    _engines: dict[
+        object, Engine
+    ]  # By function, or by the inputs' shapes where the provider waits for those.
+    _due_checks: dict[str, FirstRunCheck]
 
     def __init__(self, model: Runnable, settings: RunSettings, *, all_functions: bool, checks: bool) -> None:
         self._model, self._settings = model, settings
         self._all_functions, self._checks = all_functions, checks
         self._candidates = providers.candidates(settings)
         self._warned: set[str] = set()
+        self._turn = threading.RLock()  # For the state, and for any change of engine or provider.
         self._start()
+        self._has_state = any(interface.states for interface in self.interfaces.values())
 
     @property
     def provider(self) -> Provider:
@@ -53,29 +61,52 @@ class Supervisor:
         return list(self._engines.values())
 
     def run(self, function: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        """Threads take turns if the model has state, and otherwise run at the same time."""
         if self.interfaces[function].synthetic_weights:
             _warn(SYNTHETIC_WARNING)
+        if self._has_state:
+            with self._turn:
+                return self._run_with_fallback(function, arrays)
+        return self._run_with_fallback(function, arrays)
+
+    def get_state(self) -> dict[str, Array]:
+        with self._turn:
+            return self.state.arrays()
+
+    def set_state(self, arrays: Mapping[str, Any]) -> None:
+        with self._turn:
+            self.state.restore(arrays)
+
+    def reset_state(self) -> None:
+        with self._turn:
+            self.state.reset()
+
+    def _run_with_fallback(self, function: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
         while True:
+            with self._turn:
+                provider = self.provider
             try:
                 return self._run(function, arrays)
             except ProviderError as error:
-                self._fall_back(error)
+                with self._turn:
+                    if self.provider is provider:  # Otherwise another thread has moved on already.
+                        self._fall_back(error)
 
     def _run(self, function: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
-        engine = self._engine_for(function, arrays)
-        if function not in self._due_checks:
-            return engine.run(arrays, self.state)
-        outputs = self._due_checks[function].run(engine, arrays, self.state)
-        del self._due_checks[function]
-        self._release_source()
-        return outputs
+        with self._turn:
+            engine = self._engine_for(function, arrays)
+            if function in self._due_checks:
+                outputs = self._due_checks[function].run(engine, arrays, self.state)
+                del self._due_checks[function]
+                self._release_source()
+                return outputs
+        return engine.run(arrays, self.state)
 
-    def _start(self) -> None:
-        """Set up the first remaining provider that works, with a fresh state."""
+    def _start(self, carried_state: Mapping[str, Array] | None = None) -> None:
+        """Set up the first remaining provider that works."""
         while True:
             provider = self.provider
-            # By function, or by the inputs' shapes where the provider waits for those.
-            self._engines: dict[object, Engine] = {}
+            self._engines = {}
             self._shapes_met: set[object] = set()
             try:
                 provider.require_present()
@@ -86,7 +117,10 @@ class Supervisor:
                 break
             except ProviderError as error:
                 self._give_up(error)
-        self.state = StateBuffers(_shared_states(self.interfaces.values()))
+        state = StateBuffers(_shared_states(self.interfaces.values()))
+        if carried_state:
+            state.restore(carried_state)
+        self.state = state
 
     def _load_one_function(self, provider: Provider) -> None:
         interface = self._model.interface(provider)
@@ -126,6 +160,7 @@ class Supervisor:
         by_function = self._model.files_of_functions(provider)
         self.interfaces = {name: file.interface for name, file in by_function.items()}
         self._plan_checks(provider)
+        self._warn_once(self._model.advice(provider))
         self._release_source()
         settings = replace(self._settings, shares_weights=len(by_function) > 1)
         self._engines |= {name: self._load(file, settings) for name, file in by_function.items()}
@@ -142,13 +177,17 @@ class Supervisor:
 
     def _fall_back(self, error: ProviderError) -> None:
         """Go on with the next provider, which may hold the state in another type."""
-        self._give_up(error)
         try:
             state = self.state.arrays()
         except RuntimeError as lost:
             raise ProviderError(f"{error}; the model's state was lost with its device") from lost
-        self._start()
-        self.state.restore(state)
+        before = list(self._candidates), self._engines, self._due_checks, self.interfaces
+        try:
+            self._give_up(error)
+            self._start(state)
+        except BaseException:  # After Ctrl-C, the next call must not find half of each provider.
+            self._candidates, self._engines, self._due_checks, self.interfaces = before
+            raise
 
     def _give_up(self, error: ProviderError) -> None:
         provider = self.provider

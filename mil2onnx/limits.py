@@ -4,6 +4,7 @@ MIB = 1 << 20
 GIB = 1 << 30
 
 NESTING = 32
+LOOP_NESTING = 4  # In a NeuralNetwork, where the body of each loop is lowered up to three times.
 RANK = 16
 DIMENSION = (1 << 31) - 1
 TEXT_BYTES = 256 * MIB

@@ -14,8 +14,12 @@ from .registry import lowers
     limits="The probabilities are a `[1, classes]` tensor, and their labels are in the metadata.",
 )
 def classify(b: Builder, probabilities: Tensor, classes: Array) -> list[Tensor]:
+    return best_labels(b, b.reshape(probabilities, [1, classes.size]), classes)
+
+
+def best_labels(b: Builder, scores: Tensor, classes: Array) -> list[Tensor]:
+    """A classifier's two results: a label for each row of scores, and the scores."""
     labels = np.ravel(classes)
     b.labels = labels.tolist()
     b.roles.update(zip((variable.name for variable in b.operation.outputs), ("label", "probabilities")))
-    scores = b.reshape(probabilities, [1, labels.size])
     return [b.Gather(labels, b.ArgMax(scores, axis=1, keepdims=0)), scores]

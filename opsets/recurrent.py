@@ -8,6 +8,7 @@ from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.graph import dims
 from mil2onnx.graph.nodes import BOOL, I64, Tensor
 
+from .activations import scaled_tanh
 from .builder import Builder
 from .rearranging import reverse
 from .registry import lowers
@@ -21,7 +22,7 @@ _ACTIVATIONS = {
     "sigmoid_hard": "HardSigmoid",
     "linear": "Affine",
 }
-_ALPHA_AND_BETA = {"HardSigmoid": (0.2, 0.5), "Affine": (1.0, 0.0)}
+ALPHA_AND_BETA = {"HardSigmoid": (0.2, 0.5), "Affine": (1.0, 0.0), "ScaledTanh": (1.7159, 2 / 3)}
 # Where MIL has each of ONNX's gates. MIL's are r, o, z in a GRU, and i, f, o, z in an LSTM.
 _GATES = {"RNN": (0,), "GRU": (2, 0, 1), "LSTM": (0, 2, 1, 3)}
 _PEEPHOLES = 3
@@ -29,7 +30,7 @@ _DEFAULT_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["S
 _LIMITS = "`scaled_tanh` is tanh and the hard sigmoid is 0.2x + 0.5, as the op has no parameters for them"
 
 
-class _Weights(NamedTuple):
+class Weights(NamedTuple):
     """The weights of one direction."""
 
     input: Tensor
@@ -55,7 +56,7 @@ def _in_order(b: Builder, x: Tensor, direction: str, *others: str) -> Tensor:
     return reverse(b, x, [0]) if direction == "reverse" else x
 
 
-def _hidden_size(op: str, x: Tensor, states: Sequence[Tensor], directions: Sequence[_Weights]) -> int:
+def _hidden_size(op: str, x: Tensor, states: Sequence[Tensor], directions: Sequence[Weights]) -> int:
     """The size of the hidden state. Checks the types and shapes of all weights and states against it."""
     hidden = directions[0].hidden
     size = hidden.shape[1] if hidden.rank == 2 else None
@@ -76,12 +77,12 @@ def _hidden_size(op: str, x: Tensor, states: Sequence[Tensor], directions: Seque
     return size
 
 
-def _native(
+def native(
     b: Builder,
     op: str,
     x: Tensor,
     states: Sequence[Tensor],
-    directions: Sequence[_Weights],
+    directions: Sequence[Weights],
     activations: list[str],
     **attributes: Any,
 ) -> list[Tensor]:
@@ -108,7 +109,7 @@ def _native(
 
     inputs, hiddens, biases, input_biases, _ = zip(*directions)
     bias = b.Concat(stacked(input_biases), stacked(biases), axis=1) if any(biases + input_biases) else None
-    parameters = [_ALPHA_AND_BETA[name] for name in activations * count if name in _ALPHA_AND_BETA]
+    parameters = [ALPHA_AND_BETA[name] for name in activations * count if name in ALPHA_AND_BETA]
     attributes |= {
         "hidden_size": size,
         "direction": "forward" if count == 1 else "bidirectional",
@@ -123,7 +124,13 @@ def _native(
 
 
 def _looped_pass(
-    b: Builder, x: Tensor, states: Sequence[Tensor], weights: _Weights, activations: list[str], clip: float
+    b: Builder,
+    x: Tensor,
+    states: Sequence[Tensor],
+    weights: Weights,
+    activations: list[str],
+    clip: float,
+    gate_clip: float,
 ) -> list[Tensor]:
     """One direction of an LSTM as a loop.
 
@@ -131,12 +138,17 @@ def _looped_pass(
     """
 
     def activate(index: int, y: Tensor) -> Tensor:
+        if activations[index] == "ScaledTanh":
+            return scaled_tanh(b, y, *ALPHA_AND_BETA["ScaledTanh"])
         return y if activations[index] == "Affine" else b.emit(activations[index], [y])[0]
+
+    def clipped(y: Tensor, bound: float) -> Tensor:
+        return y if bound == math.inf else b.Clip(y, -bound, bound)
 
     def gate(index: int, y: Tensor, cell: Tensor) -> Tensor:
         if weights.peephole:
             y = b.Add(y, b.Mul(cell, b.slice(weights.peephole, 0, index * size, (index + 1) * size)))
-        return activate(0, y)
+        return activate(0, clipped(y, gate_clip))
 
     size, (steps, batch, _) = weights.hidden.shape[1], x.shape
     projected = b.Linear(x, weights.input, weights.bias)
@@ -150,8 +162,11 @@ def _looped_pass(
         i, f, o, z = b.split(
             b.Add(b.Gather(projected, step), b.Linear(hidden, weights.hidden)), [size] * 4, 1
         )
-        cell = b.Add(b.Mul(gate(1, f, cell), cell), b.Mul(gate(0, i, cell), activate(1, z)))
-        cell = cell if clip == math.inf else b.Clip(cell, -clip, clip)
+        kept, added = (
+            b.Mul(gate(1, f, cell), cell),
+            b.Mul(gate(0, i, cell), activate(1, clipped(z, gate_clip))),
+        )
+        cell = clipped(b.Add(kept, added), clip)
         hidden = b.Mul(gate(2, o, cell), activate(2, cell))
         body.outputs = [goes_on, hidden, cell, hidden]
     results = [(x.dtype, (batch, size)), (x.dtype, (batch, size)), (x.dtype, (steps, batch, size))]
@@ -159,20 +174,22 @@ def _looped_pass(
     return [sequence, hidden, cell]
 
 
-def _looped_lstm(
+def looped_lstm(
     b: Builder,
     x: Tensor,
     states: Sequence[Tensor],
-    directions: Sequence[_Weights],
+    directions: Sequence[Weights],
     activations: list[str],
     clip: float,
+    gate_clip: float = math.inf,
 ) -> list[Tensor]:
+    """`clip` bounds the cell state, and `gate_clip` what the activations of the gates are given."""
     size = _hidden_size("LSTM", x, states, directions)
     if len(directions) == 1:
-        return _looped_pass(b, x, states, directions[0], activations, clip)
+        return _looped_pass(b, x, states, directions[0], activations, clip, gate_clip)
     first, second = zip(*(b.split(state, [size, size], 1) for state in states))
-    forward = _looped_pass(b, x, first, directions[0], activations, clip)
-    backward = _looped_pass(b, reverse(b, x, [0]), second, directions[1], activations, clip)
+    forward = _looped_pass(b, x, first, directions[0], activations, clip, gate_clip)
+    backward = _looped_pass(b, reverse(b, x, [0]), second, directions[1], activations, clip, gate_clip)
     backward[0] = reverse(b, backward[0], [0])
     return [b.Concat(*pair, axis=-1) for pair in zip(forward, backward)]
 
@@ -194,10 +211,8 @@ def rnn(
     output_sequence: bool = False,
     activation: str = "tanh",
 ) -> list[Tensor]:
-    x, weights = _in_order(b, x, direction), _Weights(weight_ih, weight_hh, bias)
-    return _outputs(
-        b, _native(b, "RNN", x, [initial_h], [weights], _activations(activation)), output_sequence
-    )
+    x, weights = _in_order(b, x, direction), Weights(weight_ih, weight_hh, bias)
+    return _outputs(b, native(b, "RNN", x, [initial_h], [weights], _activations(activation)), output_sequence)
 
 
 @lowers(
@@ -219,9 +234,9 @@ def gru(
     reset_after: bool = False,
     input_bias: Tensor | None = None,
 ) -> list[Tensor]:
-    x, weights = _in_order(b, x, direction), _Weights(weight_ih, weight_hh, bias, input_bias)
+    x, weights = _in_order(b, x, direction), Weights(weight_ih, weight_hh, bias, input_bias)
     activations = _activations(recurrent_activation, activation)
-    results = _native(b, "GRU", x, [initial_h], [weights], activations, linear_before_reset=reset_after)
+    results = native(b, "GRU", x, [initial_h], [weights], activations, linear_before_reset=reset_after)
     return _outputs(b, results, output_sequence)
 
 
@@ -249,12 +264,12 @@ def lstm(
     if not clip > 0:
         raise Mil2OnnxError(f"clip must be positive, not {clip}")
     x, states = _in_order(b, x, direction, "bidirectional"), [initial_h, initial_c]
-    directions = [_Weights(weight_ih, weight_hh, bias, peephole=peephole)]
+    directions = [Weights(weight_ih, weight_hh, bias, peephole=peephole)]
     if direction == "bidirectional":
         if weight_ih_back is None or weight_hh_back is None:
             raise Mil2OnnxError("a bidirectional LSTM needs weight_ih_back and weight_hh_back")
-        directions.append(_Weights(weight_ih_back, weight_hh_back, bias_back, peephole=peephole_back))
+        directions.append(Weights(weight_ih_back, weight_hh_back, bias_back, peephole=peephole_back))
     activations = _activations(recurrent_activation, cell_activation, activation)
     if clip == math.inf and not any(weights.peephole for weights in directions):
-        return _outputs(b, _native(b, "LSTM", x, states, directions, activations), output_sequence)
-    return _outputs(b, _looped_lstm(b, x, states, directions, activations, clip), output_sequence)
+        return _outputs(b, native(b, "LSTM", x, states, directions, activations), output_sequence)
+    return _outputs(b, looped_lstm(b, x, states, directions, activations, clip), output_sequence)

@@ -27,7 +27,7 @@ def without_overlaps(
     labels: Tensor | None,
     classes: Dim,
     iou: Tensor,
-    most: int,
+    most: Dim,
 ) -> Tensor:
     """`ranks`, which is [images, boxes], with 0 for each box that a better one of its label suppresses.
 
@@ -51,12 +51,12 @@ def without_overlaps(
 
 
 def _survivors(
-    b: Builder, boxes: Tensor, scores: Tensor, iou: float, least: float | None, most: int, per_class: bool
+    b: Builder, boxes: Tensor, scores: Tensor, iou: Tensor, least: Tensor | None, most: Dim, per_class: bool
 ) -> Tensor:
     """For each image, the indices of the boxes that stay, best first, and then -1 up to `most`."""
     if boxes.rank != 3 or scores.rank != 3:
         raise Mil2OnnxError(f"the boxes and scores must have rank 3, and are {boxes} and {scores}")
-    if not iou >= 0 or most < 1:
+    if not (iou.scalar() or 0) >= 0 or dims.high(most) < 1:
         raise Mil2OnnxError("iou_threshold cannot be negative, and max_boxes must be positive")
     _, count, classes = scores.shape
     scores = b.cast(scores, F32)
@@ -67,9 +67,7 @@ def _survivors(
     labels = b.GatherElements(b.ArgMax(scores, axis=2, keepdims=0), order, axis=1) if per_class else None
     centres, sizes = b.split(gather(b, b.cast(boxes, F32), order, 1, 1), [2, 2], 2)
     # Flipped boxes have negative sizes.
-    ranks = without_overlaps(
-        b, centres, b.Abs(sizes), ranks, labels, classes, b.tensor([min(iou, 1.0)]), most
-    )
+    ranks = without_overlaps(b, centres, b.Abs(sizes), ranks, labels, classes, b.Min(b.Max(iou, 0), 1), most)
 
     best_ranks, first = ranked(b, ranks, dims.minimum(count, most), 1)
     indices = b.Where(b.Greater(best_ranks, 0), b.GatherElements(order, first, axis=1), -1)
@@ -79,6 +77,15 @@ def _survivors(
 def _rows(b: Builder, x: Tensor, indices: Tensor) -> Tensor:
     """An index of -1 finds the row of zeros added here."""
     return gather(b, padded(b, x, [0, 1, 0, 0]), indices, axis=1, batch_dims=1)
+
+
+def surviving_boxes(
+    b: Builder, boxes: Tensor, scores: Tensor, iou: Tensor, least: Tensor, most: Dim, per_class: bool
+) -> list[Tensor]:
+    """Their coordinates, scores, indices and number. The best box stays even if it is below `least`."""
+    indices = _survivors(b, boxes, scores, iou, least, most, per_class)
+    counts = b.ReduceSum(b.cast(b.GreaterOrEqual(indices, 0), I64), [1], keepdims=0)
+    return [_rows(b, boxes, indices), _rows(b, scores, indices), indices, counts]
 
 
 @lowers("non_maximum_suppression", limits=f"{_LIMITS}; a score equal to `score_threshold` passes.")
@@ -91,10 +98,8 @@ def non_maximum_suppression(
     max_boxes: int,
     per_class_suppression: bool = False,
 ) -> list[Tensor]:
-    """The best box stays even if it is below the threshold."""
-    indices = _survivors(b, boxes, scores, iou_threshold, score_threshold, max_boxes, per_class_suppression)
-    counts = b.ReduceSum(b.cast(b.GreaterOrEqual(indices, 0), I64), [1], keepdims=0)
-    return [_rows(b, boxes, indices), _rows(b, scores, indices), indices, counts]
+    iou, least = b.tensor([iou_threshold]), b.tensor([score_threshold])
+    return surviving_boxes(b, boxes, scores, iou, least, max_boxes, per_class_suppression)
 
 
 @lowers("non_maximum_suppression", since="ios17", limits=f"{_LIMITS}.")
@@ -107,5 +112,5 @@ def non_maximum_suppression_boxes_last(
     per_class_suppression: bool = False,
 ) -> list[Tensor]:
     boxes, scores = (b.transpose(x, [0, 2, 1]) for x in (boxes, scores))
-    indices = _survivors(b, boxes, scores, iou_threshold, None, max_boxes, per_class_suppression)
+    indices = _survivors(b, boxes, scores, b.tensor([iou_threshold]), None, max_boxes, per_class_suppression)
     return [*(b.transpose(_rows(b, x, indices), [0, 2, 1]) for x in (boxes, scores)), indices]

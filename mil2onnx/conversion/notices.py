@@ -81,7 +81,7 @@ def _idle_in_reading(
             yield flag_of(name), "it has no weight file"
     if pinned := given.get("shapes"):
         for each in model_inputs(model, model.choose_function(options.function), {}):
-            if each.port.name in pinned and all(isinstance(size, int) for size in each.port.shape):
+            if each.port.name in pinned and tuple(pinned[each.port.name]) == each.port.shape:
                 yield f"--shape {each.port.name}", "that input has only one shape"
 
 

@@ -119,7 +119,7 @@ class Interpreter:
         lowering = find(operation.kind, b.opset)
         if lowering is None:
             raise Mil2OnnxError("no lowering is registered for it")
-        if operation.blocks and operation.kind not in ("cond", "while_loop"):
+        if operation.blocks and operation.is_mil and operation.kind not in ("cond", "while_loop"):
             raise Mil2OnnxError("it takes no blocks")
         results = lowering.apply(b, self._arguments(operation, lowering))
         if len(results) != len(operation.outputs):

@@ -160,7 +160,7 @@ def _output_features(
 
 def _output(b: Builder, name: str, produced: _Produced, io_type: str | None) -> Tensor:
     b.origin = Origin(f"{name}/output", "cast")
-    tensor = b.reshape(produced.tensor, [1]) if b.roles.get(name) == "label" else produced.tensor
+    tensor = b.reshape(produced.tensor, [-1]) if b.roles.get(name) == "label" else produced.tensor
     return b.cast(tensor, _port_type(produced.dtype, io_type))
 
 

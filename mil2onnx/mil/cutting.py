@@ -9,12 +9,13 @@ import numpy as np
 
 from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.mil.model import Stage
+from mil2onnx.mil.network import CLASSIFY
 from mil2onnx.mil.program import SUPPRESSION_STAGE, Block, Function, Literal, Operand, Operation
 from mil2onnx.mil.types import DictType, TensorType, Undeclared
 
 Step: TypeAlias = tuple[Stage, Function]
 
-_LABEL_ARGUMENTS = {"classify": "classes", SUPPRESSION_STAGE: "labels"}
+_LABEL_ARGUMENTS = {"classify": "classes", CLASSIFY: "classes", SUPPRESSION_STAGE: "labels"}
 
 
 def cut_at(steps: Sequence[Step], names: Sequence[str]) -> list[Step]:

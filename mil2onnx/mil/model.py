@@ -40,6 +40,7 @@ class Feature:
     optional: bool = False
     default: float = 0.0  # What fills an optional input that is left out.
     description: str = ""
+    takes_sequences: bool = False  # Whether sizes for a sequence and a batch may come before its own.
     keys: tuple[str | int, ...] = ()  # These three are as in `Port`.
     absent_is_nan: bool = False
     categories: tuple[str | int, ...] = ()

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from mil2onnx.mil.shapes import FlexibleShape
-from mil2onnx.mil.types import Array, TensorType, Type
+from mil2onnx.mil.types import Array, DType, TensorType, Type
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -16,6 +18,11 @@ class Literal:
 
     type: TensorType
     data: Array
+
+
+def literal(value: object, dtype: DType) -> Literal:
+    data = np.asarray(value, dtype.numpy)
+    return Literal(TensorType(dtype, data.shape), data)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +35,7 @@ class Blob:
 
 
 Operand: TypeAlias = str | Literal | Blob  # A string names a variable.
+Arguments: TypeAlias = dict[str, tuple[Operand, ...]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +49,7 @@ class Operation:
     """One statement. Attributes other than `name` count as arguments, as ios16 constexpr ops use them."""
 
     kind: str
-    arguments: dict[str, tuple[Operand, ...]]
+    arguments: Arguments
     outputs: list[Variable]
     blocks: list[Block] = field(default_factory=list)
     _: KW_ONLY

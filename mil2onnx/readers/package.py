@@ -10,6 +10,7 @@ from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.mil.model import Model, ProgramStage, Stage
 from mil2onnx.readers import description, schema
 from mil2onnx.readers.folder import Folder, read_file
+from mil2onnx.readers.network import NETWORK_TYPES, NetworkStage
 from mil2onnx.readers.program_proto import read_program
 from mil2onnx.readers.refusals import not_a_program
 from mil2onnx.readers.suppression_model import SuppressionStage
@@ -34,6 +35,7 @@ def _program_stage(model: Any, origin: _Origin) -> Stage:
 # What makes a stage of a `Model` message, by the model's type.
 _STAGES: dict[str, Callable[[Any, _Origin], Stage]] = {
     "mlProgram": _program_stage,
+    **dict.fromkeys(NETWORK_TYPES, lambda model, origin: NetworkStage(model, origin.filename)),
     "nonMaximumSuppression": lambda model, origin: SuppressionStage(model),
 }
 

@@ -4,26 +4,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from mil2onnx.mil.model import Feature, NoWeights, Signature
 from mil2onnx.mil.program import (
     NO_OPSET,
     SUPPRESSION_STAGE,
     Block,
     Function,
-    Literal,
     Operand,
     Operation,
     Variable,
+    literal,
 )
 from mil2onnx.mil.types import DType, TensorType, Undeclared
 from mil2onnx.readers import description
-
-
-def _literal(value: object, dtype: DType) -> Literal:
-    data = np.asarray(value, dtype.numpy)
-    return Literal(TensorType(dtype, data.shape), data)
 
 
 class SuppressionStage:
@@ -44,17 +37,17 @@ class SuppressionStage:
         arguments: dict[str, Operand] = {
             "confidence": proto.confidenceInputFeatureName,
             "coordinates": proto.coordinatesInputFeatureName,
-            "per_class": _literal(proto.pickTop.perClass, DType.bool),
-            "labels": _literal(labels, DType.string if proto.stringClassLabels.vector else DType.int64),
-            "least_rows": _literal(least_rows, DType.int64),
+            "per_class": literal(proto.pickTop.perClass, DType.bool),
+            "labels": literal(labels, DType.string if proto.stringClassLabels.vector else DType.int64),
+            "least_rows": literal(least_rows, DType.int64),
         }
         if most_rows is not None:
-            arguments["most_rows"] = _literal(most_rows, DType.int64)
+            arguments["most_rows"] = literal(most_rows, DType.int64)
         for argument, name, stored in (
             ("iou_threshold", proto.iouThresholdInputFeatureName, proto.iouThreshold),
             ("confidence_threshold", proto.confidenceThresholdInputFeatureName, proto.confidenceThreshold),
         ):
-            arguments[argument] = name or _literal([stored], DType.fp32)
+            arguments[argument] = name or literal([stored], DType.fp32)
             if name:
                 own[name] = replace(own.get(name) or Feature(name), optional=True, default=stored)
         self.description = replace(about, signatures={"": Signature(list(own.values()), signature.outputs)})

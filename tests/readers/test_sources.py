@@ -91,10 +91,6 @@ def specification(*kinds):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        (
-            {"m.mlmodel": specification("neuralNetworkClassifier")},
-            "is a NeuralNetwork.*convert_to='mlprogram'",
-        ),
         ({"m.mlmodel": specification("visionFeaturePrint", "glmClassifier")}, "Create ML.*operating system"),
         ({"m.mlmodel": specification("treeEnsembleRegressor")}, "treeEnsembleRegressor.*onnxmltools"),
         ({"m.mlmodelc/model.espresso.net": b"{}"}, "Espresso"),

@@ -64,6 +64,13 @@ def _session_options(file: OnnxFile, provider: Provider, settings: RunSettings) 
     return options
 
 
+def _run_options() -> Any:
+    options = ort.RunOptions()
+    # This is the default. Each bound call looks it up, and loses 0.15 ms to a C++ exception if it is absent.
+    options.add_run_config_entry("gpu_graph_id", "0")
+    return options
+
+
 def _unsafe_optimizers(file: OnnxFile) -> list[str]:
     """In ONNX Runtime 1.23 and 1.24, this one crashes the process on an optional fp16 input."""
     is_affected = any(port.default is not None and port.dtype == "float16" for port in file.interface.inputs)
@@ -174,7 +181,7 @@ class Engine:
     def _attempt(
         self, runner: Callable[..., dict[str, Array]], feeds: Mapping[str, Array], state: StateBuffers
     ) -> dict[str, Array]:
-        options = ort.RunOptions()
+        options = _run_options()
 
         def stop() -> None:
             options.terminate = True

@@ -11,8 +11,11 @@ from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.mil.shapes import shape_text
 
 _serials = itertools.count()
-_OPERATORS = ("floordiv", "max", "min")
-_MOST_TERMS, _MOST_FACTORS = 16, 8
+_OPERATORS = ("floordiv", "max", "min", "formula")
+_MOST_TERMS, _MOST_FACTORS = 16, 8  # In an element of a tensor, or a product of sums.
+# A larger formula becomes one atom, or else it could double with each axis and with each op.
+_MOST_OPEN_TERMS, _MOST_OPEN_FACTORS = 64, 16
+_HUGE = 2**512  # A bound is loosened beyond this, where Python could soon not mix it with a float.
 
 
 class Atom:
@@ -20,15 +23,27 @@ class Atom:
 
     Kinds: "input" is a dim of a model input, "size" any other dim, "item" an element of a tensor,
     and "floordiv", "max", "min", "broadcast" and "position" (an index as Slice clamps it) are computed
-    from `operands`.
+    from `operands`. A "formula" stands for its one operand, which is too long to keep written out.
     """
 
-    __slots__ = ("depth", "derived", "high", "kind", "low", "name", "operands", "required", "serial")
+    __slots__ = (
+        "depth",
+        "derived",
+        "high",
+        "is_item",
+        "kind",
+        "low",
+        "name",
+        "operands",
+        "required",
+        "serial",
+    )
 
     def __init__(self, kind: str, low: float, high: float, operands: tuple[Dim, ...] = (), name: str = ""):
         self.kind, self.low, self.high, self.operands, self.name = kind, low, high, operands, name
         self.serial = next(_serials)
         self.required: int | None = None  # Set once an op turns out to accept only one value of it.
+        self.is_item: bool = kind == "item" or (kind == "formula" and has_items(operands[0]))
         self.derived: dict[object, Dim] = {}
         # How many operators it takes to compute this from the inputs' dims; infinite if that cannot be done.
         self.depth: float = 0 if kind == "input" else math.inf
@@ -54,6 +69,9 @@ class Symbolic:
             for atom in monomial:
                 corners = [a * b if a and b else 0 for a in (low, high) for b in (atom.low, atom.high)]
                 low, high = min(corners), max(corners)
+                if low < -_HUGE or high > _HUGE:
+                    low = -math.inf if low < -_HUGE else min(low, _HUGE)
+                    high = math.inf if high > _HUGE else max(high, -_HUGE)
             self.low, self.high = self.low + low, self.high + high
 
     @property
@@ -78,6 +96,9 @@ class Symbolic:
         return _polynomial([*self.terms, *_terms(other)])
 
     def __mul__(self, other: Dim) -> Dim:
+        counts = len(self.terms), len(_terms(other))
+        if min(counts) > 1 and math.prod(counts) > _MOST_TERMS:
+            return _as_one_atom(self) * _as_one_atom(other)
         return _polynomial(
             (tuple(sorted(a + b, key=_serial)), m * n) for a, m in self.terms for b, n in _terms(other)
         )
@@ -129,7 +150,13 @@ def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     kept = [term for term in sums.items() if term[1]]
     if not any(monomial for monomial, _ in kept):
         return sums.get((), 0)
-    return Symbolic(tuple(sorted(kept, key=_order)))
+    result = Symbolic(tuple(sorted(kept, key=_order)))
+    is_long = len(kept) > _MOST_OPEN_TERMS or any(len(m) > _MOST_OPEN_FACTORS for m, _ in kept)
+    return _as_one_atom(result) if is_long else result
+
+
+def _as_one_atom(dim: Dim) -> Dim:
+    return derived("formula", (dim,), low(dim), high(dim))
 
 
 def of_atom(atom: Atom) -> Dim:
@@ -162,9 +189,14 @@ def high(dim: Dim) -> float:
     return dim.high if isinstance(dim, Symbolic) else dim
 
 
+def has_items(dim: Dim) -> bool:
+    """Whether a tensor's values are among its terms."""
+    return any(atom.is_item for atom in atoms(dim))
+
+
 def is_size(dim: Dim) -> bool:
     """Whether this is a plain size, and cannot be a -1 or a 0 that came in with a tensor's values."""
-    return low(dim) >= 1 or (low(dim) == 0 and all(atom.kind != "item" for atom in atoms(dim)))
+    return low(dim) >= 1 or (low(dim) == 0 and not has_items(dim))
 
 
 def is_unwieldy(dim: Dim) -> bool:

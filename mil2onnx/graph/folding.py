@@ -273,7 +273,7 @@ def _fits(item: Dim, tensor: Tensor) -> bool:
     if dims.is_unwieldy(item):
         return False
     low, high = (0, 1) if tensor.dtype == BOOL else (np.iinfo(tensor.dtype).min, np.iinfo(tensor.dtype).max)
-    is_size = not isinstance(item, int) and all(atom.kind != "item" for atom in dims.atoms(item))
+    is_size = not isinstance(item, int) and not dims.has_items(item)
     if is_size and tensor.dtype.kind == "i" and tensor.dtype.itemsize >= 4:
         return True
     return bool(low <= dims.low(item) and dims.high(item) <= high)

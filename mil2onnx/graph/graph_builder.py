@@ -90,9 +90,13 @@ class GraphBuilder(Emitter):
         """The elements of a short integer tensor, such as a shape, as sizes to compute with."""
         return list(inference.items(tensor))
 
-    def _size_tensor(self, size: Dim) -> Tensor:
+    def _size_tensor(self, size: Dim, parts: dict[Dim, Tensor] | None = None) -> Tensor:
+        """`parts` has what is computed already, as a formula may hold one atom many times."""
         if not isinstance(size, Symbolic):
             return self.constant([size], I64)
+        parts = {} if parts is None else parts
+        if size in parts:
+            return parts[size]
         is_input = size.atom is not None and size.atom.kind == "input"
         is_short_formula = all(atom.depth <= _MOST_FORMULA_DEPTH for atom in dims.atoms(size))
         if size in self._sources and (is_input or not is_short_formula):
@@ -102,23 +106,26 @@ class GraphBuilder(Emitter):
             else:
                 result = self.cast(self.Gather(self.reshape(tensor, [-1]), [index]), I64)
         elif size.atom is not None:
-            result = self._atom_tensor(size.atom)
+            result = self._atom_tensor(size.atom, parts)
         else:
             terms = []
             for monomial, factor in size.terms:
-                factors = [self._size_tensor(dims.of_atom(atom)) for atom in monomial]
+                factors = [self._size_tensor(dims.of_atom(atom), parts) for atom in monomial]
                 if factor != 1 or not factors:
                     factors.append(self._size_tensor(factor))
                 terms.append(reduce(self.Mul, factors))
             result = reduce(self.Add, terms)
         if not result.load:
             result.items = (size,)
+        parts[size] = result
         return result
 
-    def _atom_tensor(self, atom: Atom) -> Tensor:
+    def _atom_tensor(self, atom: Atom, parts: dict[Dim, Tensor]) -> Tensor:
         if not atom.operands:
             raise UnreachableSizeError("a size is needed where no tensor has it")
-        operands = list(map(self._size_tensor, atom.operands))
+        operands = [self._size_tensor(operand, parts) for operand in atom.operands]
+        if atom.kind == "formula":
+            return operands[0]
         if atom.kind == "broadcast":
             if atom.low >= 1:
                 return self.Max(*operands)

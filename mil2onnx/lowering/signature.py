@@ -34,9 +34,8 @@ def model_inputs(model: Model, function: str, pinned: Mapping[str, Sequence[int]
         produced.update(chosen.body.outputs)
     if unknown := pinned.keys() - found.keys():
         raise Mil2OnnxError(f"--shape names {listing(sorted(unknown))}, but the inputs are {listing(found)}")
-    order = sorted(
-        found, key=lambda name: list(described).index(name) if name in described else len(described)
-    )
+    places = {name: index for index, name in enumerate(described)}
+    order = sorted(found, key=lambda name: places.get(name, len(places)))
     shapes = {name: tuple(shape) for name, shape in pinned.items()}
     flexible = {name: feature.shape for name, (_, feature) in found.items()}
     for name, choices in _choices_left(shapes, flexible).items():

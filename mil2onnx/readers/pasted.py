@@ -13,10 +13,11 @@ _END = re.compile(r"->\s*+\([^()]*+\)\s*+;\s*+\}(?!\s*+->)")
 _PRINTED = re.compile(r"^[ \t]*+\w++\[CoreML[0-9]++\]\(|^[ \t]*+block[0-9]++\(\) \{", re.MULTILINE)
 _ENTITY = re.compile(r"&(?:lt|gt|quot|nbsp|#[0-9]{1,7}|#x[0-9a-fA-F]{1,6});")
 _ESCAPED_ARROW = re.compile(r"-&(?:amp;)*+(?:gt|#0*+62|#x0*+3[eE]);")
-_QUOTED = re.compile(r'"(?:[^"\\\n]++|\\.)*+"')
+# A string that is not closed matches too. Otherwise each of its escaped quotes would start a new search.
+_QUOTED = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?')
 _RULE_ROW = re.compile(r"[|:\s]*+-[-|:\s]*+")
 _NUMBER_CELL = re.compile(r"[0-9]++\s*+\|")
-_INVISIBLE = re.compile(r'("(?:[^"\\\n]++|\\.)*+")|[\u200b-\u200d\u2060\ufeff]')
+_INVISIBLE = re.compile(rf"({_QUOTED.pattern})|[\u200b-\u200d\u2060\ufeff]")
 _STRIPPED = re.compile(r"\bfunc\s++\w++\s*+\(")
 
 

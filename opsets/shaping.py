@@ -27,6 +27,19 @@ def identity(b: Builder, x: Tensor) -> Tensor:
     return x
 
 
+@lowers("tensor_buffer_to_tensor", since="ios17")
+def tensor_buffer_to_tensor(b: Builder, input: Tensor) -> Tensor:
+    return input
+
+
+@lowers("tensor_to_tensor_buffer", since="ios17", limits="the buffer is given as a plain tensor")
+def tensor_to_tensor_buffer(
+    b: Builder, input: Tensor, interleave_factors: Tensor | None = None, strides: Tensor | None = None
+) -> Tensor:
+    """The strides and the interleaving only place the elements in the Neural Engine's memory."""
+    return input
+
+
 @lowers("shape")
 def shape(b: Builder, x: Tensor) -> Tensor:
     return b.ints(x.shape)

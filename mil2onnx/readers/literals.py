@@ -18,6 +18,8 @@ _FLOAT = re.compile(
     r"[-+]?(?:0x[0-9a-f]*\.?[0-9a-f]*(?:p[-+]?[0-9]+)?|[0-9]*\.?[0-9]*(?:e[-+]?[0-9]+)?|inf(?:inity)?|nan)",
     re.IGNORECASE,
 )
+_TYPE = re.compile(r"\w[\w\s<>\[\],?*]*+")
+_NO_BRACKET_OR_STRING = re.compile(r'[^()";]++')
 _BOOLEANS = {"true": True, "false": False}
 
 
@@ -83,5 +85,23 @@ def read_data(scanner: Scanner) -> object:
             return scanner.sequence(opening, lambda: read_data(scanner), closing)
     if scanner.at('"'):
         return scanner.string()
+    if scanner.accept("?"):
+        return None
     word = scanner.require(_WORD, "a value")[0]
     return int(word) if re.fullmatch(r"-?[0-9]{1,20}", word) else word
+
+
+def skip_value(scanner: Scanner) -> None:
+    """Passes over `TYPE(...)`, whatever the type."""
+    scanner.require(_TYPE, "a type")
+    scanner.expect("(")
+    depth = 1
+    while depth:
+        if scanner.accept("("):
+            depth += 1
+        elif scanner.accept(")"):
+            depth -= 1
+        elif scanner.at('"'):
+            scanner.string()
+        else:
+            scanner.require(_NO_BRACKET_OR_STRING, "')'")

@@ -10,6 +10,7 @@ from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.mil import bits
 from mil2onnx.mil.program import Blob, Block, Function, Literal, Operand, Operation, Program, Variable
 from mil2onnx.mil.types import Array, DictType, DType, ListType, StateType, TensorType, Type
+from mil2onnx.readers.annotations import is_annotation
 
 _IOS_VERSIONS = {"CoreML5": 15, "CoreML6": 16, "CoreML7": 17, "CoreML8": 18, "CoreML9": 26}
 DTYPE_CODES = {
@@ -80,13 +81,19 @@ def _operation(proto: Any, place: str) -> Operation:
         for key, value in _entries(proto.attributes):
             if key == "name":
                 operation.name = "".join(value.immediateValue.tensor.strings.values)
-            elif proto.type != "custom_layer" or key == "class_name":
+            elif _is_operand(proto.type, key, value):
                 if key in operation.arguments:
                     raise Mil2OnnxError(f"argument '{printable(key)}' is given twice")
                 operation.arguments[key] = (_value(value),)
     except Mil2OnnxError as error:
         raise Mil2OnnxError(f"{place} ({printable(proto.type)}): {error}") from None
     return operation
+
+
+def _is_operand(op: str, attribute: str, value: Any) -> bool:
+    if op == "custom_layer":
+        return attribute == "class_name"
+    return not is_annotation(op, attribute, is_container=not value.type.HasField("tensorType"))
 
 
 def _operand(binding: Any) -> Operand:

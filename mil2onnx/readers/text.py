@@ -10,15 +10,18 @@ from mil2onnx.errors import Mil2OnnxError, listing
 from mil2onnx.mil.program import OPSETS, Blob, Block, Function, Literal, Operand, Operation, Program, Variable
 from mil2onnx.mil.shapes import FlexibleShape
 from mil2onnx.mil.types import DictType, DType, ListType, StateType, TensorType, TupleType, Type
-from mil2onnx.readers.literals import read_data, read_tensor
+from mil2onnx.readers.annotations import is_annotation
+from mil2onnx.readers.literals import read_data, read_tensor, skip_value
 from mil2onnx.readers.scanner import Scanner
 
+_FLEXIBLE_SHAPES = "FlexibleShapeInformation"
 _VERSION = re.compile(r"1\.[0-9]+")
 _PLAIN_TENSOR = re.compile(r"tensor<\w++, ?\[[0-9?, ]*+\]>")
 _NAME_ATTRIBUTE = re.compile(r'name ?= ?(?:string|tensor<string, ?\[\]>)\("([^"\\\n]*+)"\)')
 _VARIABLE_OPERAND = re.compile(r"([^\W\d][\w@]*+)(?=\s*+[,)\]])")
 _SHORT_LITERAL = re.compile(r'(?:tensor<\w++, ?\[[0-9]?\]>|\w++)\((?:"\w*+"|[-+\w., \[\]]{1,80}+)\)')
 _NAMED = re.compile(r"([^\W\d][\w@]*+) ?=")
+_ATTRIBUTE_START = re.compile(r"([^\W\d][\w@]*+)\s*+=\s*+((?:list|tuple|dict)\s*+[<(,])?")
 _CALL = re.compile(r"[^\W\d]\w*+\s*+(?:<\s*+ios[0-9]++\s*+>\s*+)?\(")
 
 
@@ -57,7 +60,7 @@ class Parser:
         name, opset = s.name("a function name"), self.opset()
         inputs = s.sequence("(", self.variable, ")")
         start = s.position
-        information = self.header_attributes().get("FlexibleShapeInformation", [])
+        information = self.header_attributes().get(_FLEXIBLE_SHAPES, [])
         try:
             flexible = _flexible_shapes(information)
         except (TypeError, ValueError):
@@ -82,6 +85,9 @@ class Parser:
         def attribute() -> tuple[str, object]:
             name = s.name()
             s.expect("=")
+            if name != _FLEXIBLE_SHAPES:
+                skip_value(s)
+                return name, None
             self.type()
             s.expect("(")
             data = read_data(s)
@@ -126,6 +132,12 @@ class Parser:
         s = self.scanner
         if plain := s.match(_NAME_ATTRIBUTE):
             operation.name = plain[1]
+            return
+        start = s.peek(_ATTRIBUTE_START)
+        if start and is_annotation(operation.kind, start[1], is_container=bool(start[2])):
+            s.name()
+            s.expect("=")
+            skip_value(s)
         elif self._argument(operation) == "name":
             match operation.arguments.pop("name"):
                 case (Literal(data=data),) if data.dtype == object and data.size == 1:

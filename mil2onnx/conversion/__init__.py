@@ -7,7 +7,7 @@ from mil2onnx.conversion.for_running import RunnableConversion
 from mil2onnx.conversion.source import Conversion
 from mil2onnx.options import DEFAULT_TARGET, OptionKeywords, PathLike, Progress
 from mil2onnx.output.publishing import Report
-from mil2onnx.readers.sources import local_path
+from mil2onnx.readers.sources import is_onnx, local_path
 from mil2onnx.runtime.runnable import ConvertedFile, Runnable
 
 __all__ = ["Conversion", "RunnableConversion", "convert", "open_runnable"]
@@ -73,7 +73,7 @@ def open_runnable(
 ) -> Runnable:
     """What a command that takes either a source or an ONNX file works on."""
     path = local_path(model)
-    if path.suffix.lower() == ".onnx" and not path.is_dir():
+    if is_onnx(path):
         return ConvertedFile(path, keywords)
     return RunnableConversion(
         path, keywords, progress=progress, uses_cache=uses_cache, weights_may_lack=weights_may_lack

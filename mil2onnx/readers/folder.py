@@ -2,14 +2,18 @@
 
 import json
 import os
+import re
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, printable
+from mil2onnx.readers import compression
 from mil2onnx.readers.encoding import decode
 
 _LFS_POINTER = b"version https://git-lfs"
+# With the marks that reorder text, and the stand-ins for bytes that are no text.
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class Folder:
@@ -25,7 +29,7 @@ class Folder:
             raise Mil2OnnxError(f"the path '{printable(relative)}' leads outside the model's folder")
         path = self.path.joinpath(*name.parts)
         target, root = Path(os.path.realpath(path)), Path(os.path.realpath(self.root))
-        if not target.is_relative_to(root) and not _is_hub_blob(target, root):
+        if not target.is_relative_to(root) and not _is_hub_blob(path, target, root):
             raise Mil2OnnxError(f"{printable(str(path))} is a link that leads outside the model's folder")
         return path
 
@@ -45,10 +49,24 @@ class Folder:
             raise Mil2OnnxError(f"{self.path / relative} is not valid JSON: {error}") from None
 
 
-def _is_hub_blob(target: Path, root: Path) -> bool:
-    """Hugging Face's cache links REPO/snapshots/REVISION/... to files in REPO/blobs."""
-    repositories = [folder.parent for folder in root.parents if folder.name == "snapshots"]
-    return any(target.parent == repository / "blobs" for repository in repositories)
+def _is_hub_blob(link: Path, target: Path, root: Path) -> bool:
+    """Hugging Face's cache links CACHE/REPO/snapshots/REVISION/... to files in CACHE/REPO/blobs.
+
+    A large one of those is in turn a link into CACHE/blobs/XX, which all repositories share.
+    A model reaches that store only through its own repository's blobs.
+    """
+    own_blobs = [folder.with_name("blobs") for folder in root.parents if folder.name == "snapshots"]
+    if target.parent in own_blobs:
+        return True
+    if not link.is_symlink():
+        return False
+    first_stop = Path(os.path.realpath((link.parent / link.readlink()).parent))
+    return first_stop in own_blobs and target.parent.parent == first_stop.parent.parent / "blobs"
+
+
+def without_controls(name: str) -> str:
+    """A name that is safe to give a file, as listing it cannot drive a terminal."""
+    return _CONTROLS.sub("_", name)
 
 
 def check_file(path: Path) -> int:
@@ -68,4 +86,11 @@ def check_file(path: Path) -> int:
 def read_file(path: Path, limit: int) -> bytes:
     if (size := check_file(path)) > limit:
         raise Mil2OnnxError(f"{path} is {limits.excess(size, limit)}")
-    return path.read_bytes()
+    if not compression.is_compressed(path):
+        return path.read_bytes()
+    limit = min(limit, compression.most_unpacked(path))
+    with compression.open_content(path) as content:
+        data = content.read(limit + 1)
+    if len(data) > limit:
+        raise Mil2OnnxError(f"{path}: {compression.too_large(limit)}")
+    return data

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mil2onnx.mil.model import Model
 from mil2onnx.options import Options, PathLike
-from mil2onnx.readers.sources import Source, find_source, local_path
+from mil2onnx.readers.sources import Source, find_source, local_path, model_name
 from mil2onnx.readers.weight_choice import WeightChoice
 
 
@@ -20,8 +20,7 @@ class OpenModel:
 
     @property
     def name(self) -> str:
-        path = self.source.path.absolute()
-        return Path(path.parent.name if path.name == "model.mil" else path.name).stem or "model"
+        return model_name(self.source.path)
 
     @property
     def paths(self) -> list[Path]:
@@ -46,7 +45,7 @@ def open_model(source: PathLike, options: Options, weights_may_lack: bool = Fals
         try:
             yield OpenModel(model, found, weights)
         finally:
-            del model, weights  # So that a zip's weights are no longer mapped when they are deleted.
+            del model, weights  # So that an archive's weights are no longer mapped when they are deleted.
 
 
 @contextmanager

@@ -1,11 +1,6 @@
 """Finds the model in whatever a user points at, by what it holds and not by its name."""
 
-import atexit
-import gc
 import os
-import shutil
-import tempfile
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,20 +9,25 @@ from pathlib import Path
 from mil2onnx.errors import Mil2OnnxError, listing, system_errors
 from mil2onnx.mil.model import Model
 from mil2onnx.options import PathLike
-from mil2onnx.readers import archive, compiled, hub, package
+from mil2onnx.readers import archive, compiled, compression, hub, package, search
 from mil2onnx.readers.encoding import detect_encoding
-from mil2onnx.readers.folder import Folder, check_file
+from mil2onnx.readers.folder import Folder, without_controls
 from mil2onnx.readers.weight_choice import WeightChoice
 
-_COMPILED_MARKS = ("coremldata.bin", "model.mil", "model.espresso.net", "model0/model.mil")
-_SEARCH_DEPTH, _SEARCH_FOLDERS = 6, 5000
+_PARTS_OF_COMPILED = ("model.mil", "coremldata.bin", "model.espresso.net")
+# The first byte of a Core ML or an ONNX protobuf, which is the tag of its version. No text starts with it.
+_VERSION_TAG = b"\x08"
+
+
+class SeveralModelsError(Mil2OnnxError):
+    """One model was wanted, and the source holds more."""
 
 
 @dataclass(frozen=True)
 class Source:
     kind: str  # "package", "compiled", "specification" or "text".
     path: Path  # The folder for the first two, the file for the others.
-    archive: Path | None = None  # The zip that it was unpacked from.
+    archive: Path | None = None  # What it was unpacked from.
 
     def read(self, weights: WeightChoice) -> Model:
         if self.kind == "compiled":
@@ -44,104 +44,97 @@ class Source:
 def local_path(source: PathLike) -> Path:
     """Downloads a model from a hub, if that is where it is."""
     text = os.fspath(source)
-    path = hub.download(text) if text.startswith(hub.SCHEME) else Path(text)
+    path = hub.download(text) if hub.is_address(text) else Path(text)
     if not text or not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on long names)
         raise Mil2OnnxError(f"'{text}' does not exist: no such file or folder")
     return path
 
 
+def model_name(path: Path) -> str:
+    """What the files made from the model at `path` are called."""
+    path = Path(os.path.abspath(path))  # noqa: PTH100 (it folds "..", and leaves a link its own name)
+    if path.suffix.lower() in compression.SUFFIXES:
+        path = path.with_suffix("")
+    return without_controls((path.parent if path.name == "model.mil" else path).stem) or "model"
+
+
+def is_onnx(path: Path) -> bool:
+    """Whether this is an ONNX file, by its name or by its first fields."""
+    if path.suffix.lower() == ".onnx":
+        return not path.is_dir()
+    if not path.is_file():
+        return False
+    with system_errors(), path.open("rb") as file:
+        head = file.read(512)
+    # Both formats have a version in field 1. Field 2 is a short name in ONNX, which goes on with one of
+    # the fields 3 to 8. Core ML has none of those.
+    rest = head[2:]
+    if len(rest) > 1 and rest[0] >> 3 == 2 and rest[1] < 128:
+        rest = rest[2 + rest[1] :]
+    return head.startswith(_VERSION_TAG) and bool(rest) and 3 <= rest[0] >> 3 <= 8
+
+
 def model_path(path: Path) -> Path:
-    """The model that `path` holds or is part of, or `path` itself if it is a zip. No program is read."""
+    """The model that `path` holds or is part of, or the archive that it is in. No program is read."""
     with system_errors():
-        if path.is_dir():
-            return _in_folder(path, path).path
-        return path if _is_zip(path) else _of_file(path).path
+        path = _only_model(path) if path.is_dir() else path
+        return path if path.is_dir() or archive.is_archive(path) else _of_file(path).path
 
 
 @contextmanager
 def find_source(path: Path) -> Iterator[Source]:
-    """A zip stays unpacked until the block ends."""
-    if path.is_dir() or not _is_zip(path):
-        yield _in_folder(path, path) if path.is_dir() else _of_file(path)
+    """An archive stays unpacked until the block ends."""
+    path = _only_model(path) if path.is_dir() else path
+    if path.is_dir() or not archive.is_archive(path):
+        yield _identified(path)
         return
-    scratch = Path(tempfile.mkdtemp(prefix="mil2onnx-"))
-    try:
-        archive.extract(path, scratch / path.name)
-        yield replace(_in_folder(scratch / path.name, path), archive=path)
-    finally:
-        if not _removed(scratch):  # Something still holds the weights, such as an exception's traceback.
-            atexit.register(_removed, scratch)
+    with archive.unpacked(path) as folder:
+        yield replace(_identified(_only_model(folder, packed_in=path)), archive=path)
 
 
-def _removed(folder: Path) -> bool:
-    """Windows cannot delete a file that is mapped, and a graph's cycles keep its weights mapped."""
-    shutil.rmtree(folder, ignore_errors=True)
-    if folder.exists():
-        gc.collect()
-        shutil.rmtree(folder, ignore_errors=True)
-    return not folder.exists()
+def no_model_error(path: Path) -> Mil2OnnxError:
+    return Mil2OnnxError(
+        f"{path} holds no Core ML model: no .mlpackage, .mlmodelc, .mlmodel or .mil is in it"
+    )
 
 
-def _is_zip(path: Path) -> bool:
-    check_file(path)
-    with path.open("rb") as file:
-        return file.read(4) in (b"PK\x03\x04", b"PK\x05\x06") or (
-            path.suffix == ".zip" and zipfile.is_zipfile(file)
-        )
+def _only_model(folder: Path, packed_in: Path | None = None) -> Path:
+    found = search.models_in(folder, opens_archives=packed_in is None)
+    if not found:
+        raise no_model_error(packed_in or folder)
+    if len(found) > 1:
+        names = listing(model.relative_to(folder) for model in found)
+        cure = "unpack it and name one of them" if packed_in else "name one of them"
+        raise SeveralModelsError(f"{packed_in or folder} holds {len(found)} models, so {cure}: {names}")
+    return found[0]
 
 
-def _bundle(folder: Path) -> Source | None:
-    names = set(os.listdir(folder))  # noqa: PTH208 (exact case: a web app's manifest.json is no package)
-    if "Manifest.json" in names or (folder.suffix == ".mlpackage" and "Data" in names):
-        return Source("package", folder)
-    if any(os.path.lexists(folder / mark) for mark in _COMPILED_MARKS):
-        return Source("compiled", folder)
-    return None
+def _identified(path: Path) -> Source:
+    if not path.is_dir():
+        return _of_file(path)
+    if kind := search.bundle_kind(path):
+        return Source(kind, path)
+    raise Mil2OnnxError(f"{path} is incomplete: it has neither Manifest.json nor a compiled model's files")
 
 
 def _of_file(path: Path) -> Source:
     folder = path.absolute().parent
     if path.name == "Manifest.json":
         return Source("package", path.parent)
-    is_in_bundle = folder.suffix == ".mlmodelc" or any(
-        (folder / n).exists() for n in ("coremldata.bin", "metadata.json")
+    is_in_bundle = folder.suffix.lower() == ".mlmodelc" or any(
+        (folder / name).exists() for name in ("coremldata.bin", "metadata.json")
     )
-    if path.name in ("model.mil", "coremldata.bin", "model.espresso.net") and is_in_bundle:
+    if path.name in _PARTS_OF_COMPILED and is_in_bundle:
         return Source("compiled", path.parent)
-    with path.open("rb") as file:
-        head = file.read(512)
-    if path.suffix == ".onnx":
+    if is_onnx(path):
         raise Mil2OnnxError(f"{path} is an ONNX model already; this needs the Core ML source")
-    # A Model message opens with the byte 8, the tag of its version. No text starts with that byte.
-    is_message = head.startswith(b"\x08")
+    head = compression.head(path)
     looks_like_text = b"program(" in head or detect_encoding(head) != "utf-8"
-    if not is_message and (looks_like_text or path.suffix != ".mlmodel"):
-        return Source("text", path)
-    if folder.parent.name == "Data" and (folder.parents[1] / "Manifest.json").exists():
+    is_text = not head.startswith(_VERSION_TAG) and (looks_like_text or path.suffix.lower() != ".mlmodel")
+    if not is_text and folder.parent.name == "Data" and (folder.parents[1] / "Manifest.json").exists():
         return Source("package", folder.parents[1])
-    return Source("specification", path)
-
-
-def _in_folder(top: Path, shown: Path) -> Source:
-    if bundle := _bundle(top):
-        return bundle
-    found: list[Source] = []
-    for count, (parent, folders, files) in enumerate(os.walk(top)):
-        here = Path(parent)
-        if bundle := _bundle(here):
-            found.append(bundle)
-        else:
-            names = [name for name in sorted(files) if name.endswith((".mlmodel", ".mil")) and name[0] != "."]
-            found += [_of_file(Folder(here, top).locate(name)) for name in names]
-        is_deep = len(here.relative_to(top).parts) >= _SEARCH_DEPTH or count > _SEARCH_FOLDERS
-        folders[:] = (
-            [] if bundle or is_deep else sorted(f for f in folders if f[0] != "." and f != "__MACOSX")
-        )
-    if not found:
-        raise Mil2OnnxError(
-            f"{shown} holds no Core ML model: no .mlpackage, .mlmodelc, .mlmodel or .mil is in it"
-        )
-    if len(found) > 1:
-        names = [os.path.relpath(source.path, top) for source in found]
-        raise Mil2OnnxError(f"{shown} holds {len(found)} models, so name one of them: {listing(names)}")
-    return found[0]
+    # A link to a program has left its weights behind, unless it has some of its own.
+    target = Path(os.path.realpath(path))
+    if path.is_symlink() and not (folder / "weights").exists() and (target.parent / "weights").is_dir():
+        return _of_file(target)
+    return Source("text" if is_text else "specification", path)

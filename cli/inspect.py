@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,27 +12,64 @@ from mil2onnx.errors import counted, listing
 from mil2onnx.limits import size_text
 from mil2onnx.mil.shapes import shape_text
 
+from .many import Done, one_or_many, work_through
 from .options import EP_NAMES, PLACE, conversion_options
-from .output import reporting, say, say_json, say_table, tell
+from .output import Verdict, reporting, say, say_json, say_table, say_verdict, tell
 
 if TYPE_CHECKING:
-    from mil2onnx.evaluation.inspection import FunctionSummary
+    from mil2onnx.evaluation.inspection import FunctionSummary, Inspection
     from mil2onnx.interface import Port
     from mil2onnx.placement.forecast import Placement
+    from mil2onnx.readers.collection import Member
 
 
 @click.command()
-@click.argument("model", type=PLACE)
+@click.argument("models", metavar="MODEL...", type=PLACE, nargs=-1, required=True)
 @click.option("--ep", metavar=EP_NAMES, help="Also say which nodes this provider takes.")
 @reporting
 @conversion_options
-def inspect(model: str, ep: str | None, conversion: dict[str, Any], as_json: bool) -> None:
-    """Describe a model, and say whether it will convert. It needs no weights."""
-    found = mil2onnx.inspect(model, ep, **conversion)
-    for notice in found.notices:
-        tell(notice, "notice")
-    if as_json:
-        return say_json(found)
+def inspect(models: tuple[str, ...], ep: str | None, conversion: dict[str, Any], as_json: bool) -> None:
+    """Describe models, and say whether they will convert. It needs no weights.
+
+    A MODEL is an ONNX file, or whatever convert takes.
+    """
+
+    def one(model: str) -> None:
+        found = mil2onnx.inspect(model, ep, **conversion)
+        for notice in found.notices:
+            tell(notice, "notice")
+        if as_json:
+            say_json(found)
+        else:
+            _print_inspection(found)
+
+    def job(member: Member) -> Done:
+        found = mil2onnx.inspect(member.path, ep, **conversion)
+        for notice in found.notices:
+            tell(f"{member.label}: {notice}", "notice")
+        if not as_json:
+            say(f"== {member.label}")
+            _print_inspection(found)
+            say()
+        ops = sum(sum(function.ops.values()) for function in found.functions)
+        return Done(asdict(found), (_verdict(found), ops, size_text(sum(found.weights.values()))))
+
+    def many(members: list[Member]) -> None:
+        work_through(members, job, ("result", "ops", "weights"), as_json)
+
+    one_or_many(models, conversion, one, many)
+
+
+def _verdict(found: Inspection) -> Verdict:
+    if found.format == "onnx":
+        return Verdict("is ONNX", True)
+    converting = sum(function.converts for function in found.functions)
+    if converting < len(found.functions):
+        return Verdict("converts in part" if converting else "will not convert", False)
+    return Verdict("needs weights", False) if found.weights_problem else Verdict("will convert", True)
+
+
+def _print_inspection(found: Inspection) -> None:
     weights = ", ".join(f"{size_text(size)} {kind}" for kind, size in found.weights.items())
     facts = {
         "format": found.format,
@@ -49,10 +87,10 @@ def inspect(model: str, ep: str | None, conversion: dict[str, Any], as_json: boo
         say(f"function {function.name} ({heading})" if heading else f"function {function.name}")
         _print_function(function)
         if function.problem:
-            for line in f"will not convert: {function.problem}".split("\n"):
-                say(f"  {line}")
+            say_verdict(Verdict("will not convert", False), f": {function.problem}", indent="  ")
         elif found.format != "onnx":
-            say("  will convert, given its weights" if found.weights_problem else "  will convert")
+            condition = ", given its weights" if found.weights_problem else ""
+            say_verdict(Verdict("will convert", True), condition, indent="  ")
     if found.placement:
         _print_placement(found.placement)
 

@@ -1,14 +1,20 @@
 """Fuzzes one reader, starting from the example models. Only Mil2OnnxError may come out of it.
 
-    pip install -e ".[test]" atheris && python -m scripts.fuzz text|weights|coremldata|package [SECONDS]
+    pip install -e ".[test]" atheris
+    python -m scripts.fuzz text|weights|coremldata|package|archive [SECONDS]
 
 A finding is saved in build/fuzz_findings. Fix it, and add a small test of its kind.
 """
 
+import gzip
+import io
+import lzma
 import random
 import re
 import sys
+import tarfile
 import tempfile
+import zipfile
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +27,39 @@ with atheris.instrument_imports(include=["mil2onnx.readers", "mil2onnx.mil", "mi
 from tests.examples import coremldata
 
 
+def archives() -> list[bytes]:
+    text = b"program(1.3) { func main<ios18>(fp32 x) { fp32 y = relu(x = x); } -> (y); }"
+    names = ["a.mlmodelc/model.mil", "\u00e9" * 60 + "/b.mil"]  # A tar needs a special header for the second.
+    found = [gzip.compress(text), lzma.compress(text)]
+    for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        with zipfile.ZipFile(data := io.BytesIO(), "w", method) as archive:
+            for name in names:
+                archive.writestr(name, text)
+        found.append(data.getvalue())
+    for layout in (tarfile.PAX_FORMAT, tarfile.GNU_FORMAT):
+        with tarfile.open(fileobj=(data := io.BytesIO()), mode="w", format=layout) as archive:
+            for name in names:
+                member = tarfile.TarInfo(name)
+                member.size = len(text)
+                archive.addfile(member, io.BytesIO(text))
+        plain = data.getvalue().rstrip(b"\0") + bytes(1536)
+        found += [plain, gzip.compress(plain), lzma.compress(plain)]
+    return found
+
+
+def mend_tar_checksums(data: bytes, longest: int, seed: int) -> bytes:
+    """A changed header would seldom get past its checksum."""
+    changed = bytearray(atheris.Mutate(data, longest))
+    for start in range(0, len(changed) - 511, 512):
+        if changed[start + 257 : start + 262] == b"ustar":
+            changed[start + 148 : start + 156] = b" " * 8
+            changed[start + 148 : start + 155] = b"%06o\0" % sum(changed[start : start + 512])
+    return bytes(changed)
+
+
 def seeds(name: str) -> list[bytes]:
+    if name == "archive":
+        return archives()
     if name == "text":
         texts = [path.read_bytes() for path in MODELS.glob("*.mlmodelc/model.mil")]
         stripped = [re.sub(rb"<[^<>]*>", b"", re.sub(rb"<[^<>]*>", b"", text)) for text in texts]
@@ -52,6 +90,9 @@ def swap_words(data: bytes, longest: int, seed: int) -> bytes:
     return (data[: old.start()] + new + data[old.end() :])[:longest]
 
 
+MUTATORS = {"text": swap_words, "archive": mend_tar_checksums}
+
+
 def main(name: str, seconds: str = "600") -> None:
     FINDINGS.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
@@ -60,7 +101,7 @@ def main(name: str, seconds: str = "600") -> None:
         for index, data in enumerate(seeds(name)):
             (corpus / str(index)).write_bytes(data)
         flags = [f"-max_total_time={seconds}", "-timeout=20", f"-artifact_prefix={FINDINGS}/{name}-"]
-        mutator = {"custom_mutator": swap_words} if name == "text" else {}
+        mutator = {"custom_mutator": MUTATORS[name]} if name in MUTATORS else {}
         atheris.Setup([sys.argv[0], str(corpus), *flags], partial(TARGETS[name].attempt, model), **mutator)
         atheris.Fuzz()
 

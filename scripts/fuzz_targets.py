@@ -2,12 +2,13 @@
 
 import shutil
 import warnings
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mil2onnx.conversion import Conversion
 from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.readers.collection import members_of, unpacked_in_turn
 
 MODELS = Path(__file__).parents[1] / "models"
 FINDINGS = Path(__file__).parents[1] / "build/fuzz_findings"
@@ -28,18 +29,35 @@ class Target:
         """Raises whatever is not a Mil2OnnxError."""
         (model / self.file).unlink(missing_ok=True)  # The last one may still be mapped.
         (model / self.file).write_bytes(data)
-        with (
-            warnings.catch_warnings(action="ignore"),
-            suppress(Mil2OnnxError),
-            Conversion(model, {"synthetic_weights": self.synthetic_weights}) as conversion,
-        ):
-            for function in conversion.opened.model.functions:
-                conversion.tuned(replace(conversion.options(), function=function))[1].to_metadata()
+        _convert_in_memory(model, self.synthetic_weights)
+
+
+class ArchiveTarget:
+    """The bytes are a zip, a tar or a compressed file."""
+
+    def prepare(self, scratch: Path) -> Path:
+        return scratch / "download"
+
+    def attempt(self, file: Path, data: bytes) -> None:
+        file.write_bytes(data)
+        for member in unpacked_in_turn(members_of([str(file)])):
+            _convert_in_memory(member.path, synthetic_weights=True)
+
+
+def _convert_in_memory(model: Path, synthetic_weights: bool) -> None:
+    with (
+        warnings.catch_warnings(action="ignore"),
+        suppress(Mil2OnnxError),
+        closing(Conversion(model, {"synthetic_weights": synthetic_weights})) as conversion,
+    ):
+        for function in conversion.opened.model.functions:
+            conversion.tuned(replace(conversion.options(), function=function))[1].to_metadata()
 
 
 TARGETS = {
     "text": Target("joint.mlmodelc", "model.mil", synthetic_weights=True),
     "weights": Target("joint.mlmodelc", "weights/weight.bin"),
     "coremldata": Target("joint.mlmodelc", "coremldata.bin"),
+    "archive": ArchiveTarget(),
     "package": Target("detector.mlpackage", "Data/com.apple.CoreML/model.mlmodel", synthetic_weights=True),
 }

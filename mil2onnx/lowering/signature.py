@@ -77,7 +77,8 @@ def _input(
     is_flexible = None in declared.shape and feature.shape.has_rank(len(declared.shape))
     flexible = feature.shape if is_flexible else FlexibleShape()
     if pinned is not None:
-        _check_pinned(name, declared, flexible, pinned)
+        own = _without_sequence(name, pinned, len(declared.shape)) if feature.takes_sequences else pinned
+        _check_pinned(name, declared, flexible, own)
         declared, flexible = TensorType(declared.dtype, pinned), FlexibleShape()
     if is_state and (None in declared.shape or declared.nbytes > limits.STATE_BYTES):
         raise Mil2OnnxError(
@@ -110,6 +111,16 @@ def _flexible_size(
     # Axes that agree in every enumerated shape are one size.
     column = tuple(shape[axis] for shape in flexible.enumerated)
     return shared.setdefault(column, size) if column else size
+
+
+def _without_sequence(name: str, pinned: tuple[int, ...], rank: int) -> tuple[int, ...]:
+    """A NeuralNetwork's [C] may be given as [S, B, C], and any of its inputs as [S, B, C, H, W]."""
+    if 0 in pinned:
+        raise Mil2OnnxError(f"'{printable(name)}' cannot have the shape {shape_text(pinned)}, which is empty")
+    if rank == 1:
+        vector = pinned[:3] if pinned[3:] == (1, 1) else pinned
+        return vector[-1:] if len(vector) <= 3 else pinned
+    return (1,) * (rank - 3) + pinned[-3:] if 3 < len(pinned) <= 5 else pinned
 
 
 def _check_pinned(name: str, declared: TensorType, flexible: FlexibleShape, pinned: tuple[int, ...]) -> None:

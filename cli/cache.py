@@ -14,7 +14,7 @@ from .output import reporting, say, say_json
 def cache(action: str, as_json: bool) -> None:
     """Show or empty the cache of converted models.
 
-    The environment variable MIL2ONNX_CACHE_DIR moves it.
+    The environment variable MIL2ONNX_CACHE_DIR moves it, and MIL2ONNX_CACHE_LIMIT sets its size, as in 10GB.
     """
     folder = mil2onnx.cache_dir()
     if action == "dir":

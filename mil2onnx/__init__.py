@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from mil2onnx.evaluation.verification import verify
     from mil2onnx.graph.nodes import Tensor
     from mil2onnx.opsets import Builder, lowers
-    from mil2onnx.runtime.locations import cache_dir, clear_cache
+    from mil2onnx.runtime.eviction import clear_cache
+    from mil2onnx.runtime.locations import cache_dir
     from mil2onnx.session import Session
 
 # Loaded on first use, so that `mil2onnx --help` does not wait for NumPy and ONNX.
@@ -27,7 +28,7 @@ _HOMES = {
     "Tensor": "graph.nodes",
     "bench": "evaluation.benchmarking",
     "cache_dir": "runtime.locations",
-    "clear_cache": "runtime.locations",
+    "clear_cache": "runtime.eviction",
     "convert": "conversion",
     "inspect": "evaluation.inspection",
     "lowers": "opsets",

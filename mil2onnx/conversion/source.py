@@ -43,7 +43,7 @@ class Conversion:
         self.paths = [self.path]  # The files and folders that make up the model, so far as it has been read.
         self.notices: list[str] = []
         self._opened: OpenModel | None = None
-        self._lowerings: dict[str, Lowered] = {}
+        self._lowerings: dict[str, dict[str, Lowered]] = {}  # By the pinned shapes, then the other choices.
         self._source_files = ExitStack()
         weakref.finalize(self, self._source_files.close)
 
@@ -67,9 +67,10 @@ class Conversion:
         model, precision = self.opened.model, targets.precision_of(options)
         function = model.choose_function(options.function)
         key = repr((replace(options.for_reference(), function=function), precision))
-        if key not in self._lowerings:
+        lowerings = self._lowerings_for(options)
+        if key not in lowerings:
             with system_errors():
-                self._lowerings[key] = lower_model(
+                lowerings[key] = lower_model(
                     model,
                     function,
                     options.shapes,
@@ -78,8 +79,15 @@ class Conversion:
                     options.io_type,
                     options.default,
                 )
-            self._note(self._lowerings[key].notices, self.opened.paths)
-        return self._lowerings[key]
+            self._note(lowerings[key].notices, self.opened.paths)
+        return lowerings[key]
+
+    def _lowerings_for(self, options: Options) -> dict[str, Lowered]:
+        """A session may meet any number of shapes, so only the user's own and the latest are kept."""
+        shapes, own_shapes = repr(options.shapes), repr(self._read_options.shapes)
+        if shapes not in (own_shapes, *self._lowerings):
+            self._lowerings = {own_shapes: self._lowerings.get(own_shapes, {})}
+        return self._lowerings.setdefault(shapes, {})
 
     def tuned(self, options: Options, plain: bool = False) -> tuple[Graph, Interface]:
         """`plain` leaves out every rewrite that is only there for speed."""

@@ -1,13 +1,14 @@
 """Compares a model's first run on a provider with the CPU, and remembers the verdict."""
 
 import json
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from mil2onnx.errors import Mil2OnnxError, RunError, printable
+from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, RunError, printable
 from mil2onnx.evaluation import divergence, rankings
 from mil2onnx.evaluation.comparison import HALF_PRECISION_DB, SAME_PRECISION_DB, Comparison
 from mil2onnx.evaluation.sides import Side, with_state
@@ -15,6 +16,7 @@ from mil2onnx.mil.types import Array
 from mil2onnx.placement.views import NodeView
 from mil2onnx.runtime import cache
 from mil2onnx.runtime.engine import Engine
+from mil2onnx.runtime.entries import Findings
 from mil2onnx.runtime.providers import Provider, ProviderError, RunSettings
 from mil2onnx.runtime.runnable import Runnable
 from mil2onnx.runtime.state_buffers import StateBuffers
@@ -37,9 +39,9 @@ class FirstRunCheck:
     def __init__(self, model: Runnable, function: str, provider: Provider, settings: RunSettings) -> None:
         self._model, self._provider, self._settings = model, provider, settings
         self._slot = model.slot_for(provider, (_VERDICT, function, provider.fingerprint(settings)))
-        found = self._slot.find()
+        found = self._slot.find() if self._slot else None
         self.is_due = found is None
-        if found and (fault := json.loads((found[0] / _VERDICT).read_bytes())):
+        if found and (fault := json.loads((found[0].folder / _VERDICT).read_bytes())):
             raise self._disagreement(
                 f"{fault}; found on an earlier run, which 'mil2onnx cache clear' forgets"
             )
@@ -77,12 +79,15 @@ class FirstRunCheck:
             raise self._disagreement(fault)
 
     def _remember(self, fault: str | None) -> None:
-        def store(folder: Path) -> cache.Record:
+        def store(folder: Path) -> Findings:
             (folder / _VERDICT).write_text(json.dumps(fault), encoding="ascii")
-            return cache.Record(list(map(cache.identity, self._model.paths)), [], [])
+            return Findings(digests=self._model.digests, ops=[], notices=[])
 
-        if self._slot.is_writable():
-            self._slot.fill(store)
+        try:
+            if self._slot:
+                self._slot.fill(store)
+        except cache.CacheError as error:
+            warnings.warn(f"{error}: {cache.CURE}", Mil2OnnxWarning, stacklevel=2)
 
     def _disagreement(self, fault: str) -> DisagreementError:
         what = f"the {self._provider.name} provider disagrees with the CPU"

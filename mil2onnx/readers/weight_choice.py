@@ -7,6 +7,7 @@ from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.mil.model import Weights
 from mil2onnx.mil.program import Program
 from mil2onnx.readers.folder import Folder
+from mil2onnx.readers.snapshot import Snapshot
 from mil2onnx.readers.synthetic import SyntheticWeights
 from mil2onnx.readers.weights import StoredWeights
 
@@ -16,7 +17,7 @@ class WeightChoice:
     elsewhere: Path | None = None
     synthetic: bool = False
     may_lack: bool = False  # If so, stand-ins replace weights that cannot be read, and `problems` says why.
-    opened: list[Path] = field(default_factory=list)  # Grows as weight files are mapped.
+    opened: dict[Path, Snapshot] = field(default_factory=dict)  # Weight files, as they were when mapped.
     problems: list[str] = field(default_factory=list)
 
     def stored(self, folder: Folder) -> StoredWeights:

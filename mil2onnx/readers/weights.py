@@ -13,6 +13,7 @@ from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.mil.program import Blob
 from mil2onnx.mil.types import Array, DType
 from mil2onnx.readers.folder import Folder, check_file
+from mil2onnx.readers.snapshot import Snapshot
 
 ALIGNMENT = 64  # Also the size of the file's header and of each record.
 SENTINEL = 0xDEADBEEF
@@ -91,7 +92,7 @@ class StoredWeights:
 
     is_synthetic = False
 
-    def __init__(self, folder: Folder, elsewhere: Path | None, opened: list[Path]) -> None:
+    def __init__(self, folder: Folder, elsewhere: Path | None, opened: dict[Path, Snapshot]) -> None:
         self._folder, self._elsewhere, self._opened = folder, elsewhere, opened
         self._files: dict[str, WeightFile] = {}
 
@@ -111,8 +112,10 @@ class StoredWeights:
                     f"the weight file {printable(str(path))} is missing. Give its place with --weights PATH, "
                     "or use --synthetic-weights for random stand-ins that serve to inspect and benchmark"
                 )
+            check_file(path)
+            before_reading = Snapshot.of(path)
             self._files[name] = WeightFile.at(path)
-            self._opened.append(path)
+            self._opened.setdefault(path, before_reading)
         return self._files[name]
 
     def locate(self, name: str) -> Path:

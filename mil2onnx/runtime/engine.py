@@ -100,10 +100,16 @@ class Engine:
         # Options for one provider are errors to the next.
         if provider.name == providers.candidates(settings)[0].name:
             own_options |= {key: str(value) for key, value in settings.ep_options.items()}
+        self._lease = provider.lease(own_options)
         options = _session_options(file, provider, settings)
-        self.session = stoppable.run_aside(
-            lambda: self._loaded(file, options, own_options), lambda: options.set_load_cancellation_flag(True)
-        )
+        try:
+            self.session = stoppable.run_aside(
+                lambda: self._loaded(file, options, own_options),
+                lambda: options.set_load_cancellation_flag(True),
+            )
+        except BaseException:
+            self._lease = None  # The traceback would keep it.
+            raise
         provider.loaded(own_options)
         if provider.ort_name not in self.session.get_providers():
             raise self._fault("failed to start")

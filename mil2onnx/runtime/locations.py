@@ -1,16 +1,16 @@
-"""Where mil2onnx keeps files between runs."""
+"""Where mil2onnx keeps files between runs, and how many bytes of them."""
 
-import contextlib
 import os
-import shutil
+import re
 from pathlib import Path
 
 import platformdirs
 
-from mil2onnx.errors import system_errors
-from mil2onnx.options import PROVIDERS
+from mil2onnx import limits
+from mil2onnx.errors import Mil2OnnxError
 
-_CACHE_PARTS = ("models", *PROVIDERS)  # A provider keeps what it compiles under its own name.
+_DEFAULT_LIMIT = 32 * limits.GIB
+_SIZE = re.compile(r"\s*(\d{1,20}(?:\.\d+)?)\s*(?:([kmgt])(i?b?)|b?)\s*")
 
 
 def cache_dir() -> Path:
@@ -20,21 +20,17 @@ def cache_dir() -> Path:
     )
 
 
-def mark_used(entry: Path, most_kept: int) -> None:
-    """Deletes the entries beside it that were used least recently. Names with a dot are not entries yet."""
-    with contextlib.suppress(OSError):  # Another run may be doing the same.
-        os.utime(entry)
-        others = [each for each in entry.parent.iterdir() if each != entry and not each.name.startswith(".")]
-        for stale in sorted(others, key=lambda each: each.stat().st_mtime_ns, reverse=True)[most_kept - 1 :]:
-            shutil.rmtree(stale, ignore_errors=True)
+def models_dir() -> Path:
+    return cache_dir().absolute() / "models"
 
 
-def clear_cache() -> int:
-    """Empty the cache, leaving anything else in its folder. Returns the bytes freed."""
-    freed = 0
-    with system_errors():
-        for folder in (cache_dir() / part for part in _CACHE_PARTS):
-            if folder.is_dir():
-                freed += sum(file.lstat().st_size for file in folder.rglob("*") if not file.is_dir())
-                shutil.rmtree(folder)
-    return freed
+def cache_limit() -> int:
+    """In bytes. As for `du`, G and GiB are powers of 1024, and GB is a power of 1000."""
+    text = os.environ.get("MIL2ONNX_CACHE_LIMIT")
+    if not text:
+        return _DEFAULT_LIMIT
+    if not (match := _SIZE.fullmatch(text.lower())):
+        raise Mil2OnnxError(f"MIL2ONNX_CACHE_LIMIT is {text!r}, which is not a size such as 500MB or 20GiB")
+    number, prefix, ending = match.groups()
+    base = 1000 if ending == "b" else 1024
+    return int(float(number) * base ** ("kmgt".index(prefix) + 1 if prefix else 0))

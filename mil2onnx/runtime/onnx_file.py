@@ -23,10 +23,13 @@ class OnnxFile:
     path: Path
     interface: Interface
     edited: bytes | None = None  # A changed graph to load in place of the file's, with the file's weights.
+    data_paths: tuple[Path, ...] = ()
 
     @classmethod
     def at(cls, path: Path) -> "OnnxFile":
-        return cls(path, interface_of(read_onnx(path)))
+        model = read_onnx(path)
+        data_paths = tuple(path.parent / name for name in seal.data_files(model))
+        return cls(path, interface_of(model), data_paths=data_paths)
 
     def read(self) -> onnx.ModelProto:
         return onnx.ModelProto.FromString(self.edited) if self.edited else read_onnx(self.path)
@@ -55,13 +58,12 @@ class OnnxFile:
         return self.edited_to(model)
 
     def content_key(self) -> str:
-        model = self.read()
-        digest = hashlib.sha256(model.SerializeToString(deterministic=True))
-        for data_path in (self.path.parent / name for name in seal.data_files(model)):
-            if sealed := seal.sealed_digest(data_path):
+        digest = hashlib.sha256(self.edited or b"")
+        for file in (self.path, *self.data_paths):
+            if sealed := seal.sealed_digest(file):
                 digest.update(sealed.encode())
             else:
-                with data_path.open("rb") as stream:
+                with file.open("rb") as stream:
                     digest.update(hashlib.file_digest(stream, "sha256").digest())
         return digest.hexdigest()[:32]
 

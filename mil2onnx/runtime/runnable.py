@@ -11,6 +11,7 @@ from mil2onnx.errors import Mil2OnnxError, listing
 from mil2onnx.interface import Interface
 from mil2onnx.mil.types import Array
 from mil2onnx.options import OptionKeywords, Options, given_options
+from mil2onnx.readers.snapshot import Snapshot
 from mil2onnx.runtime import cache
 from mil2onnx.runtime.onnx_file import OnnxFile, narrowed
 
@@ -24,6 +25,7 @@ class Runnable(ABC):
     path: Path
     paths: list[Path]  # The user's files and folders that make up the model, so far as it has been read.
     notices: list[str]
+    digests: dict[str, str]  # Of those paths as they were read, where the cache is used.
 
     @abstractmethod
     def interface(self, provider: Provider) -> Interface:
@@ -43,8 +45,8 @@ class Runnable(ABC):
         return {file.interface.function: file}
 
     @abstractmethod
-    def slot_for(self, provider: Provider, question: object) -> cache.Slot:
-        """Where the cache keeps an answer about this model, as the provider runs it."""
+    def slot_for(self, provider: Provider, question: object) -> cache.Slot | None:
+        """Where the cache keeps an answer about this model, as the provider runs it, if it keeps any."""
 
     def can_widen(self, provider: Provider) -> bool:
         """Whether the provider's file has fp16 that the user did not ask for."""
@@ -59,6 +61,9 @@ class Runnable(ABC):
 
     def release_source(self) -> None:  # noqa: B027
         """Frees what was read. The files that were made stay, and the source is read again if need be."""
+
+    def release_cached(self) -> None:  # noqa: B027
+        """Lets the cache delete the files that it has given so far."""
 
     def release_reference(self) -> None:  # noqa: B027
         """Deletes the reference files that it made."""
@@ -75,8 +80,9 @@ class ConvertedFile(Runnable):
             raise Mil2OnnxError(
                 f"{path} is converted already, so these options cannot apply: {listing(given)}"
             )
-        self.path, self.paths, self.notices = path, [path, Path(f"{path}.data")], []
+        self.path, self.notices, self.digests = path, [], {}
         self.file = OnnxFile.at(path)
+        self.paths = [path, *self.file.data_paths]
         self._interface = narrowed(self.file.interface, Options.from_keywords(keywords).shapes)
 
     def interface(self, provider: Provider) -> Interface:
@@ -88,7 +94,8 @@ class ConvertedFile(Runnable):
     def reference_file(self, function: str) -> OnnxFile:
         return self.file
 
-    def slot_for(self, provider: Provider, question: object) -> cache.Slot:
+    def slot_for(self, provider: Provider, question: object) -> cache.Slot | None:
+        self.digests = self.digests or {cache.identity(path): Snapshot.of(path).digest for path in self.paths}
         return cache.Slot(self.path, question)
 
     def advice(self, provider: Provider) -> list[str]:

@@ -136,6 +136,7 @@ class Supervisor:
         file = self._model.file_for(self.provider)
         self._release_source()
         self._engines = {function: self._load(file, self._settings)}
+        self._release_loaded_files()
 
     def _stop_pinning(self, function: str, reason: str) -> None:
         """`auto` moves on. A provider that was asked for gets one flexible file."""
@@ -164,6 +165,11 @@ class Supervisor:
         self._release_source()
         settings = replace(self._settings, shares_weights=len(by_function) > 1)
         self._engines |= {name: self._load(file, settings) for name, file in by_function.items()}
+        self._release_loaded_files()
+
+    def _release_loaded_files(self) -> None:
+        if self.provider.is_fallback:  # The others load their files again, to compare them with the CPU.
+            self._model.release_cached()
 
     def _plan_checks(self, provider: Provider) -> None:
         functions = self.interfaces if self._checks and not provider.is_fallback else ()

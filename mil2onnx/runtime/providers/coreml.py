@@ -1,7 +1,6 @@
 """Apple's Core ML, which comes with ONNX Runtime on macOS."""
 
 import contextlib
-import shutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +9,8 @@ import onnx
 import onnxruntime as ort
 
 from mil2onnx.interface import Interface
-from mil2onnx.runtime.locations import cache_dir, mark_used
+from mil2onnx.runtime import eviction, leases
+from mil2onnx.runtime.locations import cache_dir
 from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.providers.provider import OldFault, Provider, RunSettings
 
@@ -20,6 +20,12 @@ _MOST_COMPILED = 32
 
 def _has_external_weights(graph: onnx.GraphProto) -> bool:
     return any(tensor.external_data for tensor in graph.initializer)
+
+
+def _folder_in_cache(options: Mapping[str, str]) -> Path | None:
+    """None if the user has chosen a folder of their own."""
+    folder = Path(options.get(_CACHE_OPTION, ""))
+    return folder if cache_dir() in folder.parents else None
 
 
 class CoreML(Provider):
@@ -47,16 +53,26 @@ class CoreML(Provider):
         folder = cache_dir() / self.name / ort.__version__ / file.content_key()
         with contextlib.suppress(OSError):
             if not (folder / _COMPILED).exists():  # It would reuse what a killed compilation left.
-                shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir(parents=True, exist_ok=True)
-            mark_used(folder, _MOST_COMPILED)  # Nor does it ever remove anything.
+                leases.remove_unless_leased(folder)
+                if folder.exists():  # Another run is compiling there.
+                    return options
+            leases.make_leasable(folder)
+            eviction.mark_used(folder)
+            eviction.keep_latest(folder.parent, _MOST_COMPILED)  # Nor does it ever remove anything.
             options[_CACHE_OPTION] = str(folder)
         return options
 
+    def lease(self, options: Mapping[str, str]) -> leases.Lease | None:
+        with contextlib.suppress(OSError):
+            if folder := _folder_in_cache(options):
+                leases.make_leasable(folder)
+                return leases.Lease(folder)
+        return None
+
     def loaded(self, options: Mapping[str, str]) -> None:
-        if _CACHE_OPTION in options and cache_dir() in Path(options[_CACHE_OPTION]).parents:
+        if folder := _folder_in_cache(options):
             with contextlib.suppress(OSError):
-                Path(options[_CACHE_OPTION], _COMPILED).touch()
+                (folder / _COMPILED).touch()
 
     def advice(self, interface: Interface) -> list[str]:
         if interface.target is None:

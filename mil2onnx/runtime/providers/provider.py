@@ -17,6 +17,7 @@ import onnxruntime as ort
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.interface import Interface
 from mil2onnx.options import COMPUTE_UNITS, DEFAULT_TARGET, PROVIDERS
+from mil2onnx.runtime.leases import Lease
 from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.state_buffers import HOST, Device
 from mil2onnx.spelling import choice_of, find_choice
@@ -136,6 +137,10 @@ class Provider:
     def prepare(self, file: OnnxFile, settings: RunSettings) -> dict[str, str]:
         """Does what must come before loading, and returns the provider's options."""
         return {}
+
+    def lease(self, options: Mapping[str, str]) -> Lease | None:
+        """Keeps what it compiles with these options in the cache, for as long as the model is loaded."""
+        return None
 
     def loaded(self, options: Mapping[str, str]) -> None:
         """Called with the options from `prepare`, once the model has loaded."""

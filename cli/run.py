@@ -1,115 +1,120 @@
 """`mil2onnx run`."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
+import sys
+from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import mil2onnx
 from mil2onnx.errors import counted
+from mil2onnx.options import FITS
 
-from .inputs import input_options
-from .options import FILE, PLACE, conversion_options, ep_option, provider_options
-from .output import progress_bar, reporting, say, say_json, say_table, tell
+from .inputs import input_options_with_rows
+from .options import FILE, PLACE, Word, conversion_options, ep_option, pairs, provider_options
+from .output import progress_bar, reporting, say_json, tell
+from .run_screens import print_file, print_report, tell_provider
+
+if TYPE_CHECKING:
+    from mil2onnx.session.job import Job
 
 
 @click.command()
 @click.argument("model", type=PLACE)
-@click.option("-o", "--output", type=FILE, help="Save the outputs as .npz, .npy, .json or .png.")
+@click.option(
+    "-o",
+    "--output",
+    type=FILE,
+    help="Save the outputs as .npz, .npy, .json, .csv, .png, .jpg or .wav. For many inputs, a folder.",
+)
 @click.option("--random-inputs", is_flag=True, help="Make up the inputs that are not given.")
+@click.option(
+    "--fit",
+    type=Word(FITS),
+    help="How a photo gets the model's size. Default: letterbox for a detector, else stretch.",
+)
+@click.option(
+    "--sample-rate", type=click.IntRange(1), metavar="HZ", help="The model's; recordings are resampled."
+)
+@click.option("--frames", is_flag=True, help="Run a long recording window by window.")
+@click.option("--hop", type=click.IntRange(1), metavar="N", help="New samples in each window. Default: all.")
+@click.option(
+    "--feed-back",
+    multiple=True,
+    metavar="OUT=IN",
+    callback=pairs,
+    help="Give an output to the next frame as an input.",
+)
 @click.option("--load-state", type=FILE, help="Start from the state in this .npz, and not from zeros.")
 @click.option("--save-state", type=FILE, help="Save the state after the run to this .npz.")
 @ep_option
 @click.option("--allow-fallback", is_flag=True, help="Run on the CPU if the provider is absent or fails.")
 @click.option("--no-check", is_flag=True, help="Do not compare the first run on a provider with the CPU.")
 @reporting
-@input_options
+@input_options_with_rows
 @provider_options
 @conversion_options
 def run(
     model: str,
+    inputs: Any,
+    inputs_file: Path | None,
     output: Path | None,
     random_inputs: bool,
+    seed: int,
     load_state: Path | None,
     save_state: Path | None,
-    ep: str,
-    allow_fallback: bool,
-    no_check: bool,
-    inputs: dict[str, Any],
-    seed: int,
     provider: dict[str, Any],
     conversion: dict[str, Any],
     as_json: bool,
+    **settings: Any,
 ) -> None:
-    """Run an ONNX file, or a Core ML model, which is converted once and cached."""
-    from mil2onnx.runtime.predictions import summarize
-    from mil2onnx.runtime.random_inputs import advising
+    """Run an ONNX file, or a Core ML model, which is converted once and cached.
 
+    An input may be a folder or a quoted pattern, to run each file. --inputs may be a CSV, to run each row.
+    """
+    from mil2onnx.session.job import Job, Request
+
+    request = Request(
+        inputs=inputs,
+        inputs_file=inputs_file,
+        seed=seed if random_inputs else None,
+        output=output,
+        load_state=load_state,
+        save_state=save_state,
+    )
     with progress_bar() as progress:
-        session = mil2onnx.Session(
-            model,
-            ep,
-            allow_fallback=allow_fallback,
-            no_check=no_check,
-            progress=progress,
-            **provider,
-            **conversion,
-        )
-        if (load_state or save_state) and not session.interface.states:
-            raise mil2onnx.Mil2OnnxError("this model has no state to load or save")
-        if load_state:
-            session.load_state(load_state)
-        feeds = session.random_inputs(seed, inputs) if random_inputs else inputs
-        with advising(len(feeds) > len(inputs)):
-            outputs = session.run(feeds)
-    saved = session.save_outputs(outputs, output) if output else []
-    if save_state:
-        session.save_state(save_state)
-    result: dict[str, Any] = {
-        "provider": session.provider,
-        "precision": session.interface.precision,
-        "placement": session.placement,
-        "synthetic_weights": session.interface.synthetic_weights,
-        "outputs": {name: summarize(array) for name, array in outputs.items()},
-        "labels": session.top_labels(outputs),
-        "detections": session.detections(outputs),
-        "saved": saved,
-    }
-    where = ", ".join(f"{count} on {name}" for name, count in session.placement.items()) or "none reported"
-    tell(f"ran on {session.provider} at {result['precision'] or 'its own'} precision; nodes: {where}")
-    return say_json(result) if as_json else _print(result)
+        job = Job(mil2onnx.Session(model, progress=progress, **settings, **provider, **conversion), request)
+        report = None if job.items else job.run()
+    if report is None:
+        return _run_each(job, output, as_json)
+    tell_provider(report)
+    return say_json(report) if as_json else print_report(report)
 
 
-def _print(result: Mapping[str, Any]) -> None:
-    for path in result["saved"]:
-        say(f"saved {path}")
-    for name, summary in () if result["saved"] else result["outputs"].items():
-        statistics = [f"{key} {_number(summary[key])}" for key in ("min", "max", "mean") if key in summary]
-        statistics += [
-            f"{summary[key]} {kind}"
-            for key, kind in (("nan_count", "NaN"), ("inf_count", "infinite"))
-            if key in summary
-        ]
-        say(f"{name}: {summary['dtype']} {list(summary['shape'])}  {', '.join(statistics)}".rstrip())
-        say(f"  first values: {', '.join(map(_number, summary['first_values']))}")
-    if result["labels"]:
-        say("top labels:")
-        say_table([(f"{each.probability:.4f}", each.label) for each in result["labels"]])
-    if (detections := result["detections"]) is not None:
-        say(counted(len(detections), "detection"))
-        say_table(
-            [
-                (
-                    d.label,
-                    f"{d.confidence:.3f}",
-                    f"centre {d.x:.3f}, {d.y:.3f}",
-                    f"size {d.width:.3f} x {d.height:.3f}",
-                )
-                for d in detections
-            ]
-        )
+def _run_each(job: Job, output: Path | None, as_json: bool) -> None:
+    from mil2onnx.session.reports import json_line
 
-
-def _number(value: object) -> str:
-    return f"{value:.5g}" if isinstance(value, float) else str(value)
+    failures, last_success = 0, None
+    with progress_bar() as progress, closing(job.run_each(progress)) as reports:
+        for report in reports:
+            if "error" in report:
+                failures += 1
+                path, error = str(report["file"]), report["error"]
+                tell(error if path in error else f"{path}: {error}", "error")
+            else:
+                last_success = report
+            if as_json:
+                click.echo(json_line(report))
+            elif "error" not in report:
+                print_file(report)
+    if last_success:
+        tell_provider(last_success)
+    done = f"ran {counted(len(job.items) - failures, 'file')}" + (
+        f", and {failures:,} failed" if failures else ""
+    )
+    tell(f"{done}; saved {output}" if output else done)
+    if failures:
+        sys.exit(1)

@@ -29,6 +29,7 @@ class Port:
     shape: tuple[int | str, ...]  # A string names a flexible dim.
     flexible: FlexibleShape = field(default_factory=FlexibleShape)
     color: str | None = None  # "RGB", "BGR" or "GRAY" for an image.
+    float_pixels: bool = False  # An input image whose pixels are any floats, and not 0 to 255.
     default: float | None = None  # What fills an optional input.
     role: str | None = None  # "label", "probabilities", "confidence" or "coordinates".
     description: str = ""
@@ -67,6 +68,7 @@ class Port:
             shape=shape,
             flexible=shapes,
             color=data["color"],
+            float_pixels=bool(data.get("float_pixels", data["color"] == "GRAY" and dtype == "float16")),
             default=default,
             role=data["role"],
             description=data["description"],

@@ -91,4 +91,5 @@ def test_run_lists_detections_by_label(tmp_path):
         ("red", 0.25, 0.25),
         ("blue", 0.75, 0.625),
     ]
-    assert "2 detections\n  red " in cli("run", example("detector"), "--inputs", tmp_path / "in.npz").stdout
+    lines = cli("run", example("detector"), "--inputs", tmp_path / "in.npz").stdout.splitlines()
+    assert [line.split()[0] for line in lines[:4]] == ["2", "label", "red", "blue"]

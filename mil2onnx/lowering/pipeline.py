@@ -165,7 +165,8 @@ def _output(b: Builder, name: str, produced: _Produced, io_type: str | None) -> 
 
 
 def _input_port(each: Input, tensor: Tensor, graph: Graph) -> Port:
-    port = replace(each.port, dtype=tensor.dtype.name)
+    float_pixels = each.port.color == "GRAY" and each.port.dtype == "float16"
+    port = replace(each.port, dtype=tensor.dtype.name, float_pixels=float_pixels)
     return replace(port, safe_integer=safe_integer(graph, tensor)) if tensor.dtype.kind in "iu" else port
 
 

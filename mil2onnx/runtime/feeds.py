@@ -1,9 +1,8 @@
 """Checks inputs by name, type, shape and range, before the model sees them."""
 
 import math
-import os
+import reprlib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,17 +12,19 @@ from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.interface import Interface, Port
 from mil2onnx.mil.shapes import combinations, shape_text
 from mil2onnx.mil.types import Array
-from mil2onnx.runtime import files, images
+from mil2onnx.runtime import loading
+from mil2onnx.runtime.input_settings import DEFAULT_SETTINGS, InputSettings
 
 
-def fit_given(interface: Interface, given: Mapping[str, Any]) -> dict[str, Array]:
+def fit_given(
+    interface: Interface, given: Mapping[str, Any], settings: InputSettings = DEFAULT_SETTINGS
+) -> dict[str, Array]:
     """Each given input as an array that the model accepts."""
     ports = {port.name: port for port in interface.inputs}
-    if not isinstance(given, Mapping):
-        raise Mil2OnnxError(f"inputs are given as a dict by name; the model's are {listing(ports)}")
-    if unknown := [name for name in given if name not in ports]:
-        raise Mil2OnnxError(f"unknown input {listing(unknown)}; the model's inputs are {listing(ports)}")
-    feeds = {name: _fit(ports[name], value) for name, value in given.items()}
+    feeds = {
+        name: require_shape(ports[name], fit_type(ports[name], loading.array_like(ports[name], value)))
+        for name, value in loading.load_all(interface, given, settings).items()
+    }
     _require_sizes(interface, feeds)
     _require_combination(interface, feeds)
     return feeds
@@ -41,16 +42,12 @@ def fit_all(interface: Interface, given: Mapping[str, Any]) -> dict[str, Array]:
     for port in absent:
         shape = default_shape(interface, port, feeds)
         require_fillable(port, shape)
-        feeds[port.name] = np.full(shape, port.default, port.dtype)
+        feeds[port.name] = np.full(shape, "" if port.dtype == "object" else port.default, port.dtype)
     return feeds
 
 
 def require_fillable(port: Port, shape: tuple[int, ...]) -> None:
-    if (
-        port.dtype == "object"
-        or min(shape, default=0) < 0
-        or math.prod(shape) * 4 > limits.RANDOM_INPUT_BYTES
-    ):
+    if min(shape, default=0) < 0 or math.prod(shape) * 4 > limits.RANDOM_INPUT_BYTES:
         raise Mil2OnnxError(
             f"cannot make up '{printable(port.name)}', {port.dtype} {shape_text(shape)}: give it with -i "
             f"(the limit is {limits.size_text(limits.RANDOM_INPUT_BYTES)} of numbers)"
@@ -84,15 +81,6 @@ def default_shape(interface: Interface, port: Port, feeds: Mapping[str, Array]) 
     )
 
 
-def _fit(port: Port, value: Any) -> Array:
-    if isinstance(value, os.PathLike) or (isinstance(value, str) and port.dtype != "object"):
-        path = Path(value)
-        value = images.open_image(path) if images.is_image_file(path) else files.read_array(path, port.name)
-    if images.is_image(value):
-        value = images.to_tensor(value, port)
-    return require_shape(port, fit_type(port, value))
-
-
 def fit_type(port: Port, value: Any, what: str = "input") -> Array:
     """Casts where the values survive it."""
     name, dtype = f"{what} '{printable(port.name)}'", np.dtype(port.dtype)
@@ -100,12 +88,12 @@ def fit_type(port: Port, value: Any, what: str = "input") -> Array:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError):
         raise Mil2OnnxError(f"{name} is not a regular array: its rows differ in length or kind") from None
-    if array.dtype == dtype or (dtype.kind == "O" and array.dtype.kind == "U"):
-        return np.asarray(array, dtype, order="C")
-    if array.dtype.kind not in "biuf" or dtype.kind == "O":
-        raise Mil2OnnxError(
-            f"{name} must be {'strings' if dtype.kind == 'O' else f'numbers ({dtype})'}, not {array.dtype}"
-        )
+    if dtype.kind == "O":
+        return _as_strings(name, array)
+    if array.dtype == dtype:
+        return np.asarray(array, order="C")
+    if array.dtype.kind not in "biuf":
+        raise Mil2OnnxError(f"{name} must be numbers ({dtype}), not {_first_other_than_a_number(value)}")
     with np.errstate(all="ignore"):
         cast = array.astype(dtype, order="C")
     lost = np.isinf(cast) & ~np.isinf(array) if dtype.kind == "f" else cast != array
@@ -115,6 +103,23 @@ def fit_type(port: Port, value: Any, what: str = "input") -> Array:
             "does not fit that type's range"
         )
     return cast
+
+
+def _as_strings(name: str, array: Array) -> Array:
+    """A whole number has one spelling, so a category such as 2020 needs no quotes."""
+    items = array.ravel().tolist()
+    if others := [item for item in items if type(item) is not int and not isinstance(item, str)]:
+        raise Mil2OnnxError(f"{name} must be strings, not {reprlib.repr(others[0])}: put it in quotes")
+    return np.array(list(map(str, items)), object).reshape(array.shape)
+
+
+def _first_other_than_a_number(value: Any) -> str:
+    array = np.asarray(value, object)
+    for index, item in enumerate(array.flat):
+        if not isinstance(item, int | float) or (isinstance(item, int) and item.bit_length() > 63):
+            place = f" at {shape_text(np.unravel_index(index, array.shape))}" if array.ndim else ""
+            return ("null" if item is None else reprlib.repr(item)) + place
+    return "Python objects"
 
 
 def require_shape(port: Port, array: Array, what: str = "input") -> Array:

@@ -1,6 +1,6 @@
-"""Arrays in .npy, .npz and JSON files. Nothing is ever unpickled."""
+"""Arrays in .npy, .npz, JSON and text files. Nothing is ever unpickled."""
 
-import json
+import dataclasses
 import math
 import tokenize
 import zipfile
@@ -11,84 +11,68 @@ from typing import Any
 
 import numpy as np
 
-from mil2onnx.errors import Mil2OnnxError, listing, printable, system_errors
+from mil2onnx.errors import Mil2OnnxError, printable, system_errors
 from mil2onnx.mil.types import Array
 from mil2onnx.readers.encoding import decode
+from mil2onnx.runtime.formats import literals, tables
+from mil2onnx.runtime.formats.input_file import InputFile
+from mil2onnx.runtime.formats.tables import Table
 
-_TYPOGRAPHY = str.maketrans(
-    {
-        "\xa0": " ",
-        "\u202f": " ",
-        "\u2009": " ",
-        "\u2212": "-",
-        "\u201c": '"',
-        "\u201d": '"',
-        "\u200b": None,
-        "\ufeff": None,
-    }
-)
+SUFFIXES = (".npy", ".npz", ".json", *tables.SUFFIXES)
+DETECTIONS_KEY = "detections"  # What a detector's saved JSON holds beside its outputs.
 
 
-def parse_json(text: str) -> Any:
-    """JSON, as it is or as a word processor leaves it. Raises ValueError."""
-    try:
+def read(file: InputFile) -> Any:
+    """One array or value, a dict of them, or a `Table`. The content decides the format."""
+    with system_errors(), file.open() as stream:
+        if not file.head().startswith((b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")):
+            return _read_text(file, decode(stream.read())[0])
         try:
-            return json.loads(text, object_pairs_hook=_without_repeats)
-        except json.JSONDecodeError:
-            return json.loads(text.translate(_TYPOGRAPHY), object_pairs_hook=_without_repeats)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(dict(pairs)) < len(pairs):
-        raise ValueError("a name is given twice")
-    return dict(pairs)
-
-
-def _read(path: Path) -> Any:
-    """One array, or a dict of them. The content decides the format."""
-    with system_errors(), path.open("rb") as file:
-        magic = file.read(6)
-        file.seek(0)
-        try:
-            if not magic.startswith((b"\x93NUMPY", b"PK")):
-                return parse_json(decode(file.read())[0])
-            loaded = np.load(file, allow_pickle=False)
-            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+            loaded = np.load(stream, allow_pickle=False)
+            content = loaded if isinstance(loaded, np.ndarray) else dict(loaded)
         except (
             ValueError,
             EOFError,
             OverflowError,
             RuntimeError,
             SyntaxError,
+            TypeError,
             tokenize.TokenError,
             zipfile.BadZipFile,
             zlib.error,
         ) as error:
-            raise Mil2OnnxError(
-                f"cannot read {path} as .npy, .npz or JSON: {printable(str(error))}"
-            ) from None
-
-
-def read_arrays(path: Path) -> dict[str, Any]:
-    content = _read(path)
-    if not isinstance(content, dict):
-        raise Mil2OnnxError(f"{path} holds one array with no name; this needs an .npz, or a JSON object")
-    for name, value in content.items():
-        if isinstance(value, str):  # It would be taken for the path of another file.
-            content[name] = np.array(value)
+            raise Mil2OnnxError(f"cannot read {file} as .npy or .npz: {printable(str(error))}") from None
+    if isinstance(content, dict) and any(isinstance(entry, bytes) for entry in content.values()):
+        raise Mil2OnnxError(f"cannot read {file}: it is a zip, but no .npz (save a spreadsheet as CSV)")
     return content
 
 
-def read_array(path: Path, name: str) -> Any:
-    """The file's one array, or the one called `name`."""
-    content = _read(path)
+def _read_text(file: InputFile, text: str) -> Any:
+    if "\0" in text:
+        raise Mil2OnnxError(f"cannot read {file}: it is no array, JSON, table, image or recording")
+    if file.suffix != ".json" and not literals.looks_nested(text):
+        return Table.from_text(str(file), text)
+    try:
+        return literals.parse(text)
+    except ValueError as error:
+        raise Mil2OnnxError(f"cannot read {file} as JSON: {printable(str(error))}") from None
+
+
+def read_arrays(path: Path) -> dict[str, Any]:
+    file = InputFile.at(path)
+    return by_name(file, read(file))
+
+
+def by_name(file: InputFile, content: Any) -> dict[str, Any]:
+    """What was read from a file that must name its arrays."""
     if not isinstance(content, dict):
-        return content
-    if name not in content and len(content) != 1:
-        raise Mil2OnnxError(f"{path} has no array '{printable(name)}'; it has {listing(content)}")
-    return content.get(name, next(iter(content.values())))
+        raise Mil2OnnxError(f"{file} holds no arrays by name; this needs an .npz, or a JSON object")
+    # A bare string would be taken for the path of another file.
+    arrays = {name: np.array(value) if isinstance(value, str) else value for name, value in content.items()}
+    found = arrays.get(DETECTIONS_KEY)
+    if len(arrays) > 2 and isinstance(found, list) and all(isinstance(each, dict) for each in found):
+        del arrays[DETECTIONS_KEY]
+    return arrays
 
 
 def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
@@ -102,8 +86,10 @@ def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
 def json_ready(value: Any) -> Any:
     """Strict JSON has no NaN or infinity, so those become strings."""
     if isinstance(value, np.ndarray | np.generic):
-        is_plain = value.dtype.kind != "f" or bool(np.isfinite(value).all())
+        is_plain = np.isfinite(value).all() if value.dtype.kind == "f" else value.dtype.kind != "O"
         return value.tolist() if is_plain else json_ready(value.tolist())
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return json_ready(dataclasses.asdict(value))
     if isinstance(value, Mapping):
         return {str(key): json_ready(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -46,7 +46,11 @@ def _draw(port: Port, shape: tuple[int, ...], seed: int) -> Array:
     dtype = np.dtype(port.dtype)
     require_fillable(port, shape)
     rng = np.random.default_rng([seed, zlib.crc32(port.name.encode())])
-    if port.color:
+    if port.categories:
+        values = rng.choice(np.array(port.categories), shape)
+    elif dtype.kind == "O":
+        values = np.full(shape, "")
+    elif port.color:
         values = rng.integers(0, 256, shape, np.uint8)
     elif dtype.kind == "f":
         # Rounding to fp16 could reach 1.

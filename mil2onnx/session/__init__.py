@@ -1,5 +1,6 @@
 """`Session`: a model that is ready to run, from an ONNX file or straight from Core ML."""
 
+import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,8 +13,9 @@ from mil2onnx.mil.types import Array
 from mil2onnx.options import OptionKeywords, PathLike, Progress
 from mil2onnx.output.staging import require_outside
 from mil2onnx.runtime import feeds, files, predictions, random_inputs, saving
-from mil2onnx.runtime.in_place import overflow
+from mil2onnx.runtime.input_settings import InputSettings
 from mil2onnx.runtime.providers import RunSettings
+from mil2onnx.session.running import Inputs, Runner
 from mil2onnx.session.supervisor import Supervisor
 
 
@@ -24,6 +26,7 @@ class Session:
     unless `allow_fallback` lets the CPU take over. Threads may share it, and take turns if it has state.
     A model's first run on a provider is compared with the CPU, unless `no_check` is set.
     With `all_functions`, it runs any function of the model, and they share their state and their weights.
+    `fit` is for photos, and `sample_rate`, `frames`, `hop` and `feed_back` are for recordings.
     """
 
     def __init__(
@@ -38,6 +41,11 @@ class Session:
         allow_fallback: bool = False,
         all_functions: bool = False,
         no_check: bool = False,
+        fit: str | None = None,
+        sample_rate: int | None = None,
+        frames: bool = False,
+        hop: int | None = None,
+        feed_back: Mapping[str, str] | None = None,
         progress: Progress | None = None,
         **options: Unpack[OptionKeywords],
     ) -> None:
@@ -49,6 +57,10 @@ class Session:
             compute_units=compute_units,
             allow_fallback=allow_fallback,
         )
+        self._input_settings = InputSettings(
+            fit=fit, sample_rate=sample_rate, frames=frames, hop=hop, feed_back=feed_back or {}
+        )
+        self._progress = progress
         skips_checks = no_check or os.environ.get("MIL2ONNX_NO_CHECK", "") not in ("", "0")
         self._model = open_runnable(model, options, progress=progress, uses_cache=True)
         self._all_functions = all_functions
@@ -70,17 +82,15 @@ class Session:
     def provider(self) -> str:
         return self._supervisor.provider.name
 
-    def run(self, inputs: Mapping[str, Any], function: str | None = None) -> dict[str, Array]:
-        """Outputs by name. An input is array-like, a Pillow image, or the path of a file of either."""
+    def run(self, inputs: Inputs | PathLike, function: str | None = None) -> dict[str, Array]:
+        """Outputs by name. An input is array-like, a Pillow image, or the path of a file.
+
+        `inputs` may itself be a file. For a table of rows, or `frames`, each output gains a first axis.
+        """
         interface = self._interface_of(function)
+        call = functools.partial(self._supervisor.run, interface.function)
         with system_errors():
-            try:
-                arrays = feeds.fit_all(interface, inputs)
-            except Mil2OnnxError as error:  # A mask that is too long is best explained by the cache's size.
-                if past_the_end := overflow(interface, inputs):
-                    raise Mil2OnnxError(f"{error}\n{past_the_end}") from error
-                raise
-            return self._supervisor.run(interface.function, arrays)
+            return Runner(interface, self._input_settings, call, self._progress).run(inputs)
 
     def random_inputs(
         self, seed: int = 0, given: Mapping[str, Any] | None = None, function: str | None = None
@@ -88,7 +98,8 @@ class Session:
         """`given`, with made-up values for the other inputs."""
         interface = self._interface_of(function)
         with system_errors():
-            return random_inputs.fill(interface, feeds.fit_given(interface, given or {}), seed)
+            arrays = feeds.fit_given(interface, given or {}, self._input_settings)
+            return random_inputs.fill(interface, arrays, seed)
 
     @property
     def placement(self) -> dict[str, int]:
@@ -112,16 +123,20 @@ class Session:
         self.set_state(files.read_arrays(Path(path)))
 
     def save_outputs(self, outputs: Mapping[str, Array], path: PathLike) -> list[Path]:
-        """As .npz, .npy, .json or .png, by the name. Several images go to a file each."""
-        return saving.save_outputs(self._outside_model(path), self.interface.outputs, outputs)
+        """In the format that the name ends in. Several pictures or sounds go to a file each."""
+        return saving.save_outputs(self._outside_model(path), self.interface, outputs)
 
-    def top_labels(self, outputs: Mapping[str, Array], count: int = 5) -> list[predictions.Label] | None:
-        """None unless the model is a classifier."""
-        return predictions.top_labels(self.interface, outputs, count)
+    def top_labels(
+        self, outputs: Mapping[str, Array], count: int = 5, sample: int | None = None
+    ) -> list[predictions.Label] | None:
+        """None unless the model is a classifier. `sample` chooses one of a batch, or a row or a frame."""
+        return predictions.top_labels(self.interface, outputs, count, sample)
 
-    def detections(self, outputs: Mapping[str, Array]) -> list[predictions.Detection] | None:
-        """None unless the model ends in a suppression stage."""
-        return predictions.detections(self.interface, outputs)
+    def detections(
+        self, outputs: Mapping[str, Array], sample: int | None = None
+    ) -> list[predictions.Detection] | None:
+        """None unless the model ends in a suppression stage. `sample` chooses one image of a batch."""
+        return predictions.detections(self.interface, outputs, sample)
 
     def _outside_model(self, path: PathLike) -> Path:
         require_outside(self._model.paths, Path(path))

@@ -1,0 +1,135 @@
+"""How `run` shows its results."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mil2onnx.errors import counted, listing
+
+from .output import say, say_table, tell
+
+Report = Mapping[str, Any]
+
+_MOST_ROWS = 20
+_BAR_WIDTH = 20
+
+
+def tell_provider(report: Report) -> None:
+    where = ", ".join(f"{count} on {name}" for name, count in report["placement"].items()) or "none reported"
+    tell(f"ran on {report['provider']} at {report['precision'] or 'its own'} precision; nodes: {where}")
+
+
+def print_report(report: Report) -> None:
+    """The arrays themselves are summed up only if they were not saved."""
+    _print_photo(report)
+    for number, sample in enumerate(report.get("samples", ())):
+        say(f"sample {number}:")
+        _print_photo(sample)
+        _print_labels(sample)
+    shown = _print_steps(report["steps"]) if "steps" in report else []
+    for path in report["saved"]:
+        say(f"saved {path}")
+    for name, summary in report["outputs"].items():
+        if not report["saved"] and name not in shown:
+            _print_summary(name, summary)
+    _print_labels(report)
+
+
+def print_file(report: Report) -> None:
+    """One line for one of many files."""
+    if (detections := report["detections"]) is not None:
+        found = [f"{each.label} {each.confidence:.2f}" for each in detections]
+        gist = listing(found, most=4) if found else "no detections"
+    elif report["labels"]:
+        gist = ", ".join(f"{each.label} {each.probability:.2f}" for each in report["labels"][:3])
+    else:
+        name, summary = next(iter(report["outputs"].items()))
+        is_one_value = math.prod(summary["shape"]) == 1
+        gist = f"{name} {_number(summary['first_values'][0]) if is_one_value else _statistics(summary)}"
+    say(f"{report['file']}: {gist}")
+
+
+def _print_photo(sample: Report) -> None:
+    photo = sample["photo"]
+    if (detections := sample["detections"]) is not None:
+        where = f" in {photo.size[0]} x {photo.size[1]} pixels" if photo else ""
+        say(counted(len(detections), "detection") + where)
+        _print_detections(detections)
+    elif photo and photo.fit == "letterbox":
+        left, top = photo.offset
+        say(f"letterbox: the photo is scaled by {max(photo.scale):.4g}, and starts at {left:g}, {top:g}")
+
+
+def _print_labels(sample: Report) -> None:
+    if sample["labels"]:
+        say("top labels:")
+        say_table([(f"{each.probability:.4f}", each.label) for each in sample["labels"]])
+
+
+def _print_detections(detections: Sequence[Any]) -> None:
+    if not detections:
+        return
+    if detections[0].box:
+        header = ("left", "top", "right", "bottom")
+        places = [[f"{getattr(each.box, side):.0f}" for side in header] for each in detections]
+    else:
+        header = ("x", "y", "width", "height")
+        places = [[f"{getattr(each, field):.3f}" for field in header] for each in detections]
+    rows = [(each.label, f"{each.confidence:.3f}", *place) for each, place in zip(detections, places)]
+    say_table([("label", "confidence", *header), *rows])
+
+
+def _print_steps(steps: Sequence[Report]) -> list[str]:
+    """The first rows of a table, or all of a recording in a few spans. Returns the outputs that it shows."""
+    what, names = next(iter(steps[0])), list(steps[0]["values"])
+    span = 1 if what == "row" else math.ceil(len(steps) / _MOST_ROWS)
+    groups = [steps[start : start + span] for start in range(0, len(steps), span)][:_MOST_ROWS]
+    title = counted(len(steps), "row" if what == "row" else "frame")
+    if not names:
+        say(title)
+        return []
+    if span > 1:
+        title += f", averaged {span:,} at a time"
+    say(title + (f"; the first {_MOST_ROWS}:" if len(groups) * span < len(steps) else ":"))
+    columns = [[_typical([step["values"][name] for step in group]) for group in groups] for name in names]
+    cells = [[what, *(f"{group[0][what]:.{3 if what == 'seconds' else 0}f}" for group in groups)]]
+    is_probability = len(names) == 1 and all(type(value) is float and 0 <= value <= 1 for value in columns[0])
+    if is_probability and what != "row":
+        cells.append([names[0], *(f"{value:.3f}" for value in columns[0])])
+        cells.append(["", *("#" * round(value * _BAR_WIDTH) for value in columns[0])])
+    else:
+        cells += [[name, *map(_precise, column)] for name, column in zip(names, columns)]
+    if span == 1 and steps[0]["labels"]:
+        cells.append(["probability", *(f"{step['labels'][0].probability:.4f}" for (step,) in groups)])
+    say_table(list(zip(*cells)))
+    return names
+
+
+def _typical(values: Sequence[Any]) -> Any:
+    if isinstance(values[0], float):
+        return sum(values) / len(values)
+    return Counter(values).most_common(1)[0][0]
+
+
+def _print_summary(name: str, summary: Report) -> None:
+    say(f"{name}: {summary['dtype']} {list(summary['shape'])}  {_statistics(summary)}".rstrip())
+    if isinstance(entries := summary.get("entries"), dict):
+        say(f"  entries: {listing(f'{key}: {_number(value)}' for key, value in entries.items())}")
+    elif summary["first_values"]:
+        say(f"  first values: {', '.join(map(_number, summary['first_values']))}")
+
+
+def _statistics(summary: Report) -> str:
+    figures = [f"{key} {_number(summary[key])}" for key in ("min", "max", "mean") if key in summary]
+    counts = (("nan_count", "NaN"), ("inf_count", "infinite"))
+    return ", ".join(figures + [f"{summary[key]} {kind}" for key, kind in counts if key in summary])
+
+
+def _number(value: object) -> str:
+    return f"{value:.5g}" if isinstance(value, float) else str(value)
+
+
+def _precise(value: object) -> str:
+    """A prediction such as a price should not turn into 1.2346e+05."""
+    return f"{value:.8g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,44 @@
+"""Between a dictionary and the vector, with a place for each key, that a converted model has for it."""
+
+import functools
+import math
+import reprlib
+import warnings
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, listing, printable
+from mil2onnx.interface import Port
+from mil2onnx.mil.types import Array
+
+
+@functools.lru_cache(maxsize=8)
+def _places(keys: tuple[str | int, ...]) -> dict[str, int]:
+    """By the keys as text, since JSON has no others."""
+    return {str(key): place for place, key in enumerate(keys)}
+
+
+def to_vector(port: Port, entries: Mapping[Any, Any]) -> Array:
+    """Keys that the model does not know are ignored, as in Core ML."""
+    places, name = _places(port.keys), printable(port.name)
+    vector = np.full(len(port.keys), np.nan if port.absent_is_nan else 0.0)
+    for key, value in entries.items():
+        if not isinstance(value, Real) or (isinstance(value, int) and value.bit_length() > 64):
+            raise Mil2OnnxError(f"input '{name}' needs a number for {key!r}, not {reprlib.repr(value)}")
+        if str(key) in places:
+            vector[places[str(key)]] = value
+    if entries and not any(str(key) in places for key in entries):
+        message = f"input '{name}' was given none of its keys, which are {listing(port.keys, most=5)}"
+        warnings.warn(message, Mil2OnnxWarning, stacklevel=2)
+    return vector.reshape([1] * (len(port.shape) - 1) + [-1])
+
+
+def from_vectors(port: Port, vectors: Array) -> Any:
+    """A dictionary for one vector, and lists of them for more."""
+    if vectors.ndim > 1:
+        return [from_vectors(port, each) for each in vectors]
+    is_absent = math.isnan if port.absent_is_nan else lambda value: value == 0
+    return {key: value for key, value in zip(port.keys, vectors.tolist()) if not is_absent(value)}

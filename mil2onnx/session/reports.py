@@ -1,0 +1,65 @@
+"""What `run` says about a result: the keys of its JSON."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mil2onnx.interface import Interface
+from mil2onnx.mil.types import Array
+from mil2onnx.runtime import dictionaries, files, predictions
+from mil2onnx.runtime.outputs import context_of
+
+_TOP_LABELS = 5
+
+
+def describe(interface: Interface, outputs: Mapping[str, Array], saved: Sequence[Path]) -> dict[str, Any]:
+    """Labels and detections are under `steps` or `samples` if there are several of those."""
+    context = context_of(outputs)
+    samples = [
+        {
+            "labels": predictions.top_labels(interface, outputs, _TOP_LABELS, sample),
+            "detections": predictions.detections(interface, outputs, sample),
+            "photo": photo.framing if (photo := context.photo(sample)) else None,
+        }
+        for sample in range(predictions.sample_count(interface, outputs))
+    ]
+    is_single = len(samples) == 1 and not context.steps
+    report: dict[str, Any] = {
+        "outputs": {name: predictions.summarize(array) for name, array in outputs.items()},
+        **(samples[0] if is_single else {"labels": None, "detections": None, "photo": None}),
+        "saved": list(saved),
+    }
+    for port in interface.outputs:
+        if port.keys and not context.steps:
+            report["outputs"][port.name]["entries"] = dictionaries.from_vectors(port, outputs[port.name])
+    if context.steps:
+        report["steps"] = _steps(interface, outputs, samples)
+    elif not is_single:
+        report["samples"] = samples
+    return report
+
+
+def _steps(
+    interface: Interface, outputs: Mapping[str, Array], samples: Sequence[Mapping[str, Any]]
+) -> list[dict[str, Any]]:
+    """Each frame or row, with the outputs that are a single value."""
+    context = context_of(outputs)
+    what, starts = context.step_starts()
+    columns = {
+        port.name: outputs[port.name].ravel().tolist()
+        for port in context.result_ports(interface)
+        if outputs[port.name].size == len(starts) and outputs[port.name].dtype != object
+    }
+    return [
+        {
+            what: start,
+            "values": {name: column[step] for name, column in columns.items()},
+            "labels": samples[step]["labels"] if len(samples) == len(starts) else None,
+        }
+        for step, start in enumerate(starts)
+    ]
+
+
+def json_line(report: Mapping[str, Any]) -> str:
+    return json.dumps(files.json_ready(report), allow_nan=False)

@@ -1,0 +1,116 @@
+"""Photos as they come from phones, scanners and drawing programs, and how they are fitted."""
+
+import sys
+
+import numpy as np
+import pillow_heif
+import pytest
+from PIL import Image
+
+from mil2onnx import Mil2OnnxError, Mil2OnnxWarning, Session
+from mil2onnx.runtime.formats import photos
+from tests.media import mirror
+
+RAMP = np.arange(16).reshape(4, 4) * 17
+
+
+@pytest.fixture(scope="module")
+def seen(tmp_path_factory):
+    """What a model that takes 4 x 4 colour pixels gets for a photo."""
+    session = Session(mirror(tmp_path_factory.mktemp("m"), "RGB", 4, 4), "cpu")
+    return lambda photo: session.run({"x": photo})["y"][0].transpose(1, 2, 0)
+
+
+def saved(pixels, path):
+    Image.fromarray(pixels).save(path)
+    return path
+
+
+@pytest.mark.parametrize("is_tall", [False, True])
+def test_each_fit(is_tall, tmp_path):
+    def seen_by(fit, pixels):
+        photo = Image.fromarray(np.uint8(pixels.T if is_tall else pixels))
+        result = Session(mirror(tmp_path, "Grayscale", 4, 4), "cpu", fit=fit).run({"x": photo})["y"][0, 0]
+        return result.T if is_tall else result
+
+    border = np.full((1, 4), 114)
+    np.testing.assert_array_equal(seen_by("letterbox", RAMP[:2]), np.vstack([border, RAMP[:2], border]))
+    np.testing.assert_array_equal(seen_by("CROP", np.pad(RAMP, [(0, 0), (3, 3)])), RAMP)
+    np.testing.assert_array_equal(seen_by("stretch", RAMP[:1]), RAMP[[0, 0, 0, 0]])
+    np.testing.assert_array_equal(seen_by(None, RAMP[:1]), RAMP[[0, 0, 0, 0]])
+
+
+@pytest.mark.parametrize(("ink", "ground"), [(0, 255), (255, 0)])
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def test_a_drawing_on_a_transparent_ground_stays_visible(mode, ink, ground, seen, tmp_path):
+    pixels = np.full((4, 4, 4), ink, np.uint8)
+    pixels[..., 3] = np.eye(4) * 255
+    Image.fromarray(pixels).convert(mode).save(tmp_path / "drawing.png")
+    with pytest.warns(Mil2OnnxWarning, match="transparent parts are filled"):
+        np.testing.assert_array_equal(
+            seen(tmp_path / "drawing.png")[..., 0], np.where(np.eye(4), ink, ground)
+        )
+
+
+@pytest.mark.parametrize(
+    "pixels",
+    [
+        np.float32(RAMP / 255),
+        np.float32(RAMP),
+        np.float32(RAMP - 99),
+        np.int32(RAMP),
+        np.int32(RAMP * 257),
+        np.int32(RAMP << 20),
+    ],
+)
+def test_floats_and_32_bits_are_scaled_with_a_warning(pixels, seen, tmp_path):
+    with pytest.warns(Mil2OnnxWarning, match="is read as black"):
+        np.testing.assert_array_equal(seen(saved(pixels, tmp_path / "scan.tif"))[..., 1], RAMP)
+
+
+@pytest.mark.filterwarnings("error")
+def test_16_bits_keep_their_range(seen, tmp_path):
+    np.testing.assert_array_equal(seen(saved(np.uint16(RAMP * 257), tmp_path / "a.png"))[..., 0], RAMP)
+    with pytest.warns(Mil2OnnxWarning, match="nearly black"):
+        seen(saved(np.uint16(RAMP * 4), tmp_path / "a.png"))
+
+
+@pytest.mark.parametrize("io_type", [None, "float32"])
+def test_float_pixels_stay_floats(io_type, tmp_path):
+    session = Session(mirror(tmp_path, "Grayscale16Half", 4, 4), "cpu", io_type=io_type)
+    outputs = session.run({"x": saved(np.float32(RAMP / 255), tmp_path / "depth.tif")})
+    np.testing.assert_allclose(outputs["y"][0, 0], RAMP / 255, atol=1e-3)
+    session.save_outputs(outputs, tmp_path / "out.png")
+    np.testing.assert_array_equal(Image.open(tmp_path / "out.png"), RAMP)
+
+
+def test_heic_opens_upright_under_any_name(seen, tmp_path, monkeypatch):
+    lying = np.zeros((64, 128, 3), np.uint8)
+    lying[:, :64] = 200, 30, 30
+    exif = Image.Exif()
+    exif[0x0112] = 6  # To be shown a quarter turn clockwise, which puts its left at the top.
+    pillow_heif.from_pillow(Image.fromarray(lying)).save(tmp_path / "IMG_1", exif=exif.tobytes())
+    np.testing.assert_allclose(seen(tmp_path / "IMG_1")[[0, 3], 3], [(200, 30, 30), (0, 0, 0)], atol=8)
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(Mil2OnnxError, match="pip install pillow-heif"):
+        seen(tmp_path / "IMG_1")
+
+
+def test_our_limit_on_pixels_replaces_pillow_s(seen, tmp_path, monkeypatch):
+    path = saved(np.full((30, 40), 99, np.uint8), tmp_path / "large.jpg")
+    assert photos.MOST_PIXELS > 16320 * 12240
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert (seen(path) == 99).all()
+    assert Image.MAX_IMAGE_PIXELS == 100
+    monkeypatch.setattr(photos, "MOST_PIXELS", 100)
+    with pytest.raises(Mil2OnnxError, match="megapixels, which is the limit"):
+        seen(path)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp", "heic"])
+def test_a_photo_that_is_cut_short_is_an_error(suffix, seen, tmp_path):
+    pillow_heif.register_heif_opener()
+    path = saved(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8), tmp_path / f"a.{suffix}")
+    path.write_bytes(path.read_bytes()[:900])
+    with pytest.raises(Mil2OnnxError, match="cannot read the image"):
+        seen(path)

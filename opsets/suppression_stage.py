@@ -60,6 +60,8 @@ def suppress(
 
 
 def _matrix(b: Builder, x: Tensor, name: str) -> Tensor:
+    if x.rank == 5 and x.shape[2] != 1 and x.shape[4] == 1:  # A NeuralNetwork's [boxes, columns, 1].
+        x = b.Squeeze(x, [4])
     if x.rank < 2 or any(size != 1 for size in x.shape[:-2]):
         raise Mil2OnnxError(f"the suppression stage needs a row for each box in its {name}, which is {x}")
     return b.reshape(x, x.shape[-2:])

@@ -14,6 +14,7 @@ from mil2onnx.interface import Interface, Port
 from mil2onnx.lowering.signature import model_inputs
 from mil2onnx.mil.model import Model
 from mil2onnx.mil.types import TensorType
+from mil2onnx.opsets.layers.weights import layer_weight_sizes
 from mil2onnx.options import DEFAULT_TARGET, OptionKeywords, Options, PathLike
 from mil2onnx.placement.forecast import Placement
 from mil2onnx.runtime import onnx_file, providers
@@ -70,6 +71,8 @@ def _of_source(conversion: RunnableConversion, options: Options) -> Inspection:
         for blob in {blob for function in stage.functions.values() for blob in function.body.blobs()}:
             stage.weights.open(blob)
             sizes[blob.type.dtype.name] += blob.type.nbytes
+        for function in stage.functions.values():
+            sizes += layer_weight_sizes(function.body)
     names = model.functions if options.function is None else [model.choose_function(options.function)]
     functions = [_summary(conversion, replace(options, function=name), name) for name in names]
     return Inspection(

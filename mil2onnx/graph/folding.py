@@ -98,6 +98,11 @@ def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda node, x, *_: function(x, axis=tuple(reduced_axes(node))).reshape(_shape(node))
 
 
+def _extreme(function: Callable[..., Any]) -> Callable[..., Any]:
+    """What an empty tensor gives is left to the runtime."""
+    return lambda node, x, *_: _reduction(function)(node, x) if x.size else None
+
+
 # These only move elements, so they work on arrays of symbolic sizes too.
 MOVES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(
@@ -128,6 +133,8 @@ _NUMERIC: dict[str, Callable[..., Any]] = {
     "Min": lambda _, *arrays: reduce(np.minimum, arrays),
     "Mod": lambda node, x, y: (np.fmod if node.attributes["fmod"] else np.mod)(x, y),
     "Range": lambda node, start, _, step: start + np.arange(_shape(node)[0]) * step,
+    "ReduceMax": _extreme(np.max),
+    "ReduceMin": _extreme(np.min),
     "ReduceProd": _reduction(np.prod),
     "ReduceSum": _reduction(np.sum),
     "Unpack": _unpack,

@@ -1,6 +1,7 @@
 """A layer's weights. They are read only when needed, and quantised ones stay so in the graph."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -8,7 +9,8 @@ import numpy as np
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph.nodes import F16, F32, I8, I32, U8, ElementType, Tensor
-from mil2onnx.mil.network import float_values
+from mil2onnx.mil.network import LAYER_PREFIX, float_values
+from mil2onnx.mil.program import Block
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.mil.types import Array
 
@@ -18,17 +20,26 @@ from .fields import Params, check_fields, one_of, set_fields
 _FORMS = ("floatValue", "float16Value", "rawValue", "int8RawValue")
 
 
-def stored_sizes(message: Params) -> Iterator[tuple[str, int]]:
-    """The element type and the bytes of each weight in a layer's parameters."""
+def layer_weight_sizes(block: Block) -> Counter[str]:
+    """The bytes of the weights that a network's layers hold, by element type."""
+    sizes: Counter[str] = Counter()
+    for operation in block.walk():
+        if operation.kind.startswith(LAYER_PREFIX) and operation.params is not None:
+            for name, size in _stored_sizes(operation.params):
+                sizes[name] += size
+    return sizes
+
+
+def _stored_sizes(message: Params) -> Iterator[tuple[str, int]]:
     if message.DESCRIPTOR.name == "WeightParams":
         names = "fp32", "fp16", f"uint{message.quantization.numberOfBits or 8}", "int8"
         sizes = (len(getattr(message, form)) * (4 if form == "floatValue" else 1) for form in _FORMS)
         yield from ((name, size) for name, size in zip(names, sizes) if size)
         return
     for field, values in set_fields(message):
-        if field.message_type and not field.message_type.GetOptions().map_entry:
+        if field.message_type:
             for value in values:
-                yield from stored_sizes(value)
+                yield from _stored_sizes(value)
 
 
 def weight_count(stored: Params, expected: int) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from mil2onnx.mil.network import LOOP
 from mil2onnx.mil.program import Block, Literal, Operand, Operation, Variable, literal
 from mil2onnx.mil.types import DType, TensorType, Undeclared
-from mil2onnx.readers.network.steps import SET, BlobName, Step, written
+from mil2onnx.readers.network.steps import BlobName, Step, written
 
 BlobShapes = Mapping[str, Sequence[int | None]]
 _UNSET = literal(0, DType.fp32)  # No blob has rank 0, so this stands for one that is not written yet.
@@ -59,13 +59,13 @@ class BlockWriter:
             _note_step(step, needed)
         operations = []
         for index, step in enumerate(steps):
-            if step.kind == SET and not step.place:
+            if step.kind is None:
                 self._values[step.outputs[0]] = self.value(step.inputs["x"][0])
             else:
-                operations.append(self._operation(step, results.get(index, step.outputs)))
+                operations.append(self._operation(step.kind, step, results.get(index, step.outputs)))
         return operations
 
-    def _operation(self, step: Step, results: list[BlobName]) -> Operation:
+    def _operation(self, kind: str, step: Step, results: list[BlobName]) -> Operation:
         inputs = dict(step.inputs)
         if step.kind == LOOP:
             (goes_on,) = step.inputs["blobs"]
@@ -75,7 +75,7 @@ class BlockWriter:
         arguments = {name: tuple(map(self.value, blobs)) for name, blobs in inputs.items()}
         blocks = [self._block(body, results if step.kind == LOOP else [], results) for body in step.bodies]
         return Operation(
-            step.kind,
+            kind,
             arguments | step.constants,
             [self.write(blob, is_checked=not step.bodies) for blob in results],
             blocks,

@@ -26,13 +26,12 @@ class Flag:
 
 
 BlobName: TypeAlias = str | Flag
-SET = "set"  # The kind of a step that gives its input another name, and needs no op.
 _TRUE, _FALSE = literal([1], DType.fp32), literal([0], DType.fp32)
 
 
 @dataclass
 class Step:
-    kind: str
+    kind: str | None  # None for a step that only gives its input another name, and needs no op.
     inputs: dict[str, list[BlobName | Literal]]  # By argument.
     outputs: list[BlobName]
     bodies: list[list[Step]] = field(default_factory=list)
@@ -52,7 +51,7 @@ class _Loop(NamedTuple):
 
 
 def _set(target: BlobName, value: BlobName | Literal) -> Step:
-    return Step(SET, {"x": [value]}, [target])
+    return Step(None, {"x": [value]}, [target])
 
 
 def _only_if(flag: Flag, steps: list[Step], place: str) -> Step:

@@ -10,7 +10,7 @@ from mil2onnx.graph.nodes import Graph
 from mil2onnx.interface import Interface
 from mil2onnx.options import Options, PathLike, Progress
 from mil2onnx.output import interrupts
-from mil2onnx.output.staging import require_outside, staged
+from mil2onnx.output.staging import require_outside, require_utf8, staged
 from mil2onnx.output.writer import write_models
 
 
@@ -57,6 +57,7 @@ def publish(
     make_companions = targets.find(options.target).companions
     companions = make_companions(*models[path.name], options) if make_companions else {}
     written = [*paths, own_data, *map(path.with_name, companions)]
+    require_utf8(path)
     require_outside(source_paths, *written)
     with staged(*written) as staging:
         for name, content in companions.items():

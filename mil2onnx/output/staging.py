@@ -4,11 +4,12 @@ import os
 import re
 import secrets
 import shutil
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.output import interrupts
 
 
@@ -90,12 +91,26 @@ def replacing(path: Path) -> Iterator[Path]:
 def file_names(stem: str, names: Sequence[str], suffix: str) -> dict[str, str]:
     """A file name for each name from a model, which must not steer where its file goes."""
     files: dict[str, str] = {}
+    taken: set[str] = set()  # In one case, as some file systems know no other.
+    clashes: Counter[str] = Counter()
     for name in names:
-        safe = re.sub(r"[^\w-]", "_", name)[:48]
-        while f"{stem}.{safe}{suffix}".casefold() in map(str.casefold, files):
-            safe += "_"
-        files[f"{stem}.{safe}{suffix}"] = name
+        safe = unique = re.sub(r"[^\w-]", "_", name)[:48]
+        while unique.casefold() in taken:
+            clashes[safe.casefold()] += 1
+            count = clashes[safe.casefold()]
+            unique = f"{safe}_" if count == 1 else f"{safe}_{count}"
+        taken.add(unique.casefold())
+        files[f"{stem}.{unique}{suffix}"] = name
     return files
+
+
+def require_utf8(path: Path) -> None:
+    try:
+        str(path).encode()
+    except UnicodeEncodeError:
+        raise Mil2OnnxError(
+            f"the path {printable(str(path))} is not valid UTF-8, which ONNX needs: use another"
+        ) from None
 
 
 def require_outside(sources: Sequence[Path], *outputs: Path) -> None:

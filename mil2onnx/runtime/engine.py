@@ -14,6 +14,7 @@ from mil2onnx.errors import Mil2OnnxError, RunError, printable
 from mil2onnx.interface import STATE_SUFFIX
 from mil2onnx.mil.types import Array
 from mil2onnx.output import interrupts
+from mil2onnx.output.staging import require_utf8
 from mil2onnx.runtime import providers, stoppable
 from mil2onnx.runtime.in_place import InPlace, overflow
 from mil2onnx.runtime.onnx_file import OnnxFile
@@ -44,7 +45,9 @@ def _message(error: Exception) -> str:
 
 
 def _session_options(file: OnnxFile, provider: Provider, settings: RunSettings) -> Any:
+    require_utf8(file.path.absolute() if file.edited else file.path)
     options = ort.SessionOptions()
+    options.add_session_config_entry("session.load_model_format", "ONNX")  # Whatever its name ends in.
     options.log_severity_level = _SILENT if provider.is_fallback else _ERRORS_ONLY
     options.intra_op_num_threads = settings.threads or 0
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")

@@ -28,6 +28,10 @@ class OnnxFile:
     @classmethod
     def at(cls, path: Path) -> "OnnxFile":
         model = read_onnx(path)
+        if bytes in map(type, _texts(model)):
+            raise Mil2OnnxError(f"{path} is damaged: it holds a name or a text that is not valid UTF-8")
+        with system_errors():
+            seal.require_own_weights(model, path)
         data_paths = tuple(path.parent / name for name in seal.data_files(model))
         return cls(path, interface_of(model), data_paths=data_paths)
 
@@ -77,9 +81,20 @@ def read_onnx(path: Path) -> onnx.ModelProto:
         model = onnx.ModelProto()
     if not model.HasField("graph") or not model.opset_import:
         raise Mil2OnnxError(f"{path} is not an ONNX model, or is damaged or truncated")
-    with system_errors():
-        seal.require_own_weights(model, path)
     return model
+
+
+def _texts(model: onnx.ModelProto) -> Iterator[object]:
+    """Those that we read. Protobuf gives one that is not UTF-8 as bytes."""
+    for node in all_nodes(model.graph):
+        yield from (node.name, node.op_type, node.domain, node.doc_string, *node.input, *node.output)
+    for value in (*model.graph.input, *model.graph.output):
+        yield from (value.name, *(dim.dim_param for dim in value.type.tensor_type.shape.dim))
+    for tensor in model.graph.initializer:
+        yield from (tensor.name, *(entry.value for entry in tensor.external_data))
+    for entry in model.metadata_props:
+        yield from (entry.key, entry.value)
+    yield from (each.domain for each in model.opset_import)
 
 
 def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:

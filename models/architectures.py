@@ -125,6 +125,14 @@ class Detector(nn.Module):
         return scores, self.boxes + 0 * scores[:, :1]
 
 
+class VoiceDetector(nn.Module):
+    """Takes loudness for speech. It smooths that over the frames, and passes its state on as a tensor."""
+
+    def forward(self, audio: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
+        level = (level + audio.abs().mean(-1)) / 2
+        return torch.sigmoid(128 * level - 4), level
+
+
 class LanguageModel(nn.Module):
     """Two layers with grouped-query attention, whose key-value cache is state."""
 

@@ -12,7 +12,9 @@ from typing import Any
 
 import coremltools as ct
 import numpy as np
+import soundfile
 import torch
+from PIL import Image
 
 from mil2onnx.options import Options
 from mil2onnx.readers.opening import open_model
@@ -185,6 +187,30 @@ def make_detector(picture: Any) -> None:
     save_package(ct.models.MLModel(whole, weights_dir=network.weights_dir, skip_model_load=True), "detector")
 
 
+def make_voice_detector() -> None:
+    audio = np.sin(np.arange(512, dtype=np.float32))[None] / 8
+    feeds = {"audio": audio, "level": np.zeros(1, np.float32)}
+    inputs = [tensor(name, value.shape) for name, value in feeds.items()]
+    save_package(export("vad", architectures.VoiceDetector, feeds, inputs, ["speech", "new_level"]), "vad")
+
+
+def make_samples() -> None:
+    """Stand-ins for photos and a recording, in which the tiny models have something to find."""
+    folder = HERE / "samples"
+    (folder / "photos").mkdir(parents=True, exist_ok=True)
+    for name, size, squares in (
+        ("tall", (240, 320), {"lime": (80, 200)}),
+        ("wide", (320, 240), {"red": (40, 40), "blue": (200, 120)}),
+    ):
+        photo = Image.new("RGB", size)
+        for color, (left, top) in squares.items():
+            photo.paste(color, (left, top, left + 80, top + 80))
+        photo.save(folder / "photos" / f"{name}.png")
+    seconds = np.arange(11025) / 22050
+    hum = np.sin(2 * np.pi * 220 * seconds) / 4 * (abs(seconds - 0.2) < 0.1)
+    soundfile.write(folder / "hum.flac", hum, 22050)
+
+
 def make_language_model() -> None:
     kind = architectures.LanguageModel
     mask = np.triu(np.full((1, 1, 6, 6), -np.inf, np.float32), 1)
@@ -209,7 +235,9 @@ def main() -> None:
     picture[0, 0, 4:12, 4:12], picture[0, 2, 16:24, 20:28] = 255, 200
     make_classifier(picture)
     make_detector(picture)
+    make_voice_detector()
     make_language_model()
+    make_samples()
 
 
 if __name__ == "__main__":

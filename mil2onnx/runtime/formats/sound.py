@@ -1,5 +1,6 @@
 """Reads, resamples and writes recordings."""
 
+import io
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -69,7 +70,7 @@ def write_wav(path: Path, samples: Array, rate: int) -> None:
     """With 16 bits, which every player takes, unless that would clip it."""
     soundfile = _library("soundfile", "writing a WAV file")
     subtype = "PCM_16" if (np.abs(samples) <= 1).all() else "FLOAT"
-    try:
-        soundfile.write(path, samples.astype(np.float32), rate, subtype, format="WAV")
-    except soundfile.LibsndfileError as error:
-        raise OSError(error.error_string) from error
+    # Through memory, as the library hides why a write failed, and takes only some paths.
+    buffer = io.BytesIO()
+    soundfile.write(buffer, samples.astype(np.float32), rate, subtype, format="WAV")
+    path.write_bytes(buffer.getbuffer())

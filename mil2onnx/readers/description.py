@@ -102,8 +102,8 @@ def from_json(document: Any, filename: str) -> Description:
 
 
 def _text(value: object) -> str:
-    """Replaces lone surrogates, which JSON can hold but UTF-8 cannot."""
-    return str(value).encode(errors="replace").decode()
+    """Replaces lone surrogates, which JSON can hold but UTF-8 cannot. A null is no text."""
+    return "" if value is None else str(value).encode(errors="replace").decode()
 
 
 def _json_feature(entry: Any) -> Feature:

@@ -45,8 +45,13 @@ class Folder:
     def read_json(self, relative: str) -> Any:
         try:
             return json.loads(decode(self.read(relative, limits.JSON_BYTES))[0])
+        except json.JSONDecodeError as error:
+            excerpt = error.doc[error.pos : error.pos + 32].split("\n")[0]
+            found = f"at '{printable(excerpt)}'" if excerpt else "but the text ends here: is it cut short?"
+            reason = f"line {error.lineno}, column {error.colno}: {error.msg.removesuffix(' at')}, {found}"
         except (ValueError, RecursionError) as error:
-            raise Mil2OnnxError(f"{self.path / relative} is not valid JSON: {error}") from None
+            reason = str(error)
+        raise Mil2OnnxError(f"{self.path / relative} is not valid JSON: {reason}")
 
 
 def _is_hub_blob(link: Path, target: Path, root: Path) -> bool:

@@ -50,3 +50,20 @@ def test_the_file_alone_has_the_defaults_and_the_credit(source):
     assert converted.run(z=np.ones(1, np.float32))[0].tolist() == [8]
     metadata = {entry.key: entry.value for entry in converted.model.metadata_props}
     assert (metadata["author"], metadata["license"]) == ("An author", "MIT")
+
+
+def test_a_null_in_the_metadata_is_no_text(tmp_path):
+    folder = write_program(tmp_path, PROGRAM)
+    (folder / "metadata.json").write_text(json.dumps([{"author": None, "defaultFunctionName": None}]))
+    assert Converted(folder).report.models[0].interface.about == {}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("", "line 1, column 1: .*cut short"), ("[\n // note", "line 2, column 2: .*'// note'")],
+)
+def test_broken_json_says_where_and_what(text, message, tmp_path):
+    folder = write_program(tmp_path, PROGRAM)
+    (folder / "metadata.json").write_text(text)
+    with pytest.raises(Mil2OnnxError, match=f"metadata.json is not valid JSON: {message}"):
+        Converted(folder)

@@ -125,10 +125,11 @@ def _print_function(function: FunctionSummary) -> None:
     counts = ", ".join(f"{op} {count}" for op, count in function.ops.items())
     say(f"  {sum(function.ops.values())} ops: {counts}")
     if sizes := function.footprints:
+        rows = [("weights stored", "on disk", "to load (about)", "")]
         for storage, size in (("compressed", sizes.compressed), ("dense", sizes.dense)):
-            chosen = "; convert writes this" if storage == function.storage else ""
-            load = size_text(size.load_bytes)
-            say(f"  weights {storage}: {size_text(size.file_bytes)} on disk, about {load} to load{chosen}")
+            chosen = "convert writes this" if storage == function.storage else ""
+            rows.append((storage, size_text(size.file_bytes), size_text(size.load_bytes), chosen))
+        say_table(rows)
 
 
 def _details(port: Port) -> str:
@@ -136,7 +137,7 @@ def _details(port: Port) -> str:
     ranges = [low if low == high else f"{low}..{'' if high is None else high}" for low, high in shapes.ranges]
     details = [
         port.color and f"{port.color} image",
-        port.role,
+        port.role != port.name and port.role,
         port.default is not None and f"optional, {port.default:g} if left out",
         ranges and f"range {shape_text(ranges)}",
         shapes.enumerated and f"one of {listing(map(shape_text, shapes.enumerated))}",

@@ -90,9 +90,7 @@ def test_keep_compressed_gives_the_small_file_and_inspect_both_figures(tmp_path)
     for converted, size in ((kept, summary.footprints.compressed), (dense, summary.footprints.dense)):
         assert size.file_bytes == sum(len(tensor.raw_data) for tensor in converted.model.graph.initializer)
     assert summary.footprints.dense.load_bytes == 6 * 48 * 64 < summary.footprints.compressed.load_bytes
-    assert (
-        "weights dense: 6 KiB on disk, about 18 KiB to load; convert writes" in cli("inspect", source).stdout
-    )
+    assert "dense 6 KiB 18 KiB convert writes this" in " ".join(cli("inspect", source).stdout.split())
     assert "35 dB" in cli("convert", source, "-o", tmp_path / "out.onnx", "--verify").stdout
 
 

@@ -45,6 +45,16 @@ def test_commands_run(name):
         assert cli(*arguments).stdout
 
 
+@pytest.mark.usefixtures("_beside_the_models")
+def test_a_folder_of_models_to_onnx():
+    (command,) = (block for block in blocks("docs/examples.md", "sh") if "convert models " in block)
+    (shown,) = (block for block in blocks("docs/examples.md", "text") if "converted" in block)
+    printed = cli(*shlex.split(command)[1:]).stdout
+    assert {file.stem for file in Path("onnx").iterdir()} == {model.stem for model in EXAMPLES.glob("*.ml*")}
+    for source, result, *_, written in map(str.split, shown.splitlines()):
+        assert re.search(f"^{source} +{result} .* {written}$", printed, re.MULTILINE)
+
+
 def test_ci_runs_the_readme_s_test_command():
     (command,) = (block.strip() for block in blocks("README.md", "sh") if "pytest" in block)
     assert command in page(".ci/run")

@@ -1,7 +1,7 @@
 """Lowers a whole model, stage by stage, to one graph and the interface that describes it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from mil2onnx.graph.nodes import F16, F32, ElementType, Graph, Origin, Tensor
 from mil2onnx.graph.usage import safe_integer
 from mil2onnx.interface import STATE_SUFFIX, Interface, Port
 from mil2onnx.lowering.declared_types import conform
+from mil2onnx.lowering.dictionaries import Keys, with_keys_of
 from mil2onnx.lowering.interpreter import Interpreter
 from mil2onnx.lowering.ports import with_defaults, without_unread_inputs
 from mil2onnx.lowering.problems import require_lowerings
@@ -39,6 +40,7 @@ class _Produced:
 
     tensor: Tensor
     dtype: ElementType  # The type that it leaves the model in, whatever it is computed in.
+    keys: Keys = field(default_factory=Keys)
 
 
 def lower_model(
@@ -65,7 +67,7 @@ def lower_model(
             b.origin = Origin(f"{each.port.name}/input", "cast")
             b.states[each.port.name] = b.cast(tensor, dtype)
         else:
-            features[each.port.name] = _Produced(tensor, tensor.dtype)
+            features[each.port.name] = _Produced(tensor, tensor.dtype, Keys.of(each.port, is_input=True))
     last_results: dict[str, _Produced] = {}
     for stage, chosen in steps:
         last_results = _lower_stage(b, stage, chosen, features)
@@ -78,6 +80,8 @@ def lower_model(
     states = [_output(b, name + STATE_SUFFIX, _Produced(x, x.dtype), io_type) for name, x in b.states.items()]
     graph = b.finish(parameters, results + states, len(states))
     roles = [b.roles.get(feature.name) for feature in outputs]
+    keys = [features[feature.name].keys for feature in outputs]
+    outputs = [replace(f, keys=k.names, absent_is_nan=k.absent_is_nan) for f, k in zip(outputs, keys)]
     if output_names:
         outputs = [replace(feature, name=output_names[feature.name]) for feature in outputs]
 
@@ -111,8 +115,8 @@ def _lower_stage(
     b: Builder, stage: Stage, function: Function, features: Mapping[str, _Produced]
 ) -> dict[str, _Produced]:
     signature = stage.description.signature(function.name)
-    defaults = {feature.name: feature.default for feature in signature.inputs if feature.optional}
-    arguments = [_argument(b, variable, features, defaults) for variable in function.body.inputs]
+    wanted = {feature.name: feature for feature in signature.inputs}
+    arguments = [_argument(b, x, features, wanted.get(x.name, Feature(x.name))) for x in function.body.inputs]
     results = Interpreter(b, without_int16_detours(function), stage.weights).run(arguments)
     if not results and not b.states:
         raise Mil2OnnxError(f"function '{printable(function.name)}' returns nothing")
@@ -120,23 +124,25 @@ def _lower_stage(
     declared |= {v.name: v.type for operation in function.body.operations for v in operation.outputs}
     described = {feature.name: feature for feature in signature.outputs}
     return {
-        name: _Produced(tensor, _leaving_type(tensor, declared[name], described.get(name)))
+        name: _Produced(
+            tensor, _leaving_type(tensor, declared[name], described.get(name)), Keys.of(described.get(name))
+        )
         for name, tensor in zip(function.body.outputs, results)
     }
 
 
-def _argument(
-    b: Builder, variable: Variable, features: Mapping[str, _Produced], defaults: Mapping[str, float]
-) -> Value:
+def _argument(b: Builder, variable: Variable, features: Mapping[str, _Produced], wanted: Feature) -> Value:
     name, declared = variable.name, variable.type
     if isinstance(declared, StateType):
         return StateHandle(name)
-    if name not in features and name in defaults:  # An optional input that the pipeline does not offer.
-        return b.tensor([defaults[name]], F32)
+    if name not in features and wanted.optional:  # An optional input that the pipeline does not offer.
+        return b.tensor([wanted.default], F32)
     if name not in features or not isinstance(declared, TensorType | Undeclared):
         raise Mil2OnnxError(f"a stage's input '{printable(name)}' cannot be a {declared}")
     b.origin = Origin(f"{name}/input", "cast")
     tensor = features[name].tensor
+    if wanted.keys:
+        tensor = with_keys_of(b, wanted, tensor, features[name].keys)
     if isinstance(declared, TensorType):
         tensor = b.cast(tensor, b.compute_type(declared.dtype))
     return conform(b, tensor, variable)
@@ -182,6 +188,8 @@ def _output_port(feature: Feature, tensor: Tensor, role: str | None, symbols: di
         color=feature.color,
         role=role,
         description=feature.description,
+        keys=feature.keys,
+        absent_is_nan=feature.absent_is_nan,
     )
 
 

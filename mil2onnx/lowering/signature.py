@@ -97,6 +97,9 @@ def _input(
         color=feature.color,
         default=feature.default if feature.optional else None,
         description=feature.description,
+        keys=feature.keys,
+        absent_is_nan=feature.absent_is_nan,
+        categories=feature.categories,
     )
     return Input(port, declared.dtype, tuple(size for _, size in sizes), is_state)
 

@@ -8,10 +8,11 @@ from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.mil.model import Description, Model, ProgramStage
 from mil2onnx.mil.program import Program
-from mil2onnx.readers import description, pasted
+from mil2onnx.readers import classic, description, pasted
 from mil2onnx.readers.coremldata import CompiledData, model_type, read_coremldata
+from mil2onnx.readers.espresso import read_espresso
 from mil2onnx.readers.folder import Folder, read_file
-from mil2onnx.readers.refusals import not_a_program
+from mil2onnx.readers.refusals import refusal
 from mil2onnx.readers.suppression_model import SuppressionStage
 from mil2onnx.readers.text import parse_program
 from mil2onnx.readers.weight_choice import WeightChoice
@@ -22,7 +23,7 @@ _SAMPLE = 1 << 16
 def read_text(path: Path, folder: Folder, weights: WeightChoice, about: Description | None = None) -> Model:
     data = read_file(path, limits.TEXT_BYTES)
     if about is not None and _looks_encrypted(data):
-        raise not_a_program(str(folder.root), ["encrypted"])
+        raise refusal(str(folder.root), ["encrypted"])
     text, notes = pasted.clean(data, str(path)), []
     if text.repairs:
         notes.append(f"repaired or ignored {', '.join(text.repairs)}")
@@ -62,7 +63,7 @@ def read_compiled(folder: Folder, weights: WeightChoice) -> Model:
     others: list[str] = []
     model = _read(folder, weights, others, 0)
     if others:
-        raise not_a_program(str(folder.path), others)
+        raise refusal(str(folder.path), others)
     return model
 
 
@@ -90,9 +91,11 @@ def _read(folder: Folder, weights: WeightChoice, others: list[str], depth: int) 
     )
     if kind == "nonMaximumSuppression":
         return _suppression(folder)
+    if kind in classic.TYPES and (model := _classic(folder)):
+        return model
     if folder.has("model.espresso.net"):
-        others.append("espresso")
-    elif folder.locate("SC_Info").exists():  # Where Apple's key files go.
+        return read_espresso(folder, _coremldata(folder))
+    if folder.locate("SC_Info").exists():  # Where Apple's key files go.
         others.append("encrypted")
     elif kind in (None, "mlProgram", "pipeline"):
         missing = "model0" if kind == "pipeline" else "model.mil"
@@ -107,6 +110,18 @@ def _suppression(folder: Folder) -> Model:
     if specification is None or specification.WhichOneof("Type") != "nonMaximumSuppression":
         raise Mil2OnnxError(f"{folder.path / 'coremldata.bin'} is damaged: it lacks the suppression settings")
     return Model([SuppressionStage(specification)], description.from_proto(specification.description))
+
+
+def _classic(folder: Folder) -> Model | None:
+    """None unless the compiler kept the specification."""
+    try:
+        specification = _coremldata(folder).specification
+    except Mil2OnnxError:
+        return None
+    if specification is None or specification.WhichOneof("Type") not in classic.TYPES:
+        return None
+    stage = classic.ClassicStage(specification, "coremldata.bin")
+    return Model([stage], description.from_proto(specification.description))
 
 
 def _coremldata(folder: Folder) -> CompiledData:

@@ -16,6 +16,8 @@ class CompiledData:
     kind: str
     description: Description
     specification: Any = None  # The whole Model message, for the types that are not compiled further.
+    description_message: Any = None  # For the others, the ModelDescription message and what follows it.
+    rest: bytes = b""
 
 
 def model_type(data: bytes) -> str | None:
@@ -36,6 +38,7 @@ def read_coremldata(data: bytes, filename: str) -> CompiledData:
     length = int.from_bytes(body[:8], "little")
     if not tag.startswith(b"generic") or len(body) < 8 + length:
         raise damaged
+    message = schema.parse("ModelDescription", body[8 : 8 + length], filename)
     return CompiledData(
-        kind, description.from_proto(schema.parse("ModelDescription", body[8 : 8 + length], filename))
+        kind, description.from_proto(message), description_message=message, rest=body[8 + length :]
     )

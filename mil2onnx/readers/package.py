@@ -8,11 +8,11 @@ from typing import Any
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.mil.model import Model, ProgramStage, Stage
-from mil2onnx.readers import description, schema
+from mil2onnx.readers import classic, description, schema
 from mil2onnx.readers.folder import Folder, read_file
 from mil2onnx.readers.network import NETWORK_TYPES, NetworkStage
 from mil2onnx.readers.program_proto import read_program
-from mil2onnx.readers.refusals import not_a_program
+from mil2onnx.readers.refusals import refusal
 from mil2onnx.readers.suppression_model import SuppressionStage
 from mil2onnx.readers.weight_choice import WeightChoice
 
@@ -37,6 +37,7 @@ _STAGES: dict[str, Callable[[Any, _Origin], Stage]] = {
     "mlProgram": _program_stage,
     **dict.fromkeys(NETWORK_TYPES, lambda model, origin: NetworkStage(model, origin.filename)),
     "nonMaximumSuppression": lambda model, origin: SuppressionStage(model),
+    **dict.fromkeys(classic.TYPES, lambda model, origin: classic.ClassicStage(model, origin.filename)),
 }
 
 
@@ -60,7 +61,7 @@ def read_specification(path: Path, root: Path, weights: WeightChoice) -> Model:
     if not kinds or None in kinds:
         raise Mil2OnnxError(f"{path} holds no model, or one of a type that is newer than this mil2onnx")
     if others := [kind for kind in kinds if kind not in _STAGES]:
-        raise not_a_program(str(root if root != path.parent else path), others)
+        raise refusal(str(root if root != path.parent else path), others)
     origin = _Origin(path.name, Folder(path.parent, root), weights)
     stages = [_STAGES[kind](part, origin) for part, kind in zip(parts, kinds)]
     return Model(stages, description.from_proto(proto.description), is_pipeline=parts[0] is not proto)

@@ -1,10 +1,9 @@
-"""One sentence for each kind of Core ML model that is not an ML Program."""
+"""One sentence for each kind of Core ML model that cannot convert."""
 
 from collections.abc import Sequence
 
 from mil2onnx.errors import Mil2OnnxError
 
-_REEXPORT = "export it again from its source with coremltools.convert(..., convert_to='mlprogram')"
 _IN_THE_OS = {
     "visionFeaturePrint",
     "audioFeaturePrint",
@@ -14,31 +13,27 @@ _IN_THE_OS = {
     "gazetteer",
     "wordEmbedding",
 }
+_REASONS = {
+    "encrypted": "is encrypted, and only Core ML on an Apple device can unlock it: "
+    "ask its author for a plain copy",
+    "serializedModel": "is an encrypted or private Apple model (serializedModel): "
+    "ask its author for a plain copy",
+    "customModel": "holds a customModel, whose computation is code in the app and is not in the file",
+    "linkedModel": "holds a linkedModel, which only names another model: convert that one",
+    "bayesianProbitRegressor": "holds a bayesianProbitRegressor, whose formulas Apple does not publish",
+    "classConfidenceThresholding": "holds a classConfidenceThresholding, which is not supported",
+}
 
 
-def not_a_program(name: str, kinds: Sequence[str]) -> Mil2OnnxError:
+def refusal(name: str, kinds: Sequence[str]) -> Mil2OnnxError:
     """`kinds` are the model's type, or the types of the pipeline stages that we cannot convert."""
     kind = next((kind for kind in kinds if kind in _IN_THE_OS), kinds[0])
     if kind in _IN_THE_OS:
-        what = (
-            f"is a Create ML model ({kind}) whose feature extractor lives in Apple's operating system and "
-            "not in the file, so it runs only on Apple devices: train an open model on the same data instead"
+        return Mil2OnnxError(
+            f"{name} is a Create ML model ({kind}) whose feature extractor lives in Apple's operating system "
+            "and not in the file, so it runs only on Apple devices: "
+            "train an open model on the same data instead"
         )
-    elif kind == "espresso":
-        what = (
-            "is a compiled NeuralNetwork (Espresso), not an ML Program: "
-            f"{_REEXPORT}, or try onnxmltools on the .mlmodel that it was compiled from"
-        )
-    elif kind.startswith("neuralNetwork"):
-        what = (
-            f"is a NeuralNetwork, Core ML's older format, not an ML Program: {_REEXPORT}, or try onnxmltools"
-        )
-    elif kind == "encrypted":
-        what = (
-            "is encrypted, and only Core ML on an Apple device can unlock it: ask its author for a plain copy"
-        )
-    elif kind == "serializedModel":
-        what = "is an encrypted or private Apple model (serializedModel): ask its author for an ML Program"
-    else:
-        what = f"is a Core ML {kind}, not an ML Program: try onnxmltools, or its source's ONNX export"
-    return Mil2OnnxError(f"{name} {what}")
+    # Every other type converts, except from the form that Apple's compiler gives it.
+    compiled = f"holds a {kind} compiled to an undocumented form: convert the .mlmodel that it came from"
+    return Mil2OnnxError(f"{name} {_REASONS.get(kind, compiled)}")

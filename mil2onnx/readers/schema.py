@@ -8,6 +8,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.mil.enums import enum_name as enum_name
 
 
 @cache
@@ -39,12 +40,3 @@ def model_type(field_number: int) -> str | None:
     """The type of model that this field of `Model` holds."""
     fields = message_class("Model").DESCRIPTOR.oneofs_by_name["Type"].fields
     return next((field.name for field in fields if field.number == field_number), None)
-
-
-def enum_name(message: Any, field: str) -> str:
-    """Apple's name for the value of an enum field. A number that the schema lacks is refused."""
-    number = getattr(message, field)
-    value = message.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number.get(number)
-    if value is None:
-        raise Mil2OnnxError(f"{field} is {number}, which Core ML's specification does not define")
-    return str(value.name)

@@ -177,15 +177,15 @@ def specification(*kinds):
     ("files", "message"),
     [
         ({"m.mlmodel": specification("visionFeaturePrint", "glmClassifier")}, "Create ML.*operating system"),
-        ({"m.mlmodel": specification("treeEnsembleRegressor")}, "treeEnsembleRegressor.*onnxmltools"),
-        ({"m.mlmodelc/model.espresso.net": b"{}"}, "Espresso"),
+        ({"m.mlmodel": specification("customModel")}, "code in the app"),
+        ({"m.mlmodelc/coremldata.bin": coremldata(302, Model_pb2.Model())}, "treeEnsembleRegressor compiled"),
         ({"m.mlmodelc/coremldata.bin": coremldata(2000, Model_pb2.Model())}, "Create ML"),
         ({"m.mlmodelc/model.mil": np.random.default_rng(0).bytes(4096)}, "is encrypted"),
         ({"m.mlmodelc/model.mil": LFS.encode()}, "Git LFS pointer.*git lfs pull"),
         ({"m.mil": b"main[CoreML5](%x: (1, fp32)(Tensor)) {\n  block0() {\n  } -> (%x)\n}"}, "coremltools"),
     ],
 )
-def test_what_is_not_an_ml_program_gets_one_sentence(files, message, tmp_path):
+def test_what_cannot_convert_gets_one_sentence(files, message, tmp_path):
     for name, data in files.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(data)

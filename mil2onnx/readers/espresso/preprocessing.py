@@ -1,0 +1,65 @@
+"""The scale and biases of a compiled network's image inputs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from mil2onnx import limits
+from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.mil.model import Feature
+from mil2onnx.readers.espresso.records import Cursor, Record
+from mil2onnx.readers.folder import Folder
+
+_OLDER_FILE = "model/coremldata.bin"
+
+
+@dataclass(frozen=True)
+class _Transform:
+    is_bgr: bool
+    scale: float
+    biases: tuple[float, ...]  # Red, green and blue.
+    gray_bias: float = 0
+
+
+def image_scaler(image: Feature, transforms: Record, folder: Folder, guesses: list[str]) -> dict[str, Any]:
+    """The fields of Apple's NeuralNetworkImageScaler. The oldest compilers write no `transforms`."""
+    older = _from_older_file(folder, image.name)
+    if image.name in transforms:
+        transform = _from_json(Record(transforms.take(image.name), "its transform_params"))
+    elif older is not None:
+        transform = older
+        if len(set(older.biases)) > 1:
+            guesses.append(f"the biases in {_OLDER_FILE} are in the order red, green, blue")
+    else:
+        raise Mil2OnnxError(f"neither transform_params nor {_OLDER_FILE} says how it is preprocessed")
+    if transform.is_bgr != (image.color == "BGR"):
+        raise Mil2OnnxError(f"it is described as {image.color}, and its preprocessing disagrees")
+    if image.color != "GRAY":
+        return {
+            "channelScale": transform.scale,
+            **dict(zip(("redBias", "greenBias", "blueBias"), transform.biases)),
+        }
+    biases = {*transform.biases, older.gray_bias if older else 0} - {0}
+    if len(biases) > 1:
+        raise Mil2OnnxError("it is grey, and which of its biases applies is not understood")
+    if biases:
+        guesses.append("a grey image's bias is the only one that is not 0")
+    return {"channelScale": transform.scale, "grayBias": sum(biases)}
+
+
+def _from_json(record: Record) -> _Transform:
+    biases = tuple(record.number(f"bias_{colour}") for colour in "rgb")
+    transform = _Transform(record.flag("is_network_bgr"), record.number("scale", 1), biases)
+    record.require_all_read()
+    return transform
+
+
+def _from_older_file(folder: Folder, name: str) -> _Transform | None:
+    """It holds eight maps from the names of inputs to numbers."""
+    if not folder.has(_OLDER_FILE):
+        return None
+    cursor = Cursor(folder.read(_OLDER_FILE, limits.JSON_BYTES), _OLDER_FILE)
+    maps = [{cursor.text(): cursor.number() for _ in range(cursor.count())} for _ in range(8)]
+    if any(name not in each for each in maps):
+        return None
+    _, is_bgr, _, *biases, gray_bias, scale = (each[name] for each in maps)
+    return _Transform(bool(is_bgr), scale, tuple(biases), gray_bias)

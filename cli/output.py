@@ -159,7 +159,10 @@ def progress_bar() -> Iterator[Progress | None]:
     import rich.console
     import rich.progress
 
-    console = rich.console.Console(stderr=True, color_system=None if os.environ.get("NO_COLOR") else "auto")
-    with rich.progress.Progress(console=console, transient=True, redirect_stdout=False) as bar:
+    has_color = not os.environ.get("NO_COLOR")
+    console = rich.console.Console(stderr=True, color_system="auto" if has_color else None, soft_wrap=True)
+    # Results that go to the same terminal are printed above the bar.
+    shares_terminal = _width(sys.stdout) is not None
+    with rich.progress.Progress(console=console, transient=True, redirect_stdout=shares_terminal) as bar:
         task = bar.add_task("Loading", total=None)
         yield lambda what, done, total: bar.update(task, description=what, completed=done, total=total)

@@ -56,6 +56,16 @@ def joined(count):
     )
 
 
+def integer_inputs(count):
+    inputs, outputs = (", ".join(form.format(i) for i in range(count)) for form in ("x{}[?]", "y{}"))
+    return program(inputs, outputs, *(f"y{i}[?] = abs(x=x{i})" for i in range(count)), dtype="int32")
+
+
+def test_each_further_integer_input_takes_the_same_work():
+    _, small, large = (calls_to_lower(integer_inputs(count)) for count in (2, 50, 200))
+    assert large < 4.2 * small
+
+
 @pytest.mark.parametrize(("make", "size"), [(padded_and_flattened, 8), (squared, 14), (joined, 80)])
 def test_twice_the_program_takes_less_than_four_times_the_work(make, size):
     calls_to_lower(make(2))  # The first lowering fills caches.

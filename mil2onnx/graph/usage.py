@@ -1,4 +1,9 @@
-"""What a graph does with an integer input, which says what values can be made up for it."""
+"""What a graph does with its integer inputs, which says what values can be made up for them."""
+
+import operator
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import reduce
 
 from mil2onnx.graph.nodes import Graph, Tensor
 
@@ -9,22 +14,41 @@ _MOVE_FIRST_OPERAND = _CARRY - {"Concat", "Where"}  # Their other operands are s
 _HARMLESS = (_CARRY - {"Where"}) | {"Abs", "Add", "Linear", "MatMul", "Max", "Min", "Mul", "ReduceSum", "Sub"}
 
 
-def safe_integer(graph: Graph, tensor: Tensor) -> int:
-    """Values from 1 to this are fit for the input. It is 1 for a mask, a length or anything unclear."""
-    same = {tensor}  # The tensors that hold the input's own values.
-    affected = {tensor}  # Those that depend on it in any way.
-    rows = []  # The length of each table that it is an index into.
-    is_harmless = True  # Whether it is only ever computed with, and never sets a size or a choice.
+def safe_integers(graph: Graph) -> dict[Tensor, int]:
+    """Values from 1 to this are fit for each integer input. It is 1 for a mask, a length or anything unclear.
+
+    One walk serves all inputs: a set of them is an integer with a bit for each.
+    """
+    bits = {x: 1 << index for index, x in enumerate(graph.inputs) if x.dtype.kind in "iu"}
+    if not bits:
+        return {}
+    holds = dict(bits)  # The inputs whose own values a tensor holds.
+    depends_on = dict(bits)  # Those that it depends on in any way.
+    sensitive = 0  # Those that set a size or a choice, and are not only computed with.
+    # Those that index a table, by the largest value that is fit for it, or None if its length is flexible.
+    indices: dict[int | None, int] = defaultdict(int)
     for node in graph.walk():
-        if affected.isdisjoint(node.operands):
+        if not (reaching := _union(depends_on, node.operands)):
             continue
-        affected.update(node.outputs)
+        depends_on.update(dict.fromkeys(node.outputs, reaching))
         data = node.operands[:1] if node.op in _MOVE_FIRST_OPERAND else node.operands
-        is_harmless &= node.op in _HARMLESS and affected.isdisjoint(node.operands[len(data) :])
-        if node.op in _CARRY and not same.isdisjoint(data):
-            same.update(node.outputs)
-        if node.op == "Gather" and node[1] in same:
-            rows.append(node[0].shape[node.attributes["axis"]])
-    if rows and all(isinstance(count, int) for count in rows):
-        return max(0, min([_LARGEST, *(count - 1 for count in rows if isinstance(count, int))]))
-    return _LARGEST if is_harmless else 1
+        sensitive |= _union(depends_on, node.operands[len(data) :]) if node.op in _HARMLESS else reaching
+        if node.op in _CARRY:
+            holds.update(dict.fromkeys(node.outputs, _union(holds, data)))
+        if node.op == "Gather":
+            rows = node[0].shape[node.attributes["axis"]]
+            indices[max(0, min(rows - 1, _LARGEST)) if isinstance(rows, int) else None] |= holds.get(
+                node[1], 0
+            )
+
+    def largest_for(bit: int) -> int:
+        bounds = [bound for bound, inputs in indices.items() if inputs & bit]
+        if bounds and None not in bounds:
+            return min(bound for bound in bounds if bound is not None)
+        return 1 if sensitive & bit else _LARGEST
+
+    return {x: largest_for(bit) for x, bit in bits.items()}
+
+
+def _union(sets: Mapping[Tensor, int], tensors: Iterable[Tensor]) -> int:
+    return reduce(operator.or_, (sets.get(tensor, 0) for tensor in tensors), 0)

@@ -9,7 +9,7 @@ from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.graph import dims
 from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.nodes import F16, F32, ElementType, Graph, Origin, Tensor
-from mil2onnx.graph.usage import safe_integer
+from mil2onnx.graph.usage import safe_integers
 from mil2onnx.interface import STATE_SUFFIX, Interface, Port
 from mil2onnx.lowering.declared_types import conform
 from mil2onnx.lowering.dictionaries import Keys, with_keys_of
@@ -87,8 +87,9 @@ def lower_model(
 
     symbols = {size: label for each in inputs for size, label in zip(each.shape, each.port.shape)}
     given = list(zip(inputs, parameters))
+    largest = safe_integers(graph)
     interface = Interface(
-        inputs=tuple(_input_port(each, x, graph) for each, x in given if not each.is_state),
+        inputs=tuple(_input_port(each, x, largest) for each, x in given if not each.is_state),
         outputs=tuple(_output_port(f, y, role, symbols) for f, y, role in zip(outputs, results, roles)),
         states=tuple(replace(each.port, dtype=x.dtype.name) for each, x in given if each.is_state),
         required_sizes=_required_sizes(inputs),
@@ -170,10 +171,10 @@ def _output(b: Builder, name: str, produced: _Produced, io_type: str | None) -> 
     return b.cast(tensor, _port_type(produced.dtype, io_type))
 
 
-def _input_port(each: Input, tensor: Tensor, graph: Graph) -> Port:
+def _input_port(each: Input, tensor: Tensor, largest: Mapping[Tensor, int]) -> Port:
     float_pixels = each.port.color == "GRAY" and each.port.dtype == "float16"
     port = replace(each.port, dtype=tensor.dtype.name, float_pixels=float_pixels)
-    return replace(port, safe_integer=safe_integer(graph, tensor)) if tensor.dtype.kind in "iu" else port
+    return replace(port, safe_integer=largest[tensor]) if tensor in largest else port
 
 
 def _output_port(feature: Feature, tensor: Tensor, role: str | None, symbols: dict[Dim, int | str]) -> Port:

@@ -10,6 +10,8 @@ from tests.differential.reference import OPS, InvalidError, require
 LARGEST = 1e4  # Well inside the range of fp16. Only a mask goes further, and only downwards.
 _MOST_ELEMENTS, _MOST_TURNS = 100_000, 8
 _LISTS = ("values", "loop_vars")
+# Disturbing their operands alone leaves the centred values summing to 0, which a rounded mean does not.
+_CENTRING = ("instance_norm", "layer_norm")
 
 
 def widened(array):
@@ -74,6 +76,9 @@ class Interpreter:
                 self.values[operation.arguments["input"][0]] = arguments["data"]
                 return []
         function = OPS[operation.kind]
+        if self._rounding and operation.kind in _CENTRING:
+            dtype = operation.outputs[0].type.dtype
+            arguments["round_mean"] = lambda mean: self._rounding.result("reduce_mean", mean, dtype)
         try:
             with np.errstate(all="ignore"):
                 results = function(**arguments)

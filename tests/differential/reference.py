@@ -256,15 +256,15 @@ def scaled_dot_product_attention(query, key, value, attn_mask=None):
     return softmax(scores, -1) @ value
 
 
-def _standardized(x, axes, epsilon):
-    return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + epsilon)
+def _standardized(x, axes, epsilon, round_mean):
+    return (x - round_mean(x.mean(axes, keepdims=True))) / np.sqrt(x.var(axes, keepdims=True) + epsilon)
 
 
 @op
-def layer_norm(x, axes, epsilon, gamma=None, beta=None):
+def layer_norm(x, axes, epsilon, gamma=None, beta=None, round_mean=np.asarray):
     axes = tuple(axes % x.ndim)
     shape = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
-    result = _standardized(x, axes, epsilon) * (1 if gamma is None else gamma.reshape(shape))
+    result = _standardized(x, axes, epsilon, round_mean) * (1 if gamma is None else gamma.reshape(shape))
     return result if beta is None else result + beta.reshape(shape)
 
 
@@ -274,9 +274,9 @@ def _scaled_channels(x, gamma, beta):
 
 
 @op
-def instance_norm(x, epsilon, gamma=None, beta=None):
+def instance_norm(x, epsilon, gamma=None, beta=None, round_mean=np.asarray):
     require(math.prod(x.shape[2:]) > 1)  # As PyTorch does. Of one element, only magnified rounding is left.
-    return _scaled_channels(_standardized(x, tuple(range(2, x.ndim)), epsilon), gamma, beta)
+    return _scaled_channels(_standardized(x, tuple(range(2, x.ndim)), epsilon, round_mean), gamma, beta)
 
 
 @op

@@ -11,7 +11,7 @@ from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning
 from mil2onnx.version import __version__
 
 if TYPE_CHECKING:
-    from mil2onnx.conversion import convert
+    from mil2onnx.conversion import convert, to_model
     from mil2onnx.evaluation.benchmarking import bench
     from mil2onnx.evaluation.inspection import inspect
     from mil2onnx.evaluation.verification import verify
@@ -32,6 +32,7 @@ _HOMES = {
     "convert": "conversion",
     "inspect": "evaluation.inspection",
     "lowers": "opsets",
+    "to_model": "conversion",
     "verify": "evaluation.verification",
 }
 
@@ -48,6 +49,7 @@ __all__ = [
     "convert",
     "inspect",
     "lowers",
+    "to_model",
     "verify",
 ]
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from mil2onnx.arguments import ArgumentError, require_kind
 from mil2onnx.errors import Mil2OnnxError, listing
 from mil2onnx.graph.nodes import Tensor
 from mil2onnx.mil.program import OPSETS
@@ -82,10 +83,14 @@ def lowers(*ops: str, since: str = "ios15", limits: str = "") -> Callable[[F], F
     It may also be an onnxscript `@script()` function, which takes no builder. Its inputs may be
     run-time values, and its attributes must be constant.
     """
+    if not ops or not all(isinstance(op, str) for op in ops):
+        raise ArgumentError('lowers must be given the names of ops, as in @lowers("mish")')
+    require_kind("since", since, str)
     if since not in OPSETS:
         raise Mil2OnnxError(f"unknown opset '{since}' (known: {listing(OPSETS)})")
 
     def register(function: F) -> F:
+        require_kind("a lowering", function, Callable)
         for op in ops:
             versions = LOWERINGS.setdefault(op, {})
             if OPSETS[since] in versions:

@@ -1,18 +1,27 @@
 """`convert`, and the one object for a source that serves every command."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from typing import TYPE_CHECKING, Unpack
 
+from mil2onnx.arguments import checked
 from mil2onnx.conversion.for_running import RunnableConversion
 from mil2onnx.conversion.source import Conversion
+from mil2onnx.errors import Mil2OnnxWarning
 from mil2onnx.options import DEFAULT_TARGET, OptionKeywords, PathLike, Progress
 from mil2onnx.output.publishing import Report
 from mil2onnx.readers.sources import is_onnx, local_path
+from mil2onnx.runtime.in_memory import ModelInMemory, OnnxModel, is_onnx_model
 from mil2onnx.runtime.runnable import ConvertedFile, Runnable
 
-__all__ = ["Conversion", "RunnableConversion", "convert", "open_runnable"]
+if TYPE_CHECKING:
+    import onnx_ir
+
+__all__ = ["Conversion", "RunnableConversion", "convert", "open_runnable", "to_model"]
 
 
+@checked
 def convert(
     source: PathLike,
     output: PathLike | None = None,
@@ -63,15 +72,36 @@ def convert(
         return conversion.write(output, conversion.options(), all_functions)
 
 
+@checked
+def to_model(
+    source: PathLike, *, progress: Progress | None = None, **options: Unpack[OptionKeywords]
+) -> "onnx_ir.Model":
+    """Convert a Core ML model to a checked ONNX model in memory. The options are `convert`'s.
+
+    Large weights are read from the source when they are used. Notices are given as warnings.
+    """
+    conversion = Conversion(source, options, progress=progress)
+    try:
+        model, notices = conversion.in_memory(conversion.options())
+    except BaseException:
+        conversion.close()
+        raise
+    for notice in notices:
+        warnings.warn(notice, Mil2OnnxWarning, stacklevel=3)
+    return model
+
+
 def open_runnable(
-    model: PathLike,
+    model: "PathLike | OnnxModel",
     keywords: OptionKeywords,
     *,
     progress: Progress | None = None,
     uses_cache: bool = False,
     weights_may_lack: bool = False,
 ) -> Runnable:
-    """What a command that takes either a source or an ONNX file works on."""
+    """What a command that takes either a source or an ONNX model works on."""
+    if is_onnx_model(model):
+        return ModelInMemory(model, keywords)
     path = local_path(model)
     if is_onnx(path):
         return ConvertedFile(path, keywords)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mil2onnx import targets
 from mil2onnx.conversion import notices
@@ -21,6 +22,9 @@ from mil2onnx.output.publishing import Report, output_path, publish
 from mil2onnx.output.staging import file_names
 from mil2onnx.readers.opening import OpenModel, open_model
 from mil2onnx.readers.sources import local_path
+
+if TYPE_CHECKING:
+    import onnx_ir
 
 
 class Conversion:
@@ -164,6 +168,22 @@ class Conversion:
             found.append(SYNTHETIC_WARNING)
         told = list(dict.fromkeys(self.notices + found))
         return replace(report, seconds=time.perf_counter() - self._started, notices=told)
+
+    def in_memory(self, options: Options) -> tuple[onnx_ir.Model, list[str]]:
+        """The model and its notices. The source stays open for as long as the model's weights live."""
+        from mil2onnx.output.in_memory import to_ir  # onnx_ir is slow to import.
+
+        targets.require_plain_file(options, "to_model")
+        if options.external_data is not None:
+            raise Mil2OnnxError("to_model writes no file: give external_data to onnx_ir.save instead")
+        with system_errors():
+            self.progress("Converting", 0, 1)
+            chosen = self._settled(options)
+            tuned = self._tuned(chosen)
+            self._note(self._notices([(chosen, tuned)]), self.paths)
+            self.progress("Checking", 0, 1)
+            model = to_ir(tuned.graph, tuned.interface, owner=self)
+        return model, self.notices + ([SYNTHETIC_WARNING] if tuned.interface.synthetic_weights else [])
 
     def _notices(self, functions: list[tuple[Options, targets.Tuned]]) -> list[str]:
         """An option is idle only if it is so for every function."""

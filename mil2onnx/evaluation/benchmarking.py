@@ -12,12 +12,14 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from mil2onnx.arguments import checked
 from mil2onnx.conversion import open_runnable
 from mil2onnx.errors import Mil2OnnxError, printable, system_errors
 from mil2onnx.evaluation.profiles import KindTime, OpTime, kind_times, op_times
 from mil2onnx.mil.types import Array
 from mil2onnx.options import OptionKeywords, PathLike, Progress
 from mil2onnx.runtime import files, providers, random_inputs
+from mil2onnx.runtime.in_memory import OnnxModel
 from mil2onnx.runtime.onnx_file import OnnxFile, read_onnx
 from mil2onnx.runtime.providers import RunSettings
 
@@ -39,8 +41,9 @@ class Benchmark:
     slowest_ops: list[OpTime]
 
 
+@checked
 def bench(
-    model: PathLike,
+    model: "PathLike | OnnxModel",
     eps: Sequence[str] | str = (),
     *,
     inputs: Mapping[str, Any] | None = None,

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Unpack
 
 from mil2onnx import targets
+from mil2onnx.arguments import checked
 from mil2onnx.conversion import RunnableConversion, open_runnable
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.evaluation.placement import place
@@ -19,6 +20,7 @@ from mil2onnx.options import DEFAULT_TARGET, OptionKeywords, Options, PathLike
 from mil2onnx.placement.forecast import Placement
 from mil2onnx.runtime import onnx_file, providers
 from mil2onnx.runtime.declared import interface_of
+from mil2onnx.runtime.in_memory import OnnxModel
 from mil2onnx.runtime.runnable import Runnable
 from mil2onnx.targets import Footprints
 
@@ -51,7 +53,10 @@ class Inspection:
     placement: Placement | None = None
 
 
-def inspect(model: PathLike, ep: str | None = None, **options: Unpack[OptionKeywords]) -> Inspection:
+@checked
+def inspect(
+    model: "PathLike | OnnxModel", ep: str | None = None, **options: Unpack[OptionKeywords]
+) -> Inspection:
     """Describe a source or an ONNX file, and where `ep` puts its nodes. The options are `convert`'s."""
     provider = None if ep is None else providers.candidates(providers.RunSettings(ep=ep))[0]
     with closing(open_runnable(model, options, weights_may_lack=True)) as runnable:

@@ -9,6 +9,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from mil2onnx.arguments import checked
 from mil2onnx.conversion import RunnableConversion, open_runnable
 from mil2onnx.errors import Mil2OnnxError, listing
 from mil2onnx.evaluation import rankings, references
@@ -23,6 +24,7 @@ from mil2onnx.output.publishing import Report
 from mil2onnx.output.staging import require_outside
 from mil2onnx.readers import hub
 from mil2onnx.runtime import providers, random_inputs, saving
+from mil2onnx.runtime.in_memory import OnnxModel
 from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.providers import RunSettings
 from mil2onnx.runtime.runnable import Runnable
@@ -52,8 +54,9 @@ class VerificationError(Mil2OnnxError):
         self.verifications = verifications
 
 
+@checked
 def verify(
-    source: PathLike,
+    source: "PathLike | OnnxModel",
     ep: str = "auto",
     *,
     inputs: Mapping[str, Any] | None = None,

@@ -150,9 +150,9 @@ def _save(model: onnx.ModelProto, path: Path, content_hash_key: str | None) -> N
             file.write(onnx.ModelProto(metadata_props=[entry]).SerializeToString())
 
 
-def check(path: Path) -> None:
+def check(model: Path | onnx.ModelProto) -> None:
     try:
-        onnx.checker.check_model(path, full_check=True)
+        onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise Mil2OnnxError(
             f"the result fails onnx.checker, so nothing was written: {str(error).strip()}"

@@ -72,14 +72,16 @@ class Runnable(ABC):
         self.release_source()
 
 
+def require_no_options(model: str, keywords: OptionKeywords) -> None:
+    if given := [name for name, value in given_options(keywords).items() if value and name != "shapes"]:
+        raise Mil2OnnxError(f"{model} is converted already, so these options cannot apply: {listing(given)}")
+
+
 class ConvertedFile(Runnable):
     """An ONNX file. It stays as it is, but pinned shapes still say which inputs to take and to make up."""
 
     def __init__(self, path: Path, keywords: OptionKeywords) -> None:
-        if given := [name for name, value in given_options(keywords).items() if value and name != "shapes"]:
-            raise Mil2OnnxError(
-                f"{path} is converted already, so these options cannot apply: {listing(given)}"
-            )
+        require_no_options(str(path), keywords)
         self.path, self.notices, self.digests = path, [], {}
         self.file = OnnxFile.at(path)
         self.paths = [path, *self.file.data_paths]

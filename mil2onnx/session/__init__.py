@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
+from mil2onnx.arguments import checked, require_kind
 from mil2onnx.conversion import open_runnable
 from mil2onnx.errors import Mil2OnnxError, listing, system_errors
 from mil2onnx.interface import Interface
@@ -13,6 +14,7 @@ from mil2onnx.mil.types import Array
 from mil2onnx.options import OptionKeywords, PathLike, Progress
 from mil2onnx.output.staging import require_outside
 from mil2onnx.runtime import feeds, files, predictions, random_inputs, saving
+from mil2onnx.runtime.in_memory import OnnxModel
 from mil2onnx.runtime.input_settings import InputSettings
 from mil2onnx.runtime.providers import RunSettings
 from mil2onnx.session.running import Inputs, Runner
@@ -29,9 +31,10 @@ class Session:
     `fit` is for photos, and `sample_rate`, `frames`, `hop` and `feed_back` are for recordings.
     """
 
+    @checked
     def __init__(
         self,
-        model: PathLike,
+        model: "PathLike | OnnxModel",
         ep: str = "auto",
         *,
         ep_options: Mapping[str, str] | None = None,
@@ -89,9 +92,14 @@ class Session:
         """
         interface = self._interface_of(function)
         call = functools.partial(self._supervisor.run, interface.function)
+        runner = Runner(interface, self._input_settings, call, self._progress)
         with system_errors():
-            return Runner(interface, self._input_settings, call, self._progress).run(inputs)
+            if isinstance(inputs, Mapping) and not self._input_settings.frames:
+                return runner.run(inputs)
+            with self._supervisor.as_one_call():
+                return runner.run(inputs)
 
+    @checked
     def random_inputs(
         self, seed: int = 0, given: Mapping[str, Any] | None = None, function: str | None = None
     ) -> dict[str, Array]:
@@ -110,28 +118,34 @@ class Session:
     def get_state(self) -> dict[str, Array]:
         return self._supervisor.get_state()
 
+    @checked
     def set_state(self, state: Mapping[str, Any]) -> None:
         self._supervisor.set_state(state)
 
     def reset_state(self) -> None:
         self._supervisor.reset_state()
 
+    @checked
     def save_state(self, path: PathLike) -> None:
         saving.save_npz(self._outside_model(path), self.get_state())
 
+    @checked
     def load_state(self, path: PathLike) -> None:
         self.set_state(files.read_arrays(Path(path)))
 
+    @checked
     def save_outputs(self, outputs: Mapping[str, Array], path: PathLike) -> list[Path]:
         """In the format that the name ends in. Several pictures or sounds go to a file each."""
         return saving.save_outputs(self._outside_model(path), self.interface, outputs)
 
+    @checked
     def top_labels(
         self, outputs: Mapping[str, Array], count: int = 5, sample: int | None = None
     ) -> list[predictions.Label] | None:
         """None unless the model is a classifier. `sample` chooses one of a batch, or a row or a frame."""
         return predictions.top_labels(self.interface, outputs, count, sample)
 
+    @checked
     def detections(
         self, outputs: Mapping[str, Array], sample: int | None = None
     ) -> list[predictions.Detection] | None:
@@ -145,6 +159,7 @@ class Session:
     def _interface_of(self, function: str | None) -> Interface:
         if function is None:
             return self.interface
+        require_kind("function", function, str)  # `run` is not `checked`, which would slow a small model.
         if function not in self.interfaces:
             cure = "" if self._all_functions else "; all_functions=True loads every function of a source"
             raise Mil2OnnxError(

@@ -2,7 +2,8 @@
 
 import threading
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -68,6 +69,20 @@ class Supervisor:
             with self._turn:
                 return self._run_with_fallback(function, arrays)
         return self._run_with_fallback(function, arrays)
+
+    @contextmanager
+    def as_one_call(self) -> Iterator[None]:
+        """The calls in this block take one turn, and change the state only if all of them succeed."""
+        if not self._has_state:
+            yield
+            return
+        with self._turn:
+            before = self.state.arrays()
+            try:
+                yield
+            except BaseException:
+                self.state.restore(before)
+                raise
 
     def get_state(self) -> dict[str, Array]:
         with self._turn:

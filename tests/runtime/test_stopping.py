@@ -126,6 +126,17 @@ def test_an_interrupt_after_the_writes_undoes_them(options, monkeypatch):
     np.testing.assert_equal(session.get_state(), before)
 
 
+def test_a_table_that_is_stopped_midway_leaves_the_state(tmp_path):
+    (tmp_path / "rows.csv").write_text("x\n-1\n-2\n-3\n")
+    session = mil2onnx.Session(
+        write_program(tmp_path, ENDLESS), "cpu", progress=lambda what, *_: "rows" in what and send()
+    )
+    session.run({"x": -10})
+    with pytest.raises(KeyboardInterrupt):
+        session.run(tmp_path / "rows.csv")
+    assert session.get_state()["s"] == -10
+
+
 def test_ctrl_c_does_not_wait_for_a_load(monkeypatch):
     interrupted = threading.Event()
     before_next(monkeypatch, ort, "InferenceSession", lambda: (send(), interrupted.wait()))

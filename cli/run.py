@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import mil2onnx
-from mil2onnx.errors import counted
+from mil2onnx.errors import counted, printable
 from mil2onnx.options import FITS
 
 from .inputs import input_options_with_rows
@@ -102,7 +102,7 @@ def _run_each(job: Job, output: Path | None, as_json: bool) -> None:
         for report in reports:
             if "error" in report:
                 failures += 1
-                path, error = str(report["file"]), report["error"]
+                path, error = printable(str(report["file"])), report["error"]
                 tell(error if path in error else f"{path}: {error}", "error")
             else:
                 last_success = report

@@ -67,12 +67,17 @@ def by_name(file: InputFile, content: Any) -> dict[str, Any]:
     """What was read from a file that must name its arrays."""
     if not isinstance(content, dict):
         raise Mil2OnnxError(f"{file} holds no arrays by name; this needs an .npz, or a JSON object")
-    # A bare string would be taken for the path of another file.
-    arrays = {name: np.array(value) if isinstance(value, str) else value for name, value in content.items()}
+    arrays = {name: as_data(value) for name, value in content.items()}
     found = arrays.get(DETECTIONS_KEY)
     if len(arrays) > 2 and isinstance(found, list) and all(isinstance(each, dict) for each in found):
         del arrays[DETECTIONS_KEY]
     return arrays
+
+
+def as_data(value: Any) -> Any:
+    """Text from a file goes into an array, where it cannot be taken for the path of another file."""
+    is_text = isinstance(value, str) or (isinstance(value, list) and {*map(type, value)} == {str})
+    return np.array(value) if is_text else value
 
 
 def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:

@@ -81,7 +81,7 @@ def _named(port: Port, file: InputFile, content: Any) -> Any:
         if port.name not in content and len(content) != 1:
             raise Mil2OnnxError(f"{file} has no array '{printable(port.name)}'; it has {listing(content)}")
         content = content.get(port.name, next(iter(content.values())))
-    return np.array(content) if isinstance(content, str) else content  # It is not another file's path.
+    return files.as_data(content)
 
 
 def _fit_photos(

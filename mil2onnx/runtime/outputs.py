@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from mil2onnx.errors import Mil2OnnxError, listing
 from mil2onnx.interface import Interface, Port
 from mil2onnx.mil.types import Array
 from mil2onnx.runtime.formats.input_file import InputFile
@@ -63,6 +64,17 @@ class Outputs(dict[str, Array]):
 
 def context_of(outputs: Mapping[str, Array]) -> Context:
     return outputs.context if isinstance(outputs, Outputs) else Context()
+
+
+def unbatched(outputs: Mapping[str, Array]) -> list[Mapping[str, Array]]:
+    """The outputs for each photo, as a batch of one."""
+    photos = context_of(outputs).photos
+    if others := [name for name, array in outputs.items() if array.shape[:1] != (len(photos),)]:
+        raise Mil2OnnxError(f"output {listing(others)} does not have a row for each photo of the batch")
+    return [
+        Outputs({name: array[row : row + 1] for name, array in outputs.items()}, Context(photos=(photo,)))
+        for row, photo in enumerate(photos)
+    ]
 
 
 def stacked(steps: Sequence[Mapping[str, Array]]) -> dict[str, Array]:

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -65,8 +66,9 @@ class Rows:
         if not self._rows:
             table.fail(self._header_line, "no row follows the header")
         table.require_width(self._rows, len(self._header))
+        counts = Counter(self._header)
         for name in (self._header[column] for found in columns.values() for column in found):
-            if self._header.count(name) > 1:
+            if counts[name] > 1:
                 table.fail(self._header_line, f"two columns are named {name!r}")
         return True
 
@@ -78,10 +80,11 @@ class Rows:
             loose.setdefault(name, []).append(column)
             if match := re.fullmatch(r"(.+?)[_\[]?([0-9]{1,9})\]?", name):
                 numbered.setdefault(match[1], []).append((int(match[2]), column))
+        exact = {name: column for column, name in enumerate(header)}
         columns = {}
         for name, port in self._ports.items():
-            if name in header:
-                columns[name] = [header.index(name)]
+            if name in exact:
+                columns[name] = [exact[name]]
             elif len(alike := loose.get(_loosely(name), [])) == 1:
                 columns[name] = alike
             elif _loosely(name) in numbered and port.shape != (1,) and not port.keys:

@@ -1,8 +1,9 @@
 """All that `run` does with a session: one run or one for each file, and the files that it saves."""
 
+import itertools
 import os
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,11 @@ from mil2onnx.output import interrupts
 from mil2onnx.output.staging import replacing
 from mil2onnx.runtime import saving
 from mil2onnx.runtime.formats.input_file import InputFile
+from mil2onnx.runtime.outputs import unbatched
 from mil2onnx.runtime.random_inputs import advising
 from mil2onnx.runtime.rows import TableInputs
 from mil2onnx.session import Session, reports
-from mil2onnx.session.many_files import Item, find_items
+from mil2onnx.session.many_files import Item, batch_size, find_items
 from mil2onnx.session.reservations import Reservations
 from mil2onnx.session.running import Inputs
 
@@ -43,6 +45,7 @@ class Job:
         inputs = request.inputs
         self._given = inputs.others if isinstance(inputs, TableInputs) else inputs
         self.items = find_items(session.interface, self._given)
+        self._batch = batch_size(session.interface, self.items)
         if isinstance(inputs, TableInputs) and (self.items or request.seed is not None):
             raise Mil2OnnxError("a table of rows cannot go with a folder, a pattern or --random-inputs")
         if (request.load_state or request.save_state) and not session.interface.states:
@@ -59,10 +62,12 @@ class Job:
 
     def run(self) -> dict[str, Any]:
         output = self._request.output
+        if output and output.stem == "*":
+            raise Mil2OnnxError(f"{output} names many files, but no input is a folder or a pattern")
         if output:
             saving.require_format(output, self._session.interface)
             self._take([output], _OUTPUT)
-        report = self._run(self._given, [output] if output else [], _OUTPUT)
+        report = self._finish(self._predict(self._given), [output] if output else [], _OUTPUT)
         if self._request.save_state:
             self._session.save_state(self._request.save_state)
         return report
@@ -77,30 +82,51 @@ class Job:
         with system_errors(), ExitStack() as stack:
             scratch = stack.enter_context(replacing(results_path)) if results_path else os.devnull
             results = stack.enter_context(Path(scratch).open("w", encoding="utf-8"))
-            for done, item in enumerate(self.items):
-                interrupts.note_more_work()
+            for done, (item, outputs) in enumerate(self._predictions(), 1):
+                try:
+                    found = outputs or self._predict_together([item])[0]
+                    report = self._finish(found, planned[item.name], f"the output for {item.path}")
+                except Mil2OnnxError as error:
+                    report = {"error": str(error)}
+                report = {"file": item.path, **report}
+                results.write(reports.json_line(report) + "\n")
                 if progress:
                     progress("Running files", done, len(self.items))
-                report = {"file": item.path, **self._run_item(item, planned[item.name])}
-                results.write(reports.json_line(report) + "\n")
                 yield report
 
-    def _run_item(self, item: Item, paths: list[Path]) -> dict[str, Any]:
-        if item.problem:
-            return {"error": item.problem}
-        try:
-            self._session.reset_state()
-            return self._run({**self._given, **item.files}, paths, f"the output for {item.path}")
-        except Mil2OnnxError as error:
-            return {"error": str(error)}
+    def _predictions(self) -> Iterator[tuple[Item, Mapping[str, Array] | None]]:
+        """The files of a batch that fails get None, so that each is tried alone."""
+        for start in range(0, len(self.items), self._batch):
+            items = self.items[start : start + self._batch]
+            outputs: list[Mapping[str, Array]] = []
+            if len(items) > 1:
+                with suppress(Mil2OnnxError):
+                    outputs = self._predict_together(items)
+            yield from itertools.zip_longest(items, outputs)
 
-    def _run(self, given: Mapping[str, Any], paths: list[Path], use: str) -> dict[str, Any]:
-        session, inputs = self._session, self._request.inputs
+    def _predict_together(self, items: list[Item]) -> list[Mapping[str, Array]]:
+        """The last file fills what is left of a batch."""
+        interrupts.note_more_work()
+        if problems := [item.problem for item in items if item.problem]:
+            raise Mil2OnnxError(problems[0])
+        self._session.reset_state()
+        if self._batch == 1:
+            return [self._predict({**self._given, **items[0].files})]
+        batch = items + items[-1:] * (self._batch - len(items))
+        photos = {name: [item.files[name] for item in batch] for name in items[0].files}
+        return unbatched(self._predict({**self._given, **photos}))[: len(items)]
+
+    def _predict(self, given: Mapping[str, Any]) -> dict[str, Array]:
+        inputs = self._request.inputs
         if self._request.load_state:
-            session.load_state(self._request.load_state)
+            self._session.load_state(self._request.load_state)
         made_up = self._made_up(given)
         with advising(bool(made_up)):
-            outputs = session.run(inputs if isinstance(inputs, TableInputs) else {**given, **made_up})
+            return self._session.run(inputs if isinstance(inputs, TableInputs) else {**given, **made_up})
+
+    def _finish(self, outputs: Mapping[str, Array], paths: list[Path], use: str) -> dict[str, Any]:
+        """Saves the outputs, and reports on them."""
+        session = self._session
         for path in paths:
             self._take(saving.planned_files(path, session.interface, outputs), use)
         saved = [file for path in paths for file in session.save_outputs(outputs, path)]
@@ -134,11 +160,8 @@ class Job:
                 f"{output} is one file, and each input has outputs of its own: "
                 "give -o a folder, a pattern such as 'out/*.json', or a .jsonl file"
             )
-        return (
-            output,
-            [".npz", ".png"] if saving.has_own_pictures(interface) else [".npz"],
-            output / RESULTS_FILE,
-        )
+        suffixes = [".npz", ".png"] if saving.has_own_pictures(interface) else [".npz"]
+        return output, suffixes, output / RESULTS_FILE
 
     def _input_paths(self) -> Iterator[Path]:
         yield from filter(None, [self._request.inputs_file])
@@ -146,8 +169,9 @@ class Job:
         for value in self._given.values():
             if isinstance(value, InputFile):
                 yield value.path
-            elif isinstance(value, str) and os.path.isfile(value):  # noqa: PTH113 (it may be any text)
-                yield Path(value)
+            for text in value if isinstance(value, list) else [value]:
+                if isinstance(text, str) and os.path.isfile(text):  # noqa: PTH113 (it may be any text)
+                    yield Path(text)
 
     def _take(self, paths: Iterable[Path], use: str) -> None:
         self._reservations.take(map(self._session._outside_model, paths), use)

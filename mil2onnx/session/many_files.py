@@ -46,6 +46,16 @@ def find_items(interface: Interface, inputs: Mapping[str, Any]) -> list[Item]:
     return items
 
 
+def batch_size(interface: Interface, items: list[Item]) -> int:
+    """How many of the files go into one run: more than one only for photos, where the model insists."""
+    names = {name for item in items for name in item.files}
+    sizes = {
+        port.shape[0] if port.color and port.shape else 1 for port in interface.inputs if port.name in names
+    }
+    size = sizes.pop() if len(sizes) == 1 else 1
+    return max(size, 1) if isinstance(size, int) else 1
+
+
 def _expanded(port: Port, value: Any) -> list[Path]:
     if not isinstance(value, str):
         return []

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from tests.examples import cli, example, needs_links
-from tests.media import echo
+from tests.media import echo, with_images
 from tests.programs import main_function, program, write_program
 
 
@@ -65,6 +65,15 @@ def test_a_pattern_keeps_its_folders_and_chooses_the_format():
     assert "is one file" in cli(*run, "one.npz", status=1).stderr
     assert "no file matches" in cli(*run[:3], "x=in/*.npy", status=1).stderr
     assert "has no file for input 'x'" in cli(*run[:3], "x=in", status=1).stderr
+
+
+def test_a_fixed_batch_is_filled_with_photos():
+    write({f"in/{shade}.png": (shade,) * 3 for shade in (1, 2, 4, 5)} | {"in/3.jpg": "cut"})
+    model = with_images(echo(".", "2, 3, 4, 4"), 4, 4, x="RGB")
+    cli("run", model, "-i", "x=in", "-o", "out/*.npy", status=1)
+    assert names_in("out") == ["1.npy", "2.npy", "4.npy", "5.npy", "results.jsonl"]
+    for shade in (1, 2, 4, 5):
+        assert np.load(f"out/{shade}.npy").tolist() == np.full((1, 3, 4, 4), shade).tolist()
 
 
 def test_the_folders_of_two_inputs_are_paired_by_name():

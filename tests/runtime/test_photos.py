@@ -1,5 +1,6 @@
 """Photos as they come from phones, scanners and drawing programs, and how they are fitted."""
 
+import json
 import sys
 
 import numpy as np
@@ -114,3 +115,12 @@ def test_a_photo_that_is_cut_short_is_an_error(suffix, seen, tmp_path):
     path.write_bytes(path.read_bytes()[:900])
     with pytest.raises(Mil2OnnxError, match="cannot read the image"):
         seen(path)
+
+
+def test_a_file_of_inputs_cannot_name_other_files(tmp_path):
+    session, photo = Session(mirror(tmp_path, "RGB"), "cpu"), str(saved(np.uint8(RAMP), tmp_path / "a.png"))
+    for value in (photo, [photo]):
+        (tmp_path / "a.json").write_text(json.dumps({"x": value}))
+        for inputs in (tmp_path / "a.json", {"x": tmp_path / "a.json"}):
+            with pytest.raises(Mil2OnnxError, match="must be numbers"):
+                session.run(inputs)

@@ -7,8 +7,10 @@ import wave
 import numpy as np
 import pytest
 import soundfile
+from click.testing import CliRunner
 
 from mil2onnx import Mil2OnnxError, Mil2OnnxWarning, Session
+from mil2onnx.cli import main
 from tests.examples import cli
 from tests.media import echo, echo_session
 from tests.programs import program, write_program
@@ -125,6 +127,12 @@ def test_a_loud_sound_is_not_clipped_and_needs_a_rate(tmp_path):
     cli(*run, "--sample-rate", 24000)
     samples, rate = soundfile.read(tmp_path / "out.wav")
     assert (samples.tolist(), rate) == ((SAMPLES * 4).tolist(), 24000)
+
+
+def test_a_piped_recording(tmp_path):
+    arguments = ["run", str(echo(tmp_path, "?")), "-i", "x=-", "-o", str(tmp_path / "out.npy")]
+    CliRunner().invoke(main, arguments, input=recording(tmp_path, name="a.flac").read_bytes())
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), SAMPLES)
 
 
 def test_what_cannot_be_read_says_why(tmp_path, monkeypatch):

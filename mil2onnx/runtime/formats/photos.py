@@ -77,7 +77,7 @@ def plain(image: Image.Image, keeps_floats: bool = False) -> Image.Image:
         pixels = _in_8_bit_range(image)
         return Image.fromarray(pixels if keeps_floats else np.rint(pixels).astype(np.uint8))
     if image.has_transparency_data:
-        return _opaque(image.convert("RGBA"))
+        return _opaque((image.convert("LA") if image.mode == "La" else image).convert("RGBA"))
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
 
 

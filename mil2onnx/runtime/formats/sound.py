@@ -1,6 +1,9 @@
 """Reads, resamples and writes recordings."""
 
-import io
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -52,7 +55,7 @@ def read_recording(file: InputFile) -> Recording:
     blocks: list[Array] = []
     try:
         # In blocks, as the length in the header of a piped or damaged file can be anything.
-        with file.open() as stream, soundfile.SoundFile(stream) as sound:
+        with _on_disk(file) as path, soundfile.SoundFile(_name(path)) as sound:
             while len(block := sound.read(_BLOCK_SAMPLES, "float32", always_2d=True)):
                 blocks.append(block)
                 _require_within_limit(str(file), len(blocks) * blocks[0].nbytes)
@@ -70,7 +73,23 @@ def write_wav(path: Path, samples: Array, rate: int) -> None:
     """With 16 bits, which every player takes, unless that would clip it."""
     soundfile = _library("soundfile", "writing a WAV file")
     subtype = "PCM_16" if (np.abs(samples) <= 1).all() else "FLOAT"
-    # Through memory, as the library hides why a write failed, and takes only some paths.
-    buffer = io.BytesIO()
-    soundfile.write(buffer, samples.astype(np.float32), rate, subtype, format="WAV")
-    path.write_bytes(buffer.getbuffer())
+    try:
+        soundfile.write(_name(path), samples.astype(np.float32), rate, subtype, format="WAV")
+    except soundfile.LibsndfileError as error:
+        raise OSError(error.error_string) from error
+
+
+@contextmanager
+def _on_disk(file: InputFile) -> Iterator[Path]:
+    """The library reads a Python stream through callbacks, which would swallow errors and Ctrl-C."""
+    if file.piped is None:
+        yield file.path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "piped").write_bytes(file.piped)
+        yield Path(folder, "piped")
+
+
+def _name(path: Path) -> str | bytes:
+    """As text, the library takes only names that are UTF-8."""
+    return str(path) if os.name == "nt" else os.fsencode(path.absolute())

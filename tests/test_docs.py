@@ -1,11 +1,13 @@
 """The manual's commands and code run, and it leaves nothing out."""
 
+import json
 import re
 import runpy
 import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import mil2onnx
@@ -53,6 +55,30 @@ def test_a_folder_of_models_to_onnx():
     assert {file.stem for file in Path("onnx").iterdir()} == {model.stem for model in EXAMPLES.glob("*.ml*")}
     for source, result, *_, written in map(str.split, shown.splitlines()):
         assert re.search(f"^{source} +{result} .* {written}$", printed, re.MULTILINE)
+
+
+def run_worked_example(title):
+    """Runs the command under that heading, which must print what the page shows."""
+    section = page("docs/examples.md").partition(f"## {title}\n")[2]
+    command, shown = re.findall("```(?:sh|text)\n(.*?)```", section, re.DOTALL)[:2]
+    printed = cli(*shlex.split(command)[1:]).stdout.replace("\\", "/")
+    assert printed.split()[: len(shown.split())] == shown.split()
+
+
+@pytest.mark.usefixtures("_beside_the_models")
+def test_photos_to_boxes():
+    run_worked_example("Photos to boxes")
+    tall, _ = map(json.loads, Path("boxes/results.jsonl").read_text().splitlines())
+    assert tall["detections"][0]["box"] == {"left": 80, "top": 200, "right": 160, "bottom": 280}
+    assert Path("boxes/tall.png").exists()
+
+
+@pytest.mark.usefixtures("_beside_the_models")
+def test_a_recording_to_speech_probabilities():
+    run_worked_example("A recording to speech probabilities")
+    seconds, speech = np.loadtxt("speech.csv", delimiter=",", skiprows=1).T
+    assert (speech[(seconds > 0.1) & (seconds < 0.3)] > 0.9).all()  # The hum lasts from 0.1 to 0.3 s.
+    assert (speech[(seconds < 0.07) | (seconds > 0.4)] < 0.1).all()
 
 
 def test_ci_runs_the_readme_s_test_command():

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.options import (
     ALL_TARGETS,
     ARCHITECTURES,
@@ -16,6 +17,7 @@ from mil2onnx.options import (
     PRECISIONS,
     PROVIDERS,
     QUANTIZATIONS,
+    batch_size,
 )
 from mil2onnx.spelling import find_choice
 
@@ -67,6 +69,13 @@ def _numbers(context: click.Context, parameter: click.Parameter, items: Sequence
     return numbers
 
 
+def _batch(_: click.Context, __: click.Parameter, text: str | None) -> int | str | None:
+    try:
+        return None if text is None else batch_size(text)
+    except Mil2OnnxError as error:
+        raise click.BadParameter(str(error)) from None
+
+
 def _names(_: click.Context, __: click.Parameter, items: Sequence[str]) -> list[str]:
     return [name.strip() for item in items for name in item.split(",")]
 
@@ -113,6 +122,12 @@ conversion_options = _group(
         metavar="NAME=1x128",
         callback=_shapes,
         help="Pin a flexible input's shape.",
+    ),
+    click.option(
+        "--batch",
+        metavar="N|any",
+        callback=_batch,
+        help="Take N samples in a call, or any number, where the model takes one.",
     ),
     click.option(
         "--outputs",

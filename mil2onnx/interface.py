@@ -53,6 +53,7 @@ class Port:
             None if flexible["default"] is None else tuple(map(int, flexible["default"])),
             tuple((int(low), None if high is None else int(high)) for low, high in flexible["ranges"]),
             tuple(tuple(map(int, shape)) for shape in flexible["enumerated"]),
+            bool(flexible.get("batched")),
         )
         shape = tuple(size if isinstance(size, str) else int(size) for size in data["shape"])
         if not shapes.has_rank(len(shape)):

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ ALL_TARGETS = (*TARGETS, *FOLDER_TARGETS)
 DEFAULT_TARGET = TARGETS[0]
 PRECISIONS = ("fp32", "source")
 QUANTIZATIONS = ("int8",)
+ANY_BATCH = "any"
 IO_TYPES = ("float32",)
 FITS = ("letterbox", "crop", "stretch")
 ARCHITECTURES = ("x86", "arm")
@@ -54,6 +56,7 @@ class OptionKeywords(TypedDict, total=False):
     precision: str | None
     function: str | None
     shapes: Mapping[str, Sequence[int]] | None
+    batch: int | str | None
     outputs: Mapping[str, str] | Sequence[str] | None
     io_type: str | None
     default: Mapping[str, float] | None
@@ -92,6 +95,7 @@ class Options:
     precision: str | None = None  # None is the target's own.
     function: str | None = None
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    batch: int | str | None = None  # A number of samples, or `ANY_BATCH`.
     outputs: Mapping[str, str] = field(default_factory=dict)  # Their new names, by the values' own.
     io_type: str | None = None
     default: Mapping[str, float] = field(default_factory=dict)
@@ -124,6 +128,8 @@ class Options:
         names = [rules] if isinstance(rules, str) else rules
         given["without"] = tuple(sorted({name.lower().replace("-", "_") for name in names}))
         given["shapes"] = _pinned_shapes(given.get("shapes", {}))
+        if "batch" in given:
+            given["batch"] = batch_size(given["batch"])
         given["outputs"] = _output_names(given.get("outputs", ()))
         given["default"] = _default_values(given.get("default", {}))
         return cls(**given)
@@ -133,6 +139,7 @@ class Options:
         return Options(
             function=self.function,
             shapes=self.shapes,
+            batch=self.batch,
             outputs=self.outputs,
             io_type=self.io_type,
             default=self.default,
@@ -147,6 +154,15 @@ def _pinned_shapes(shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, 
         raise Mil2OnnxError(
             "a pinned shape is a list of integers by an input's name: {'x': (1, 128)}"
         ) from None
+
+
+def batch_size(value: object) -> int | str:
+    text = str(value).strip().lower()
+    if text == ANY_BATCH:
+        return ANY_BATCH
+    if not re.fullmatch("[1-9][0-9]{0,8}", text):
+        raise Mil2OnnxError(f"a batch is a number of samples, 1 or more, or '{ANY_BATCH}', and not {value!r}")
+    return int(text)
 
 
 def _output_names(outputs: Mapping[str, str] | Sequence[str]) -> dict[str, str]:

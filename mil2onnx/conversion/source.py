@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from mil2onnx import targets
 from mil2onnx.conversion import notices
+from mil2onnx.conversion.batched import Shapes, lower_batched
 from mil2onnx.errors import Mil2OnnxError, system_errors
 from mil2onnx.graph.nodes import Graph
 from mil2onnx.interface import SYNTHETIC_WARNING, Interface
@@ -74,15 +75,7 @@ class Conversion:
         lowerings = self._lowerings_for(options)
         if key not in lowerings:
             with system_errors():
-                lowerings[key] = lower_model(
-                    model,
-                    function,
-                    options.shapes,
-                    precision,
-                    options.outputs,
-                    options.io_type,
-                    options.default,
-                )
+                lowerings[key] = self._lower(function, precision, options)
             self._note(lowerings[key].notices, self.opened.paths)
         return lowerings[key]
 
@@ -92,6 +85,16 @@ class Conversion:
         if shapes not in (own_shapes, *self._lowerings):
             self._lowerings = {own_shapes: self._lowerings.get(own_shapes, {})}
         return self._lowerings.setdefault(shapes, {})
+
+    def _lower(self, function: str, precision: str, options: Options) -> Lowered:
+        def lower(shapes: Shapes, single_rows: Collection[str] = ()) -> Lowered:
+            ports = options.outputs, options.io_type, options.default
+            return lower_model(self.opened.model, function, shapes, precision, *ports, single_rows)
+
+        if options.batch is None:
+            return lower(options.shapes)
+        asked = self._read_options.shapes
+        return lower_batched(lower, options.batch, asked, None if options.shapes == asked else options.shapes)
 
     def tuned(self, options: Options, plain: bool = False) -> tuple[Graph, Interface]:
         """`plain` leaves out every rewrite that is only there for speed."""

@@ -1,6 +1,6 @@
 """Lowers a whole model, stage by stage, to one graph and the interface that describes it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -51,12 +51,17 @@ def lower_model(
     output_names: Mapping[str, str] | None = None,
     io_type: str | None = None,
     defaults: Mapping[str, float] | None = None,
+    single_rows: Collection[str] = (),
 ) -> Lowered:
-    """The last three are the options `outputs`, `io_type` and `default`."""
+    """After the precision come the options `outputs`, `io_type` and `default`.
+
+    The inputs named in `single_rows` get 1 for their flexible first size.
+    """
     steps = cut_at(model.steps(function), list(output_names)) if output_names else model.steps(function)
     require_lowerings(operation for _, chosen in steps for operation in chosen.body.walk())
     b = Builder(keeps_fp16=precision == "source")
     inputs = model_inputs(model, function, shapes)
+    inputs = [_with_one_row(each) if each.port.name in single_rows else each for each in inputs]
     types = [b.compute_type(each.dtype) if each.is_state else each.dtype.numpy for each in inputs]
     parameters = [
         b.input(_port_type(dtype, io_type), x.shape, x.port.name) for x, dtype in zip(inputs, types)
@@ -106,6 +111,11 @@ def lower_model(
     interface = with_defaults(interface, defaults or {})
     _check_names(graph, interface)
     return Lowered(graph, interface, list(dict.fromkeys(b.notices)))
+
+
+def _with_one_row(each: Input) -> Input:
+    port = replace(each.port, shape=(1, *each.port.shape[1:]), flexible=each.port.flexible.with_first(1))
+    return replace(each, port=port, shape=(1, *each.shape[1:]))
 
 
 def _port_type(declared: ElementType, io_type: str | None) -> ElementType:

@@ -20,13 +20,14 @@ _LEAST_WORDS, _LEAST_EMBEDDING_WIDTH = 4096, 256
 @dataclass(frozen=True, kw_only=True)
 class Mode:
     has_state: bool
+    has_batch: bool
     rounds_activations: bool
     rounds_weights: bool
 
 
 MODES = [
-    Mode(has_state=has_state, rounds_activations=activations, rounds_weights=weights)
-    for has_state in (False, True)
+    Mode(has_state=has_state, has_batch=has_batch, rounds_activations=activations, rounds_weights=weights)
+    for has_state, has_batch in ((False, False), (True, False), (False, True))
     for activations, weights in ((False, False), (True, False), (True, True))
 ]
 
@@ -141,12 +142,15 @@ def kernel_rules(mode: Mode) -> list[Rule]:
 
     @rule("Linear")
     def decoder_weights_in_int8(b: Rewriter, node: Node) -> Tensor | None:
-        """For --quantize, rounds a decoder's weights and activations to 8 bits, in short blocks."""
-        return _product(b, node, None, rounds_activations=True) if mode.has_state or decodes(node) else None
+        """For --quantize, rounds the weights and activations of a decoder or a batch in short blocks."""
+        suits = mode.has_state or mode.has_batch or decodes(node)
+        return _product(b, node, None, rounds_activations=True) if suits else None
 
     @rule("Linear")
     def encoder_weights_in_int8(b: Rewriter, node: Node) -> Tensor | None:
         """For --quantize, rounds weights by channel and multiplies many rows in integers."""
+        if mode.has_batch:  # All rows share one scale, so a sample would change how the others are rounded.
+            return None
         return rounding.integer_product(b, node) if _runs_in_fp32(node) else None
 
     @rule("Gather")

@@ -69,6 +69,7 @@ def _kernel_mode(tuning: Tuning) -> quantized.Mode | None:
         return None
     return quantized.Mode(
         has_state=tuning.has_state,
+        has_batch=options.batch not in (None, 1),
         rounds_activations=options.int8_activations or options.quantize is not None,
         rounds_weights=options.quantize is not None,
     )

@@ -57,13 +57,19 @@ def _sample_axis(b: Builder, x: Tensor, axis: int, count: Dim, mode: str, is_lin
     return b.Add(b.Mul(low, b.Sub(1, share)), b.Mul(high, share))
 
 
+def _whole_factor(new: Dim, old: Dim) -> Dim | None:
+    """Sizes cannot be divided by a sum, such as a convolution leaves, so the usual factors are tried."""
+    usual = (factor for factor in range(1, 17) if new == old * factor)
+    return next(usual, dims.exact_quotient(new, old))
+
+
 def _resized(b: Builder, x: Tensor, sizes: Sequence[Dim], mode: str, is_linear: bool) -> Tensor:
     if x.rank < len(sizes) or any(dims.high(size) < 1 for size in sizes):
         raise Mil2OnnxError(f"{x} cannot be resized to {list(sizes)}")
     shape = (*x.shape[: x.rank - len(sizes)], *sizes)
     if mode == "ALIGN_CORNERS" and all(dims.low(n) > 1 or n == m for n, m in zip(shape, x.shape)):
         mode = "STRICT_ALIGN_CORNERS"
-    factors = [dims.exact_quotient(new, old) for new, old in zip(shape[-2:], x.shape[-2:])]
+    factors = [_whole_factor(new, old) for new, old in zip(shape[-2:], x.shape[-2:])]
     scales = [float(factor) for factor in factors if isinstance(factor, int) and factor <= _EXACT_IN_FP32]
     # ONNX computes positions in floats, so its nearest mode is exact only for whole factors.
     suits_onnx = (

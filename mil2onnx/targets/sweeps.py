@@ -3,6 +3,7 @@
 from mil2onnx.passes import (
     attention,
     cache_writes,
+    clamping,
     composites,
     convolution,
     guards,
@@ -28,6 +29,7 @@ _RECOGNITION = (
     attention.written_out_attention,
     normalization.written_out_norm,
     normalization.norm_weights,
+    clamping.written_out_relu6,
     convolution.convolved_before_upsampling,
     convolution.summed_layers,
     cache_writes.merged_slices,

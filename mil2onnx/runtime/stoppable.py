@@ -92,7 +92,8 @@ class _Watcher:
             while numbers := self._reader.recv(64):
                 if stop := self.stop:
                     stop()
-                if self.other not in (_NO_DESCRIPTOR, self.descriptor):
+                # On Windows it would be a socket, and no event loop takes signals from one there.
+                if self.other not in (_NO_DESCRIPTOR, self.descriptor) and os.name != "nt":
                     with suppress(OSError):
                         os.write(self.other, numbers)
 

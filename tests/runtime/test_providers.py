@@ -211,10 +211,11 @@ def test_an_old_runtime_s_fault_is_told_to_the_models_that_it_affects(fake, monk
     assert "upgrade" not in run("--ep", "cuda", "--precision", "fp32").stderr
 
 
-def test_a_file_for_another_target_gets_a_hint(fake, tmp_path):
+@pytest.mark.parametrize("all_functions", [False, True])
+def test_a_file_for_another_target_gets_a_hint(all_functions, fake, tmp_path):
     path = mil2onnx.convert(example("tagger"), tmp_path).path
     with pytest.warns(Mil2OnnxWarning, match="--target coreml"):
-        Session(path, "coreml")
+        Session(path, "coreml", all_functions=all_functions)
 
 
 def test_options_of_another_provider_are_refused(fake):

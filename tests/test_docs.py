@@ -74,6 +74,15 @@ def test_photos_to_boxes():
 
 
 @pytest.mark.usefixtures("_beside_the_models")
+def test_a_batch_of_embeddings():
+    run_worked_example("A batch of embeddings")
+    embeddings, session = np.load("embeddings.npy"), mil2onnx.Session("models/embedder.mlmodelc")
+    assert embeddings.shape == (3, 32)
+    alone = session.run({"input_ids": [[9, 3, 0, 0, 0, 0, 0, 0]]})["embedding"]
+    np.testing.assert_allclose(embeddings[1:2], alone, atol=1e-3)
+
+
+@pytest.mark.usefixtures("_beside_the_models")
 def test_a_recording_to_speech_probabilities():
     run_worked_example("A recording to speech probabilities")
     seconds, speech = np.loadtxt("speech.csv", delimiter=",", skiprows=1).T

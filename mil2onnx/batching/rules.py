@@ -4,8 +4,8 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.batching.builder import BatchBuilder, starts_with_one
+from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph import dims
 from mil2onnx.graph.dims import Dim, Shape
 from mil2onnx.graph.inference import (

@@ -5,12 +5,13 @@ from mil2onnx.batching.builder import BatchBuilder
 from mil2onnx.batching.rules import RULES
 from mil2onnx.batching.stretch import Stretch, copy_node, reads
 from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.graph.emitter import RANDOM
 from mil2onnx.graph.nodes import CONTROL_FLOW, Graph, Node, Origin, Tensor
 
 # A block is walked again each time that one more of its values turns out to vary, and so is all within it.
 _MOST_NESTED_BLOCKS = 3
-_RANDOM = ("Bernoulli", "Multinomial", "Random")
 _SIZED_BY_VALUES = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
+_RAGGED_RESULT = "the size of its result depends on the values"
 
 
 class Walk:
@@ -26,9 +27,9 @@ class Walk:
         self.padded: set[Tensor] = set()  # The ragged outputs.
 
     def run(self) -> None:
-        for self._position, node in enumerate(self._graph.nodes):
+        for node in self._graph.nodes:
             self._visit(node)
-        self._position = len(self._graph.nodes)
+            self._position += 1
         self._close_stretch()
 
     def _visit(self, node: Node) -> None:
@@ -67,7 +68,7 @@ class Walk:
                 return control_flow.VARYING_CONDITION
             return "it is nested too deeply" if self._depth >= _MOST_NESTED_BLOCKS else None
         if node.op in _SIZED_BY_VALUES:
-            return "the size of its result depends on the values"
+            return _RAGGED_RESULT
         if node.op not in RULES:
             is_size = node.op in ("ConstantOfShape", "Range")
             return "its size differs between samples" if is_size else f"{node.op} has no batched form"
@@ -88,7 +89,7 @@ class Walk:
             inner.run()
             b.origin, causes[block] = node.origin, inner.causes
             if inner.padded:
-                raise Mil2OnnxError("the size of its result depends on the values")
+                raise Mil2OnnxError(_RAGGED_RESULT)
 
         try:
             if node.op in CONTROL_FLOW:
@@ -118,4 +119,4 @@ class Walk:
 
 def _is_random(node: Node) -> bool:
     """Each sample gets draws of its own, even where the operands are shared."""
-    return any(each.op.startswith(_RANDOM) for each in Graph([], [node], []).walk())
+    return any(each.op.startswith(RANDOM) for each in Graph([], [node], []).walk())

@@ -20,7 +20,7 @@ from mil2onnx.mil.types import Array
 # Larger constants keep their stored form, and the runtime expands them as it loads the model.
 FOLDED_ELEMENTS = 128
 _FOLDED_OPERAND_ELEMENTS = 1 << 16
-_RANDOM = ("Random", "Multinomial", "Bernoulli")
+RANDOM = ("Random", "Multinomial", "Bernoulli")
 _GENERATORS = ("ConstantOfShape", "Expand", "OneHot", "Pad", "Range", "Tile", "Random")
 
 
@@ -204,7 +204,7 @@ class Emitter:
 
 def _key(node: Node, count: int) -> Hashable | None:
     """A key that nodes with equal results share, or None for a node that must never be reused."""
-    if node.op.startswith(_RANDOM) or node.op in CONTROL_FLOW:
+    if node.op.startswith(RANDOM) or node.op in CONTROL_FLOW:
         return None
     if not node.attributes:
         return node.op, count, *node.inputs

@@ -69,7 +69,7 @@ def test_a_detector_suppresses_for_each_image(batch):
             for name, want in single.run({"image": images[row : row + 1], **own}).items():
                 assert_close(outputs[name][row, : len(want)], want, 1e-3)
                 assert not outputs[name][row, len(want) :].any()
-    assert outputs["confidence"].any(axis=(1, 2)).tolist() == [True, False, True]
+    assert [bool(batched.detections(outputs, sample=row)) for row in range(3)] == [True, False, True]
 
 
 def test_an_optional_input_has_one_row_or_one_for_each_sample():

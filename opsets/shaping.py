@@ -109,6 +109,8 @@ def split(
     if not count or num_splits not in (None, count) or (num_splits is None and split_sizes is None):
         raise Mil2OnnxError(f"num_splits or split_sizes must give the {count} results that are declared")
     sizes = counted_items(b, split_sizes, count) if split_sizes else [x.shape[axis] // count] * count
+    if len(sizes) != count:
+        raise Mil2OnnxError(f"split_sizes has {len(sizes)} entries, but {count} results are declared")
     return b.split(x, sizes, axis)
 
 

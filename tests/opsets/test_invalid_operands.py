@@ -18,6 +18,7 @@ LSTM = {"x": Input(normal(2, 1, 1)), "weight_ih": normal(4, 1), "weight_hh": nor
     ("op", "arguments", "reason"),
     [
         ("softplus", {"x": INTEGERS}, r"Softplus, which cannot take an operand of int32\[2, 3\]"),
+        ("split", {"x": X, "axis": 0, "split_sizes": NONE}, "split_sizes has 0 entries"),
         ("gelu", {"x": INTEGERS}, "Gelu, which cannot take"),
         ("sign", {"x": ["a"]}, r"cannot take an operand of string\[1\]"),
         ("inverse", {"x": ["a"]}, "strings and numbers cannot be mixed"),

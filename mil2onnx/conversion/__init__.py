@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from mil2onnx.arguments import checked
@@ -11,7 +12,8 @@ from mil2onnx.conversion.source import Conversion
 from mil2onnx.errors import Mil2OnnxWarning
 from mil2onnx.options import DEFAULT_TARGET, OptionKeywords, PathLike, Progress
 from mil2onnx.output.publishing import Report
-from mil2onnx.readers.sources import is_onnx, local_path
+from mil2onnx.readers.coremltools_objects import ModelSource, on_disk
+from mil2onnx.readers.sources import is_onnx
 from mil2onnx.runtime.in_memory import ModelInMemory, OnnxModel, is_onnx_model
 from mil2onnx.runtime.runnable import ConvertedFile, Runnable
 
@@ -23,7 +25,7 @@ __all__ = ["Conversion", "RunnableConversion", "convert", "open_runnable", "to_m
 
 @checked
 def convert(
-    source: PathLike,
+    source: ModelSource,
     output: PathLike | None = None,
     *,
     target: str = DEFAULT_TARGET,
@@ -76,7 +78,7 @@ def convert(
 
 @checked
 def to_model(
-    source: PathLike, *, progress: Progress | None = None, **options: Unpack[OptionKeywords]
+    source: ModelSource, *, progress: Progress | None = None, **options: Unpack[OptionKeywords]
 ) -> "onnx_ir.Model":
     """Convert a Core ML model to a checked ONNX model in memory. The options are `convert`'s.
 
@@ -94,7 +96,7 @@ def to_model(
 
 
 def open_runnable(
-    model: "PathLike | OnnxModel",
+    model: "ModelSource | OnnxModel",
     keywords: OptionKeywords,
     *,
     progress: Progress | None = None,
@@ -104,9 +106,10 @@ def open_runnable(
     """What a command that takes either a source or an ONNX model works on."""
     if is_onnx_model(model):
         return ModelInMemory(model, keywords)
-    path = local_path(model)
-    if is_onnx(path):
-        return ConvertedFile(path, keywords)
+    source = on_disk(model)
+    if is_onnx(Path(source)):
+        return ConvertedFile(Path(source), keywords)
+    uses_cache &= isinstance(source, Path)  # A saved specification is never in the same place again.
     return RunnableConversion(
-        path, keywords, progress=progress, uses_cache=uses_cache, weights_may_lack=weights_may_lack
+        source, keywords, progress=progress, uses_cache=uses_cache, weights_may_lack=weights_may_lack
     )

@@ -18,7 +18,8 @@ from mil2onnx.interface import Interface
 from mil2onnx.mil.custom_layers import as_named_op
 from mil2onnx.mil.types import Array
 from mil2onnx.opsets.registry import has_custom_lowering
-from mil2onnx.options import OptionKeywords, Options, PathLike, Progress
+from mil2onnx.options import OptionKeywords, Options, Progress
+from mil2onnx.readers.coremltools_objects import ModelSource
 from mil2onnx.readers.opening import OpenModel
 from mil2onnx.readers.snapshot import Snapshot
 from mil2onnx.readers.sources import model_path
@@ -39,7 +40,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.ENOENT)
 class RunnableConversion(Conversion, Runnable):
     def __init__(
         self,
-        source: PathLike,
+        source: ModelSource,
         keywords: OptionKeywords,
         *,
         progress: Progress | None = None,

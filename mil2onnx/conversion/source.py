@@ -21,8 +21,8 @@ from mil2onnx.options import DEFAULT_TARGET, OptionKeywords, Options, PathLike, 
 from mil2onnx.output import interrupts
 from mil2onnx.output.publishing import Report, output_path, publish
 from mil2onnx.output.staging import file_names
+from mil2onnx.readers.coremltools_objects import ModelSource, on_disk
 from mil2onnx.readers.opening import OpenModel, open_model
-from mil2onnx.readers.sources import local_path
 
 if TYPE_CHECKING:
     import onnx_ir
@@ -33,7 +33,7 @@ class Conversion:
 
     def __init__(
         self,
-        source: PathLike,
+        source: ModelSource,
         keywords: OptionKeywords,
         *,
         progress: Progress | None = None,
@@ -44,7 +44,8 @@ class Conversion:
         self._keywords, self._read_options = keywords, Options.from_keywords(keywords)
         self.progress: Progress = progress or (lambda *_: None)
         self._weights_may_lack = weights_may_lack
-        self.path = local_path(source)
+        self._source = on_disk(source)
+        self.path = Path(self._source)
         self.paths = [self.path]  # The files and folders that make up the model, so far as it has been read.
         self.notices: list[str] = []
         self._opened: OpenModel | None = None
@@ -63,7 +64,7 @@ class Conversion:
     def opened(self) -> OpenModel:
         if self._opened is None:
             with system_errors():
-                opening = open_model(self.path, self._read_options, self._weights_may_lack)
+                opening = open_model(self._source, self._read_options, self._weights_may_lack)
                 self._opened = self._source_files.enter_context(opening)
             self._note(self._opened.model.notices, self._opened.paths)
         return self._opened

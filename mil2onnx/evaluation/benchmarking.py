@@ -17,7 +17,8 @@ from mil2onnx.conversion import open_runnable
 from mil2onnx.errors import Mil2OnnxError, printable, system_errors
 from mil2onnx.evaluation.profiles import KindTime, OpTime, kind_times, op_times
 from mil2onnx.mil.types import Array
-from mil2onnx.options import OptionKeywords, PathLike, Progress
+from mil2onnx.options import OptionKeywords, Progress
+from mil2onnx.readers.coremltools_objects import ModelSource
 from mil2onnx.runtime import files, providers, random_inputs
 from mil2onnx.runtime.in_memory import OnnxModel
 from mil2onnx.runtime.onnx_file import OnnxFile, read_onnx
@@ -43,7 +44,7 @@ class Benchmark:
 
 @checked
 def bench(
-    model: "PathLike | OnnxModel",
+    model: "ModelSource | OnnxModel",
     eps: Sequence[str] | str = (),
     *,
     inputs: Mapping[str, Any] | None = None,

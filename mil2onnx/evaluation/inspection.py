@@ -16,8 +16,9 @@ from mil2onnx.lowering.signature import model_inputs
 from mil2onnx.mil.model import Model
 from mil2onnx.mil.types import TensorType
 from mil2onnx.opsets.layers.weights import layer_weight_sizes
-from mil2onnx.options import DEFAULT_TARGET, OptionKeywords, Options, PathLike
+from mil2onnx.options import DEFAULT_TARGET, OptionKeywords, Options
 from mil2onnx.placement.forecast import Placement
+from mil2onnx.readers.coremltools_objects import ModelSource
 from mil2onnx.runtime import onnx_file, providers
 from mil2onnx.runtime.declared import interface_of
 from mil2onnx.runtime.in_memory import OnnxModel
@@ -55,7 +56,7 @@ class Inspection:
 
 @checked
 def inspect(
-    model: "PathLike | OnnxModel", ep: str | None = None, **options: Unpack[OptionKeywords]
+    model: "ModelSource | OnnxModel", ep: str | None = None, **options: Unpack[OptionKeywords]
 ) -> Inspection:
     """Describe a source or an ONNX file, and where `ep` puts its nodes. The options are `convert`'s."""
     provider = None if ep is None else providers.candidates(providers.RunSettings(ep=ep))[0]

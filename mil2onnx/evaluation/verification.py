@@ -23,6 +23,7 @@ from mil2onnx.options import OptionKeywords, Options, PathLike, Progress
 from mil2onnx.output.publishing import Report
 from mil2onnx.output.staging import require_outside
 from mil2onnx.readers import hub
+from mil2onnx.readers.coremltools_objects import ModelSource
 from mil2onnx.runtime import providers, random_inputs, saving
 from mil2onnx.runtime.in_memory import OnnxModel
 from mil2onnx.runtime.onnx_file import OnnxFile
@@ -56,7 +57,7 @@ class VerificationError(Mil2OnnxError):
 
 @checked
 def verify(
-    source: "PathLike | OnnxModel",
+    source: "ModelSource | OnnxModel",
     ep: str = "auto",
     *,
     inputs: Mapping[str, Any] | None = None,
@@ -76,7 +77,7 @@ def verify(
     `against` is "auto", "lowering", "coreml", or the path of an ONNX file or of a source.
     """
     against = os.fspath(against)
-    if not (against in _NAMED_REFERENCES or against.startswith(hub.SCHEME) or os.path.lexists(against)):
+    if not (against in _NAMED_REFERENCES or hub.is_address(against) or os.path.lexists(against)):
         raise Mil2OnnxError(
             f"unknown reference {against!r} (give a model's path, or {listing(_NAMED_REFERENCES)})"
         )
@@ -110,7 +111,7 @@ def verify(
 
 
 def convert_verified(
-    source: PathLike,
+    source: ModelSource,
     output: PathLike | None,
     all_functions: bool,
     progress: Progress | None,

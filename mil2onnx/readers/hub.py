@@ -10,7 +10,7 @@ from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.readers import archive
 from mil2onnx.readers.search import BUNDLE_SUFFIXES, FILE_SUFFIXES
 
-SCHEME = "hf://"
+_SCHEME = "hf://"
 _PAGE = re.compile(r"https?://(?:huggingface|hf)\.co/", re.IGNORECASE)
 _PLAIN_ADDRESS = re.compile(r"hf://([^/@]+/[^/@]+)(?:@([^/]+))?(?:/(.*))?")
 
@@ -24,7 +24,7 @@ class _Address:
 
 
 def is_address(text: str) -> bool:
-    return text.startswith(SCHEME) or bool(_PAGE.match(text))
+    return text.startswith(_SCHEME) or bool(_PAGE.match(text))
 
 
 def download(text: str) -> Path:
@@ -84,7 +84,7 @@ def _snapshot(address: _Address, patterns: list[str]) -> Path:
         )
     except Exception as error:  # Its errors share no base, and change with its HTTP client.
         revision = f"@{address.revision}" if address.revision else ""
-        shown = printable(f"{SCHEME}{address.repository}{revision}")
+        shown = printable(f"{_SCHEME}{address.repository}{revision}")
         raise Mil2OnnxError(f"cannot download {shown}: {_reason(error)}") from error
 
 

@@ -6,8 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.mil.model import Model
 from mil2onnx.options import Options, PathLike
+from mil2onnx.readers.coremltools_objects import SavedSpecification
 from mil2onnx.readers.sources import Source, find_source, local_path, model_name
 from mil2onnx.readers.weight_choice import WeightChoice
 
@@ -35,17 +37,28 @@ def open_model(source: PathLike, options: Options, weights_may_lack: bool = Fals
     """With `weights_may_lack`, stand-ins take the place of weights that are missing or damaged."""
     elsewhere = None if options.weights is None else local_path(options.weights)
     weights = WeightChoice(
-        elsewhere=elsewhere,
+        elsewhere=elsewhere or (source.weights if isinstance(source, SavedSpecification) else None),
         synthetic=options.synthetic_weights,
         may_lack=weights_may_lack and elsewhere is None,
     )
     with find_source(local_path(source)) as found:
         with _without_cycle_collection():
             model = found.read(weights)
+        if isinstance(source, SavedSpecification) and not (weights.elsewhere or weights.synthetic):
+            _check_needs_no_weights(model, weights)
         try:
             yield OpenModel(model, found, weights)
         finally:
             del model, weights  # So that an archive's weights are no longer mapped when they are deleted.
+
+
+def _check_needs_no_weights(model: Model, weights: WeightChoice) -> None:
+    """A specification in memory has no folder in which to look for them."""
+    if any(any(function.body.blobs()) for stage in model.stages for function in stage.functions.values()):
+        problem = "a spec does not hold its weights: give the MLModel itself, or weights=model.weights_dir"
+        if not weights.may_lack:
+            raise Mil2OnnxError(problem)
+        weights.problems[:] = [problem]
 
 
 @contextmanager

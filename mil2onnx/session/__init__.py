@@ -13,6 +13,7 @@ from mil2onnx.interface import Interface
 from mil2onnx.mil.types import Array
 from mil2onnx.options import OptionKeywords, PathLike, Progress
 from mil2onnx.output.staging import require_outside
+from mil2onnx.readers.coremltools_objects import ModelSource
 from mil2onnx.runtime import feeds, files, predictions, random_inputs, saving
 from mil2onnx.runtime.in_memory import OnnxModel
 from mil2onnx.runtime.input_settings import InputSettings
@@ -34,7 +35,7 @@ class Session:
     @checked
     def __init__(
         self,
-        model: "PathLike | OnnxModel",
+        model: "ModelSource | OnnxModel",
         ep: str = "auto",
         *,
         ep_options: Mapping[str, str] | None = None,

@@ -1,7 +1,7 @@
 """Fuzzes one reader, starting from the example models. Only Mil2OnnxError may come out of it.
 
     pip install -e ".[test]" atheris
-    python -m scripts.fuzz text|weights|coremldata|package|archive [SECONDS]
+    python -m scripts.fuzz text|weights|coremldata|package|network|archive [SECONDS]
 
 A finding is saved in build/fuzz_findings. Fix it, and add a small test of its kind.
 """
@@ -24,6 +24,7 @@ with atheris.instrument_imports(include=["mil2onnx.readers", "mil2onnx.mil", "mi
     import mil2onnx.readers.stripped  # noqa: F401
     from scripts.fuzz_targets import FINDINGS, MODELS, TARGETS
 
+from scripts.network_mutation import change_fields, tested_networks
 from tests.examples import coremldata
 
 
@@ -58,6 +59,8 @@ def mend_tar_checksums(data: bytes, longest: int, seed: int) -> bytes:
 
 
 def seeds(name: str) -> list[bytes]:
+    if name == "network":
+        return tested_networks()
     if name == "archive":
         return archives()
     if name == "text":
@@ -90,7 +93,7 @@ def swap_words(data: bytes, longest: int, seed: int) -> bytes:
     return (data[: old.start()] + new + data[old.end() :])[:longest]
 
 
-MUTATORS = {"text": swap_words, "archive": mend_tar_checksums}
+MUTATORS = {"text": swap_words, "network": change_fields, "archive": mend_tar_checksums}
 
 
 def main(name: str, seconds: str = "600") -> None:

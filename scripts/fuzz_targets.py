@@ -59,5 +59,6 @@ TARGETS = {
     "weights": Target("joint.mlmodelc", "weights/weight.bin"),
     "coremldata": Target("joint.mlmodelc", "coremldata.bin"),
     "archive": ArchiveTarget(),
+    "network": Target("classifier.mlpackage", "Data/com.apple.CoreML/model.mlmodel"),
     "package": Target("detector.mlpackage", "Data/com.apple.CoreML/model.mlmodel", synthetic_weights=True),
 }

@@ -25,9 +25,15 @@ Limits that hold for all ops:
   A negative one counts from the end.
 - The meanings come from coremltools' definitions and tests. No result has been compared with Core ML itself.
 
-| Family | Ops |
-| --- | --- |
 """
+
+
+def tables(noun: str, families: dict[str, list[str]], limits: dict[str, list[str]]) -> str:
+    """The names in each family, and the names that each limit applies to."""
+    page = f"| Family | {noun}s |\n| --- | --- |\n"
+    page += "".join(f"| {family} | {', '.join(names)} |\n" for family, names in sorted(families.items()))
+    page += f"\n## Known limits\n\n| {noun} | Limit |\n| --- | --- |\n"
+    return page + "".join(f"| {', '.join(names)} | {text} |\n" for text, names in limits.items())
 
 
 def render() -> str:
@@ -39,10 +45,7 @@ def render() -> str:
             families[built_in[0].function.__module__.rpartition(".")[2].replace("_", " ")].append(f"`{op}`")
         for text in dict.fromkeys(lowering.limits for lowering in built_in if lowering.limits):
             limits[text].append(f"`{op}`")
-    page = HEAD.format(count=sum(map(len, families.values())))
-    page += "".join(f"| {family} | {', '.join(ops)} |\n" for family, ops in sorted(families.items()))
-    page += "\n## Known limits\n\n| Op | Limit |\n| --- | --- |\n"
-    return page + "".join(f"| {', '.join(ops)} | {text} |\n" for text, ops in limits.items())
+    return HEAD.format(count=sum(map(len, families.values()))) + tables("Op", families, limits)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
 """Activation layers."""
 
 from mil2onnx.graph.nodes import Tensor
+from mil2onnx.mil.enums import enum_name
 
 from .. import activations
 from ..builder import Builder
-from .fields import Params, choice, one_of
+from .fields import Params, one_of
 from .images import require_rank, within_images
 from .registry import layer
 from .weights import weight, weight_count
@@ -70,7 +71,7 @@ def clamped_relu(b: Builder, params: Params, x: Tensor) -> Tensor:
 @layer("gelu")
 @within_images
 def gelu(b: Builder, params: Params, x: Tensor) -> Tensor:
-    return activations.gelu(b, x, choice(params, "mode"))
+    return activations.gelu(b, x, enum_name(params, "mode"))
 
 
 @layer("softmax")

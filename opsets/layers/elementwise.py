@@ -4,11 +4,12 @@ from functools import reduce
 
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph.nodes import BOOL, Tensor
+from mil2onnx.mil.enums import enum_name
 
 from .. import elementwise
 from ..builder import Builder
 from .activations import affine
-from .fields import Params, choice
+from .fields import Params
 from .images import require_rank, within_images
 from .registry import layer, layer_type
 from .weights import weight
@@ -60,7 +61,7 @@ def clip(b: Builder, params: Params, x: Tensor) -> Tensor:
 @layer("unary", limits="`LOG` adds `epsilon` if it is set, as Apple's tests expect.")
 @within_images
 def unary(b: Builder, params: Params, x: Tensor) -> Tensor:
-    x, kind = affine(b, x, params.scale or 1, params.shift), choice(params, "type")
+    x, kind = affine(b, x, params.scale or 1, params.shift), enum_name(params, "type")
     match kind:
         case "RSQRT":
             return elementwise.rsqrt(b, x, params.epsilon or 1e-6)

@@ -37,13 +37,6 @@ def check_fields(message: Params) -> None:
                 raise Mil2OnnxError(f"{field.name} is {value}, over the limit of {limits.DIMENSION}")
 
 
-def choice(message: Params, field: str) -> str:
-    """Apple's name for the value of an enum field."""
-    return str(
-        message.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number[getattr(message, field)].name
-    )
-
-
 def one_of(message: Params, group: str) -> str:
     """Which of a group of alternative fields is set."""
     name: str | None = message.WhichOneof(group)
@@ -77,10 +70,12 @@ def window_padding(params: Params, group: str) -> tuple[str, list[int]]:
     """MIL's `pad_type` and `pad` for a 2-D convolution or pooling."""
     if one_of(params, group) == "valid":
         return "custom", borders(params.valid.paddingAmounts)
-    return "same_lower" if choice(params.same, "asymmetryMode") == "TOP_LEFT_HEAVY" else "same", [0] * 4
+    return "same_lower" if enum_name(params.same, "asymmetryMode") == "TOP_LEFT_HEAVY" else "same", [0] * 4
 
 
 def volume_padding(params: Params) -> tuple[str, list[int]]:
     """MIL's `pad_type` and `pad` for a 3-D convolution or pooling."""
     sides = "Front", "Back", "Top", "Bottom", "Left", "Right"
-    return choice(params, "paddingType").lower(), [getattr(params, f"customPadding{side}") for side in sides]
+    return enum_name(params, "paddingType").lower(), [
+        getattr(params, f"customPadding{side}") for side in sides
+    ]

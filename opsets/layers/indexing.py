@@ -1,10 +1,11 @@
 """Reading and writing by index."""
 
 from mil2onnx.graph.nodes import Tensor
+from mil2onnx.mil.enums import enum_name
 
 from .. import gather, scatter
 from ..builder import Builder
-from .fields import Params, choice
+from .fields import Params
 from .integers import as_integers
 from .registry import layer
 
@@ -12,7 +13,7 @@ _LIMITS = "`SCATTER_UPDATE` keeps any one of the updates to a repeated index."
 
 
 def _mode(params: Params) -> str:
-    return choice(params, "mode").removeprefix("SCATTER_").lower()
+    return enum_name(params, "mode").removeprefix("SCATTER_").lower()
 
 
 @layer("gather")

@@ -2,10 +2,11 @@
 
 from mil2onnx.graph import dims
 from mil2onnx.graph.nodes import Tensor
+from mil2onnx.mil.enums import enum_name
 
 from ..builder import Builder
 from ..pooling import avg_pool, l2_pool, max_pool
-from .fields import Params, choice, one_of, pair, volume, volume_padding, window_padding
+from .fields import Params, one_of, pair, volume, volume_padding, window_padding
 from .images import on_images, require_rank
 from .registry import layer
 
@@ -18,7 +19,7 @@ def _global(b: Builder, x: Tensor, kind: str) -> Tensor:
 @layer("pooling", limits="An average counts the overhang of `includeLastPixel` as padding.")
 @on_images
 def pooling(b: Builder, params: Params, x: Tensor) -> Tensor:
-    kind = choice(params, "type")
+    kind = enum_name(params, "type")
     if params.globalPooling:
         return _global(b, x, kind)
     kernel, strides = pair(params, "kernelSize", 3), pair(params, "stride", 1)
@@ -48,7 +49,7 @@ def pooling_3d(b: Builder, params: Params, x: Tensor) -> Tensor:
         volume(params, "stride"),
         volume_padding(params),
     )
-    if choice(params, "type") == "MAX":
+    if enum_name(params, "type") == "MAX":
         return max_pool(b, x, kernel, pad_type, strides, pad)
     return avg_pool(b, x, kernel, pad_type, strides, pad, False, params.countExcludePadding)
 
@@ -56,4 +57,4 @@ def pooling_3d(b: Builder, params: Params, x: Tensor) -> Tensor:
 @layer("globalPooling3d")
 def global_pooling_3d(b: Builder, params: Params, x: Tensor) -> Tensor:
     require_rank(x, 5, 5)
-    return _global(b, x, choice(params, "type"))
+    return _global(b, x, enum_name(params, "type"))

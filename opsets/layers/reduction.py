@@ -4,12 +4,13 @@ from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph import dims
 from mil2onnx.graph.inference import axis_index
 from mil2onnx.graph.nodes import Tensor
+from mil2onnx.mil.enums import enum_name
 
 from ..builder import Builder
 from ..reduction import cumsum
 from ..registry import find
 from ..selection import argsort, non_zero, ranked
-from .fields import Params, choice
+from .fields import Params
 from .images import within_images
 from .integers import integer
 from .registry import layer, layer_type
@@ -56,10 +57,10 @@ def reduction(b: Builder, params: Params, x: Tensor) -> Tensor:
 @layer("reduce")
 @within_images
 def reduce(b: Builder, params: Params, x: Tensor) -> Tensor:
-    mode, axes = choice(params, "mode"), [_AXES[letter] for letter in choice(params, "axis")]
+    mode, axes = enum_name(params, "mode"), [_AXES[letter] for letter in enum_name(params, "axis")]
     if mode == "ARGMAX":
         if len(axes) != 1:
-            raise Mil2OnnxError(f"ARGMAX is over one axis, and not over {choice(params, 'axis')}")
+            raise Mil2OnnxError(f"ARGMAX is over one axis, and not over {enum_name(params, 'axis')}")
         return b.ArgMax(x, axis=axis_index(axes[0], x.rank), keepdims=1)
     if mode == "LOGSUM":  # The sum of the logarithms, unlike reduceLogSum.
         x = b.Log(b.Add(x, params.epsilon or 1e-6))

@@ -2,11 +2,12 @@
 
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph.nodes import Tensor
+from mil2onnx.mil.enums import enum_name
 
 from .. import resize
 from ..builder import Builder
 from ..cropping import crop_resize_rois
-from .fields import Params, choice, pair
+from .fields import Params, pair
 from .images import merged, on_images
 from .registry import layer
 
@@ -19,7 +20,7 @@ _SAMPLING_MODES = {
 
 
 def _sampling_mode(params: Params) -> str:
-    return _SAMPLING_MODES[choice(params.mode, "samplingMethod")]
+    return _SAMPLING_MODES[enum_name(params.mode, "samplingMethod")]
 
 
 @layer("upsample", limits="Nearest neighbours are refused for a fractional factor, which is unspecified.")
@@ -28,11 +29,11 @@ def upsample(b: Builder, params: Params, x: Tensor) -> Tensor:
     if params.scalingFactor and params.fractionalScalingFactor:
         raise Mil2OnnxError("scalingFactor and fractionalScalingFactor exclude each other")
     rows, columns = pair(params, "scalingFactor" if params.scalingFactor else "fractionalScalingFactor", 1)
-    if choice(params, "mode") == "NN":
+    if enum_name(params, "mode") == "NN":
         if rows % 1 or columns % 1:
             raise Mil2OnnxError("mode NN is not specified for a fractionalScalingFactor")
         return resize.upsample_nearest_neighbor(b, x, rows, columns)
-    grid = choice(params, "linearUpsampleMode")
+    grid = enum_name(params, "linearUpsampleMode")
     return resize.upsample_bilinear(
         b, x, rows, columns, grid == "ALIGN_CORNERS_TRUE", half_pixel_centers=grid == "ALIGN_CORNERS_FALSE"
     )
@@ -58,6 +59,6 @@ def crop_resize(b: Builder, params: Params, x: Tensor, boxes: Tensor) -> Tensor:
         width,
         params.normalizedCoordinates,
         params.spatialScale,
-        choice(params.boxIndicesMode, "boxMode"),
+        enum_name(params.boxIndicesMode, "boxMode"),
         _sampling_mode(params),
     )

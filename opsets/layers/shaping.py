@@ -7,11 +7,12 @@ from mil2onnx.graph import dims
 from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.inference import axis_index
 from mil2onnx.graph.nodes import Tensor
+from mil2onnx.mil.enums import enum_name
 from mil2onnx.mil.shapes import shape_text
 
 from .. import rearranging, shaping
 from ..builder import Builder
-from .fields import Params, choice
+from .fields import Params
 from .images import merged, on_images, parted, require_rank, within_images
 from .integers import as_integers, integer_list
 from .registry import layer
@@ -30,7 +31,7 @@ def get_shape(b: Builder, params: Params, x: Tensor) -> Tensor:
 @layer("flatten")
 @on_images
 def flatten(b: Builder, params: Params, x: Tensor) -> Tensor:
-    if choice(params, "mode") == "CHANNEL_LAST" and x.shape[2:] != (1, 1):
+    if enum_name(params, "mode") == "CHANNEL_LAST" and x.shape[2:] != (1, 1):
         x = b.move_axis(x, 1, -1)
     return b.reshape(x, [x.shape[0], dims.product(x.shape[1:]), 1, 1])
 
@@ -43,7 +44,7 @@ def reshape(b: Builder, params: Params, x: Tensor) -> Tensor:
         raise Mil2OnnxError(f"targetShape must be 3 or 4 numbers, not {len(target)}")
     steps, batch = x.shape[:2]
     new_steps, channels, height, width = [steps, *target][-4:]
-    is_channel_last = choice(params, "mode") == "CHANNEL_LAST"
+    is_channel_last = enum_name(params, "mode") == "CHANNEL_LAST"
     x = b.move_axis(x, 2, -1) if is_channel_last else x
     image = [height, width, channels] if is_channel_last else [channels, height, width]
     if batch == 1 or new_steps == steps:
@@ -80,7 +81,7 @@ def reshape_like(b: Builder, params: Params, x: Tensor, like: Tensor) -> Tensor:
     return b.reshape(x, like.shape)
 
 
-@layer("reshapeDynamic", limits="The length of the shape must be fixed, as ONNX needs the rank.")
+@layer("reshapeDynamic")
 def reshape_dynamic(b: Builder, params: Params, x: Tensor, shape: Tensor) -> Tensor:
     return shaping.reshape(b, x, as_integers(b, shape))
 
@@ -183,7 +184,7 @@ def reorganize_data(b: Builder, params: Params, x: Tensor) -> Tensor:
         "SPACE_TO_DEPTH": rearranging.space_to_depth,
         "DEPTH_TO_SPACE": rearranging.depth_to_space,
         "PIXEL_SHUFFLE": rearranging.pixel_shuffle,
-    }[choice(params, "mode")]
+    }[enum_name(params, "mode")]
     return rearrange(b, x, params.blockSize)
 
 

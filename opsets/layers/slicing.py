@@ -8,12 +8,13 @@ from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.graph_builder import END
 from mil2onnx.graph.inference import axis_index
 from mil2onnx.graph.nodes import BOOL, Tensor
+from mil2onnx.mil.enums import enum_name
 
 from .. import cropping
 from ..builder import Builder
 from ..padding import band_part, padded
 from ..slicing import slice_by_index
-from .fields import Params, borders, choice, one_of, pair
+from .fields import Params, borders, one_of, pair
 from .images import require_rank, within_images
 from .integers import as_integers, constant_integers, integer, integer_list
 from .registry import layer, layer_type
@@ -25,7 +26,7 @@ _SLICE_AXES = {"CHANNEL_AXIS": -3, "HEIGHT_AXIS": -2, "WIDTH_AXIS": -1}
 @layer("slice")
 @within_images
 def slice_(b: Builder, params: Params, x: Tensor) -> Tensor:
-    axis = axis_index(_SLICE_AXES[choice(params, "axis")], x.rank)
+    axis = axis_index(_SLICE_AXES[enum_name(params, "axis")], x.rank)
     result = b.slice(x, axis, params.startIndex, params.endIndex, params.stride or 1)
     if result.shape[axis] == 0:
         raise Mil2OnnxError(f"the slice from {params.startIndex} to {params.endIndex} of {x} is empty")

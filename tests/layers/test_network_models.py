@@ -13,6 +13,9 @@ from coremltools.proto import FeatureTypes_pb2, Model_pb2, NeuralNetwork_pb2
 import mil2onnx
 from mil2onnx import Mil2OnnxError, Tensor
 from mil2onnx.opsets.layers.registry import LAYERS
+from scripts import layer_table
+from scripts.fuzz_targets import TARGETS
+from scripts.network_mutation import change_fields
 from tests.detectors import IOU, LEAST, kept_by_stage, scene
 from tests.examples import cli, edited
 from tests.networks import (
@@ -64,6 +67,15 @@ def pipeline(stages, inputs, outputs):
 def test_every_layer_type_has_a_lowering():
     types = NeuralNetwork_pb2.NeuralNetworkLayer.DESCRIPTOR.oneofs_by_name["layer"].fields
     assert {each.name for each in types} == {*LAYERS, "custom"}
+    assert layer_table.PAGE.read_text(encoding="utf-8") == layer_table.render(), "run: scripts.layer_table"
+
+
+def test_a_network_with_changed_fields_raises_only_our_error(tmp_path):
+    target, data = TARGETS["network"], classifier().SerializeToString()
+    package, mutants = target.prepare(tmp_path), {change_fields(data, 10_000, seed) for seed in range(80)}
+    assert len(mutants) > 40
+    for mutant in mutants:
+        target.attempt(package, mutant)
 
 
 @pytest.mark.parametrize("rank5", [False, True])

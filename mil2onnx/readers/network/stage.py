@@ -6,6 +6,7 @@ from typing import Any
 
 from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.mil import network
+from mil2onnx.mil.enums import enum_name
 from mil2onnx.mil.model import Feature, NoWeights
 from mil2onnx.mil.program import NO_OPSET, Arguments, Block, Function, Operand, Operation, Variable, literal
 from mil2onnx.mil.shapes import FlexibleShape
@@ -13,7 +14,6 @@ from mil2onnx.mil.types import DType, TensorType, Undeclared
 from mil2onnx.readers import description
 from mil2onnx.readers.network.blocks import BlobShapes, BlockWriter
 from mil2onnx.readers.network.steps import StepReader
-from mil2onnx.readers.schema import enum_name
 
 NETWORK_TYPES = ("neuralNetwork", "neuralNetworkClassifier", "neuralNetworkRegressor")
 _BIASES = {

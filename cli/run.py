@@ -107,7 +107,7 @@ def _run_each(job: Job, output: Path | None, as_json: bool) -> None:
             else:
                 last_success = report
             if as_json:
-                click.echo(json_line(report))
+                click.echo(json_line(report), sys.stdout)  # Named, so that it goes above the bar.
             elif "error" not in report:
                 print_file(report)
     if last_success:

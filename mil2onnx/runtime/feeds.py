@@ -2,7 +2,7 @@
 
 import math
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.interface import Interface, Port
-from mil2onnx.mil.shapes import combinations, shape_text
+from mil2onnx.mil.shapes import FlexibleShape, combinations, shape_text
 from mil2onnx.mil.types import Array
 from mil2onnx.runtime import loading
 from mil2onnx.runtime.input_settings import DEFAULT_SETTINGS, InputSettings
@@ -39,8 +39,7 @@ def fit_all(interface: Interface, given: Mapping[str, Any]) -> dict[str, Array]:
         raise Mil2OnnxError(
             f"missing input {listing(described)}: give it with -i NAME=FILE, or use --random-inputs"
         )
-    for port in absent:
-        shape = default_shape(interface, port, feeds)
+    for port, shape in zip(absent, default_shapes(interface, absent, feeds)):
         require_fillable(port, shape)
         feeds[port.name] = np.full(shape, "" if port.dtype == "object" else port.default, port.dtype)
     return feeds
@@ -54,29 +53,46 @@ def require_fillable(port: Port, shape: tuple[int, ...]) -> None:
         )
 
 
-def default_shape(interface: Interface, port: Port, feeds: Mapping[str, Array]) -> tuple[int, ...]:
-    """The model's default, except for dims that the weights fix or that the other inputs suggest."""
-    rows = _fitting_combinations(interface, feeds)
-    if rows and port.name in rows[0]:
-        defaults = {each.name: each.flexible.default for each in interface.inputs}
-        return max(rows, key=lambda row: sum(shape == defaults[name] for name, shape in row.items()))[
-            port.name
-        ]
-    known = dict(interface.required_sizes)
-    default = port.flexible.default
-    for other in interface.inputs:
-        if other.name in feeds:
-            known |= {
-                size: n for size, n in zip(other.shape, feeds[other.name].shape) if isinstance(size, str)
-            }
-            # Inputs that may take the same shapes, such as ids and their mask, nearly always must.
-            if default and other.flexible == port.flexible:
-                default = feeds[other.name].shape
-    default = default or next(iter(port.flexible.enumerated), None)
+def default_shapes(
+    interface: Interface, ports: Sequence[Port], feeds: Mapping[str, Array]
+) -> list[tuple[int, ...]]:
+    """The model's defaults, except for dims that the weights fix or that the other inputs suggest."""
+    if not ports:
+        return []
+    defaults = {each.name: each.flexible.default for each in interface.inputs}
+    combination = max(
+        _fitting_combinations(interface, feeds),
+        key=lambda row: sum(shape == defaults[name] for name, shape in row.items()),
+        default={},
+    )
+    known_sizes = dict(interface.required_sizes)
+    # Inputs that may take the same shapes, such as ids and their mask, nearly always must.
+    known_shapes: dict[FlexibleShape, tuple[int, ...]] = {}
+
+    def learn(port: Port, shape: tuple[int, ...]) -> None:
+        known_sizes.update((size, n) for size, n in zip(port.shape, shape) if isinstance(size, str))
+        if port.flexible.default:
+            known_shapes[port.flexible] = shape
+
+    for port in interface.inputs:
+        if port.name in feeds:
+            learn(port, feeds[port.name].shape)
+    shapes = []
+    for port in ports:
+        shapes.append(combination.get(port.name) or _default_shape(port, known_sizes, known_shapes))
+        learn(port, shapes[-1])
+    return shapes
+
+
+def _default_shape(
+    port: Port, known_sizes: Mapping[str, int], known_shapes: Mapping[FlexibleShape, tuple[int, ...]]
+) -> tuple[int, ...]:
+    flexible = port.flexible
+    default = known_shapes.get(flexible) or flexible.default or next(iter(flexible.enumerated), None)
     return tuple(
         size
         if isinstance(size, int)
-        else known.get(size, default[axis] if default else max(port.flexible.bounds(axis)[0], 1))
+        else known_sizes.get(size, default[axis] if default else max(flexible.bounds(axis)[0], 1))
         for axis, size in enumerate(port.shape)
     )
 

@@ -46,23 +46,14 @@ class Frames:
             raise Mil2OnnxError("--frames needs a recording, or an array that is longer than its input")
         if both := self._signals.keys() & settings.feed_back.values():
             raise Mil2OnnxError(f"input {listing(both)} cannot take both a signal and what is fed back")
-        sizes = {signal.window for signal in self._signals.values()}
-        if len(sizes) > 1 and settings.hop is None:
-            raise Mil2OnnxError(
-                f"inputs {listing(self._signals)} take windows of different sizes: give --hop"
-            )
-        size, hop = min(sizes), settings.hop or min(sizes)
-        if hop > size:
-            raise Mil2OnnxError(f"--hop {hop} would skip samples, as a window has {size}")
-        length = max(signal.samples.shape[signal.axis] for signal in self._signals.values())
-        self.windows = Windows(size=size, hop=hop, signal_length=length, fed_back=tuple(settings.feed_back))
+        self.windows = _windows(self._signals, settings)
         self._others = {
             name: loading.array_like(ports[name], value) for name, value in loaded.items() if not found[name]
         }
-        for name in settings.feed_back.values():
-            shape = feeds.default_shape(interface, ports[name], {})
-            feeds.require_fillable(ports[name], shape)
-            self._others.setdefault(name, np.full(shape, ports[name].default or 0, ports[name].dtype))
+        fed = [ports[name] for name in settings.feed_back.values() if name not in self._others]
+        for port, shape in zip(fed, feeds.default_shapes(interface, fed, {})):
+            feeds.require_fillable(port, shape)
+            self._others[port.name] = np.full(shape, port.default or 0, port.dtype)
         _require_state_given(interface, {*self._others, *self._signals})
 
     def __len__(self) -> int:
@@ -75,6 +66,17 @@ class Frames:
 
     def feed_back(self, outputs: Mapping[str, Array]) -> None:
         self._others |= {name: outputs[output] for output, name in self._feed_back.items()}
+
+
+def _windows(signals: Mapping[str, _Signal], settings: InputSettings) -> Windows:
+    sizes = {signal.window for signal in signals.values()}
+    if len(sizes) > 1 and settings.hop is None:
+        raise Mil2OnnxError(f"inputs {listing(signals)} take windows of different sizes: give --hop")
+    size, hop = min(sizes), settings.hop or min(sizes)
+    if hop > size:
+        raise Mil2OnnxError(f"--hop {hop} would skip samples, as a window has {size}")
+    length = max(signal.samples.shape[signal.axis] for signal in signals.values())
+    return Windows(size=size, hop=hop, signal_length=length, fed_back=tuple(settings.feed_back))
 
 
 def _as_signal(port: Port, value: Any) -> _Signal | None:

@@ -13,7 +13,7 @@ from mil2onnx.interface import Interface, Port
 from mil2onnx.mil.shapes import FlexibleShape
 from mil2onnx.mil.types import Array
 from mil2onnx.runtime import dictionaries, files, images, predictions, recordings, table_arrays
-from mil2onnx.runtime.formats import photos, sound
+from mil2onnx.runtime.formats import photos, sound, tables
 from mil2onnx.runtime.formats.input_file import InputFile
 from mil2onnx.runtime.formats.sound import Recording
 from mil2onnx.runtime.formats.tables import Table
@@ -63,7 +63,10 @@ def _load(interface: Interface, port: Port, value: Any, settings: InputSettings)
         return value
     if sound.is_recording(value):
         return recordings.at_model_rate(sound.read_recording(value), settings.sample_rate)
-    return _named(port, value, files.read(value))
+    content = files.read(value)
+    if port.color and isinstance(content, Table) and value.suffix not in tables.SUFFIXES:
+        raise Mil2OnnxError(f"{value} is not an image, which input '{printable(port.name)}' takes")
+    return _named(port, value, content)
 
 
 def _file_or_value(port: Port, value: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from mil2onnx.errors import Mil2OnnxError, RunError, system_errors
 from mil2onnx.interface import Interface, Port
 from mil2onnx.mil.types import Array
-from mil2onnx.runtime.feeds import default_shape, fit_all, fit_given, require_fillable
+from mil2onnx.runtime.feeds import default_shapes, fit_all, fit_given, require_fillable
 
 
 @contextmanager
@@ -29,11 +29,9 @@ def fill(interface: Interface, feeds: Mapping[str, Array], seed: int) -> dict[st
     """`feeds`, with the inputs that they lack. Optional inputs keep their defaults."""
     if seed < 0:
         raise Mil2OnnxError("the seed cannot be negative")
-    return dict(feeds) | {
-        port.name: _draw(port, default_shape(interface, port, feeds), seed)
-        for port in interface.inputs
-        if port.name not in feeds and port.default is None
-    }
+    lacking = [port for port in interface.inputs if port.name not in feeds and port.default is None]
+    shapes = default_shapes(interface, lacking, feeds)
+    return dict(feeds) | {port.name: _draw(port, shape, seed) for port, shape in zip(lacking, shapes)}
 
 
 def completed(interface: Interface, given: Mapping[str, Any] | None, seed: int) -> dict[str, Array]:

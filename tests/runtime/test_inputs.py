@@ -1,10 +1,15 @@
+import cProfile
 import json
+import pstats
 
 import numpy as np
 import pytest
 
 import mil2onnx
 from mil2onnx import Mil2OnnxError
+from mil2onnx.interface import Interface, Port
+from mil2onnx.mil.shapes import FlexibleShape
+from mil2onnx.runtime import random_inputs
 from tests.examples import ALL, case, cli, example
 from tests.programs import snr
 
@@ -103,3 +108,17 @@ def test_random_inputs_follow_the_seed_and_what_an_input_is_for():
         session.random_inputs(0, {"attention_mask": [[1] * 8]})["input_ids"].tolist()
         == first["input_ids"].tolist()
     )
+
+
+@pytest.mark.parametrize(
+    "flexible", [FlexibleShape((2,), ranges=((1, 9),)), FlexibleShape((2,), enumerated=((1,), (2,)))]
+)
+def test_making_up_inputs_takes_work_in_proportion_to_their_number(flexible):
+    def calls(count):
+        ports = [Port(name=f"x{i}", dtype="int32", shape=(f"n{i}",), flexible=flexible) for i in range(count)]
+        with cProfile.Profile() as profile:
+            made_up = random_inputs.completed(Interface(inputs=tuple(ports), outputs=()), None, seed=0)
+        assert {array.shape for array in made_up.values()} == {(2,)}
+        return pstats.Stats(profile).total_calls
+
+    assert calls(400) < 5 * calls(100)

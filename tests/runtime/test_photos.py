@@ -117,6 +117,12 @@ def test_a_photo_that_is_cut_short_is_an_error(suffix, seen, tmp_path):
         seen(path)
 
 
+def test_other_text_is_no_image(seen, tmp_path):
+    (tmp_path / "page.html").write_text("<html>\n404 Not Found")
+    with pytest.raises(Mil2OnnxError, match="is not an image"):
+        seen(tmp_path / "page.html")
+
+
 def test_a_file_of_inputs_cannot_name_other_files(tmp_path):
     session, photo = Session(mirror(tmp_path, "RGB"), "cpu"), str(saved(np.uint8(RAMP), tmp_path / "a.png"))
     for value in (photo, [photo]):

@@ -24,10 +24,12 @@ def names_of(function):
 def test_each_argument_of_a_function(function, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = names_of(function)
-    for name in names[1:]:
+    for name in names:
         for wrong in WRONG:
             with pytest.raises(Mil2OnnxError):
                 function(**{names[0]: example("joint"), name: wrong})
+    with pytest.raises(Mil2OnnxError, match="NoneType"):
+        function(None)
 
 
 def test_each_argument_of_a_session_s_methods(tmp_path):

@@ -69,6 +69,20 @@ def test_converted_once_and_again_for_any_change(conversions, tmp_path, monkeypa
     assert len(entries()) == 2
 
 
+def test_a_specification_in_memory_is_never_cached(fake):
+    from coremltools.proto import Model_pb2
+
+    specification = Model_pb2.Model(specificationVersion=1)
+    for port, name in (specification.description.input, "x"), (specification.description.output, "y"):
+        array = port.add(name=name).type.multiArrayType
+        array.shape[:], array.dataType = [1], array.DOUBLE
+    specification.scaler.shiftValue.append(1)
+    for scale in 2, 3:
+        specification.scaler.scaleValue[:] = [scale]
+        assert mil2onnx.Session(specification, "cuda").run({"x": [1]})["y"] == 2 * scale
+    assert entries() == []
+
+
 def test_a_program_that_changes_while_it_is_read_is_not_cached(tmp_path):
     source = adding(tmp_path, 1.0)
     with pytest.warns(Mil2OnnxWarning, match="changed"):

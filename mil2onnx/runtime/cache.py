@@ -70,9 +70,7 @@ class Slot:
             is_deleted = lease is not None and not os.path.lexists(lease.folder / LEASE_FILE)
             if lease:
                 lease.release()
-            cause = system_cause(error)
-            if cause or (is_deleted and isinstance(error, Mil2OnnxError)):
-                reason = cause.strerror if cause else "it was deleted"
+            if reason := _reason_for(error, is_deleted):
                 raise CacheError(f"cannot use the cache in {cache_dir()} ({reason})") from error
             raise
         eviction.tidy()
@@ -96,6 +94,13 @@ class Slot:
                 Mil2OnnxWarning,
                 stacklevel=2,
             )
+
+
+def _reason_for(error: BaseException, is_deleted: bool) -> str | None:
+    """None if making the entry would have failed in any folder."""
+    if cause := system_cause(error):
+        return cause.strerror or str(cause)
+    return "it was deleted" if is_deleted and isinstance(error, Mil2OnnxError) else None
 
 
 def _if_valid(folder: Path) -> tuple[Lease, Findings] | None:

@@ -8,6 +8,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.mil.enums import enum_name
 
 Params: TypeAlias = Any
 

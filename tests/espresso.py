@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.examples import coremldata
 from tests.specifications import array, message, model
 
 _NETWORK, _CLASSIFIER = 500, 403
@@ -19,8 +20,7 @@ def compile_header(field_number, inputs, outputs, **names):
     """The start of a coremldata.bin."""
     specification = model("identity", inputs, outputs)
     specification["description"] |= names
-    description = message(specification).description.SerializeToString()
-    return struct.pack("<I24x", field_number) + _counted(b"generic") + bytes(32) + _counted(description)
+    return coremldata(field_number, message(specification).description)
 
 
 def _coremldata(inputs, outputs, labels):

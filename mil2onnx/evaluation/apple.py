@@ -37,9 +37,11 @@ def predict(opened: OpenModel, interface: Interface, feeds: Mapping[str, Array])
         coremltools.models.CompiledMLModel if opened.source.kind == "compiled" else coremltools.models.MLModel
     )
     function = {"function_name": interface.function} if len(opened.model.functions) > 1 else {}
+    described = opened.model.description.signature(interface.function).inputs
+    arrays = {feature.name for feature in described if feature.shape != FlexibleShape()}
     try:
         model = kind(str(opened.source.path), compute_units=coremltools.ComputeUnit.CPU_ONLY, **function)
-        inputs = {port.name: _for_core_ml(feeds[port.name], port) for port in interface.inputs}
+        inputs = {x.name: _for_core_ml(feeds[x.name], x, x.name in arrays) for x in interface.inputs}
         outputs = model.predict(inputs, **({"state": model.make_state()} if interface.states else {}))
     except Exception as error:  # coremltools raises plain Exceptions.
         raise Mil2OnnxError(
@@ -53,20 +55,28 @@ def _is_float_image(port: Port) -> bool:
     return port.color == "GRAY" and port.dtype == "float16"
 
 
-def _for_core_ml(array: Array, port: Port) -> Any:
+def _for_core_ml(array: Array, port: Port, is_array: bool = True) -> Any:
     if _is_float_image(port):
         return Image.fromarray(array[0, 0].astype(np.float32))
     if port.color:
         return images.to_image(array, port)
-    is_threshold = port.default is not None and (port.dtype, port.shape) == ("float64", (1,))
-    return array.item() if is_threshold else array
+    if port.keys:
+        is_present = ~np.isnan(array) if port.absent_is_nan else array != 0
+        return {key: value for key, value, present in zip(port.keys, array.tolist(), is_present) if present}
+    if is_array or port.dtype not in ("float64", "int64", "object"):
+        return array
+    if port.shape == (1,):
+        return array.item()
+    return array if port.dtype == "float64" else array.tolist()  # Only these others can be a sequence.
 
 
 def _from_core_ml(value: Any, port: Port, interface: Interface) -> Array:
-    if isinstance(value, dict):
-        return np.array([[value[label] for label in interface.labels]], np.float32)
+    if isinstance(value, dict) and port.keys:
+        return np.array([value.get(key, np.nan if port.absent_is_nan else 0.0) for key in port.keys])
+    if isinstance(value, dict):  # Nearest neighbours leave out the labels that get no vote.
+        return np.array([[value.get(label, 0) for label in interface.labels]], port.dtype)
     if images.is_image(value) and value.mode == "F":
         return np.asarray(value)[None, None]
     if images.is_image(value):
         return images.to_tensor(value, replace(port, shape=(1, "c", "h", "w"), flexible=FlexibleShape()))
-    return np.array([value]) if port.role == "label" else np.asarray(value)
+    return np.array([value]) if np.isscalar(value) else np.asarray(value)

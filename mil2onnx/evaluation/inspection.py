@@ -15,6 +15,7 @@ from mil2onnx.interface import Interface, Port
 from mil2onnx.lowering.signature import model_inputs
 from mil2onnx.mil.model import Model
 from mil2onnx.mil.types import TensorType
+from mil2onnx.opsets.classic.sizes import classic_parameter_sizes
 from mil2onnx.opsets.layers.weights import layer_weight_sizes
 from mil2onnx.options import DEFAULT_TARGET, OptionKeywords, Options
 from mil2onnx.placement.forecast import Placement
@@ -78,7 +79,7 @@ def _of_source(conversion: RunnableConversion, options: Options) -> Inspection:
             stage.weights.open(blob)
             sizes[blob.type.dtype.name] += blob.type.nbytes
         for function in stage.functions.values():
-            sizes += layer_weight_sizes(function.body)
+            sizes += layer_weight_sizes(function.body) + classic_parameter_sizes(function.body)
     names = model.functions if options.function is None else [model.choose_function(options.function)]
     functions = [_summary(conversion, replace(options, function=name), name) for name in names]
     return Inspection(

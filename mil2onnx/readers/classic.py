@@ -204,12 +204,13 @@ def _identity(ports: _Ports, params: Any) -> None:
 
 
 def _classifier(ports: _Ports, params: Any) -> None:
-    """The label comes first, then the probabilities if there are any."""
-    scores = [x.name for x in ports.proto.output if x.type.HasField("dictionaryType")]
-    labels = [name for name in ports.outputs if name not in scores]
+    """The label comes first, then any probabilities: one row of them, whatever their described type."""
+    labels = [x.name for x in ports.proto.output if x.type.WhichOneof("Type") in _SCALARS]
+    scores = [name for name in ports.outputs if name not in labels]
     if len(labels) != 1 or len(scores) > 1:
         raise Mil2OnnxError(f"its outputs, {listing(ports.outputs)}, are not a label and its probabilities")
-    ports.outputs = {name: ports.outputs[name] for name in labels + scores}
+    rows = {name: replace(ports.outputs[name], shape=FlexibleShape()) for name in scores}
+    ports.outputs = {labels[0]: ports.outputs[labels[0]], **rows}
 
 
 def _recommender(ports: _Ports, params: Any) -> None:

@@ -8,7 +8,6 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from mil2onnx.errors import Mil2OnnxError
-from mil2onnx.mil.enums import enum_name as enum_name
 
 
 @cache

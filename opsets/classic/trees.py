@@ -18,6 +18,7 @@ from .forest import EQUAL, GREATER, LESS, MISSING, RELATIONS, Forest, read_fores
 from .values import as_result, feature_vector, repeat, vector, zeros
 
 _MOST_UNROLLED_LEVELS = 12  # Deeper trees get a loop, which ends as soon as each has reached a leaf.
+_NODES_PER_TURN = 200  # Deciding so many nodes takes no longer than one turn of that loop.
 _MOST_DENSE_GROWTH = 4  # Leaves get a value for every output, unless their table would grow more than this.
 
 _TRANSFORMS: dict[str, Callable[[Builder, Tensor], Tensor]] = {
@@ -46,11 +47,17 @@ def _leaves(b: Builder, forest: Forest, x: Tensor) -> Tensor:
         return b.GreaterOrEqual(b.ReduceMax(nodes, keepdims=0), len(forest.values)), [nodes]
 
     nodes = b.constant(forest.roots)
-    if forest.depth > _MOST_UNROLLED_LEVELS:
+    if forest.depth <= _MOST_UNROLLED_LEVELS:
+        for _ in range(forest.depth):
+            nodes = descended(nodes)
+        return nodes
+    if len(forest.features) > _NODES_PER_TURN * forest.depth:
         return repeat(b, forest.depth, [nodes], turn)[0]
-    for _ in range(forest.depth):
-        nodes = descended(nodes)
-    return nodes
+    # Thin trees: take one step from every node at once, then double the length of the steps.
+    jumps = descended(b.constant(np.arange(len(forest.features), dtype=I32)))
+    for _ in range((forest.depth - 1).bit_length()):
+        jumps = b.Gather(jumps, jumps)
+    return b.Gather(jumps, nodes)
 
 
 def _summed(b: Builder, forest: Forest, leaves: Tensor, base: Array) -> Tensor:

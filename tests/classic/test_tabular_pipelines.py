@@ -5,7 +5,7 @@ import pytest
 
 import mil2onnx
 from mil2onnx import Mil2OnnxError
-from tests.examples import cli
+from tests.examples import cli, coremldata
 from tests.specifications import (
     BY_INTEGER,
     BY_STRING,
@@ -13,6 +13,7 @@ from tests.specifications import (
     INT64,
     STRING,
     array,
+    message,
     model,
     optional,
     pipeline,
@@ -99,3 +100,38 @@ def test_inspect_names_the_stages(tmp_path):
     found = json.loads(cli("inspect", save(HOUSES, tmp_path), "--json").stdout)
     assert found["stages"] == ["imputer", "oneHotEncoder", "featureVectorizer", "glmRegressor"]
     assert [port["dtype"] for port in found["functions"][0]["inputs"]] == ["int64", "float64", "object"]
+    assert found["weights"]["parameters"] > 5 * 8  # The regressor alone has five doubles.
+
+
+@pytest.mark.parametrize("specification", [HOUSES, SENTIMENT])
+def test_verify_makes_up_categories_and_dictionaries(specification, tmp_path):
+    assert mil2onnx.verify(save(specification, tmp_path), "cpu", against="lowering").passed
+
+
+def test_run_takes_rows_and_dictionaries(tmp_path):
+    (tmp_path / "rows.csv").write_text("town,area,rooms\nEly,100.25,3\n007,,3\n")
+    cli("run", save(HOUSES, tmp_path), "--inputs", tmp_path / "rows.csv", "-o", tmp_path / "prices.npy")
+    assert np.load(tmp_path / "prices.npy").ravel().tolist() == [2231.5, 1132]
+    (tmp_path / "words.json").write_text('{"bad": 1, "unheard of": 5}')
+    assert "0.7500  no" in cli("run", save(SENTIMENT, tmp_path), "-i", f"words={tmp_path}/words.json").stdout
+
+
+def test_a_network_between_classic_stages():
+    layer = {"input": ["vector"], "output": ["hidden"], "activation": {"ReLU": {}}}
+    outputs = {"label": INT64, "p": array(2)}
+    classifier = {"weights": [{"value": [1, 1]}], "offset": [0], "int64ClassLabels": {"vector": [4, 7]}}
+    stages = (
+        vectorizer(2, a=(DOUBLE, 1), b=(INT64, 1)),
+        model("neuralNetwork", {"vector": array(2)}, {"hidden": array()}, layers=[layer]),
+        model("glmClassifier", {"hidden": array(2)}, outputs, **classifier),
+    )
+    results = predictor(pipeline({"a": DOUBLE, "b": INT64}, outputs, *stages))(a=np.log(3), b=-9)
+    np.testing.assert_allclose(results["p"], [[0.25, 0.75]], rtol=1e-6)
+    assert results["label"].tolist() == [7]
+
+
+def test_a_compiled_stage_that_kept_its_specification(tmp_path):
+    scaler = message(model("scaler", {"x": DOUBLE}, {"y": DOUBLE}, scaleValue=[3]))
+    (folder := tmp_path / "m.mlmodelc").mkdir()
+    (folder / "coremldata.bin").write_bytes(coremldata(604, scaler))
+    assert predictor(folder)(x=2)["y"].tolist() == [6]

@@ -68,15 +68,17 @@ def walked(nodes, base, x):
 
 
 @pytest.mark.parametrize(
-    ("depth", "outputs", "target"), [(0, 1, "portable"), (4, 2, "cpu"), (15, 9, "portable")]
+    ("count", "depth", "outputs", "target"),
+    [(2, 0, 1, "portable"), (30, 4, 2, "cpu"), (9, 17, 1, "portable"), (60, 13, 9, "portable")],
 )
-def test_every_kind_of_branch_with_doubles_and_missing_values(depth, outputs, target):
+def test_every_kind_of_branch_with_doubles_and_missing_values(count, depth, outputs, target):
     rng = np.random.default_rng(depth)
-    nodes = [node for tree in range(30) for node in random_tree(rng, 7 * tree, depth, outputs)]
+    nodes = [node for tree in range(count) for node in random_tree(rng, 7 * tree, depth, outputs)]
     base = rng.normal(size=outputs)
     trees = ensemble(nodes, base)
     regressor = model("treeEnsembleRegressor", {"x": array(3)}, {"y": array(outputs)}, treeEnsemble=trees)
     predict = predictor(regressor, target=target)
+    assert ("Loop" in [node.op_type for node in predict.converted.model.graph.node]) == (count == 60)
     for x in rng.choice(VALUES, (40, 3)):
         np.testing.assert_allclose(predict(x=x)["y"], walked(nodes, base, x), atol=1e-12)
 

@@ -112,6 +112,17 @@ def test_core_ml_takes_and_gives_a_half_precision_image_as_floats():
     np.testing.assert_array_equal(apple._from_core_ml(image, port, None), pixels)
 
 
+def test_core_ml_takes_and_gives_dictionaries_numbers_and_lists():
+    words = Port(name="words", dtype="float64", shape=(2,), keys=("a", "b"))
+    assert apple._for_core_ml(np.array([0, 2.5]), words, is_array=False) == {"b": 2.5}
+    assert apple._from_core_ml({"b": 2.5}, words, None).tolist() == [0, 2.5]
+    count = Port(name="count", dtype="int64", shape=(1,))
+    assert type(apple._for_core_ml(np.array([3]), count, is_array=False)) is int
+    assert apple._from_core_ml(3, count, None).tolist() == [3]
+    items = Port(name="items", dtype="object", shape=("n",))
+    assert apple._for_core_ml(np.array(["a"], object), items, is_array=False) == ["a"]
+
+
 def test_cosine_and_the_count_of_values():
     result = compare("y", np.array([1.0, 0.0]), np.array([1.0, 1.0]), 0)
     assert (result.cosine, result.values) == (pytest.approx(0.5**0.5), 2)

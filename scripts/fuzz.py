@@ -1,7 +1,7 @@
 """Fuzzes one reader, starting from the example models. Only Mil2OnnxError may come out of it.
 
     pip install -e ".[test]" atheris
-    python -m scripts.fuzz text|weights|coremldata|package|network|archive [SECONDS]
+    python -m scripts.fuzz text|weights|coremldata|package|network|classic|espresso|archive [SECONDS]
 
 A finding is saved in build/fuzz_findings. Fix it, and add a small test of its kind.
 """
@@ -25,6 +25,7 @@ with atheris.instrument_imports(include=["mil2onnx.readers", "mil2onnx.mil", "mi
     from scripts.fuzz_targets import FINDINGS, MODELS, TARGETS
 
 from scripts.network_mutation import change_fields, tested_networks
+from scripts.tested_models import classic_models, compiled_networks
 from tests.examples import coremldata
 
 
@@ -58,11 +59,17 @@ def mend_tar_checksums(data: bytes, longest: int, seed: int) -> bytes:
     return bytes(changed)
 
 
+SEEDS = {
+    "network": tested_networks,
+    "classic": classic_models,
+    "espresso": compiled_networks,
+    "archive": archives,
+}
+
+
 def seeds(name: str) -> list[bytes]:
-    if name == "network":
-        return tested_networks()
-    if name == "archive":
-        return archives()
+    if name in SEEDS:
+        return SEEDS[name]()
     if name == "text":
         texts = [path.read_bytes() for path in MODELS.glob("*.mlmodelc/model.mil")]
         stripped = [re.sub(rb"<[^<>]*>", b"", re.sub(rb"<[^<>]*>", b"", text)) for text in texts]
@@ -93,7 +100,13 @@ def swap_words(data: bytes, longest: int, seed: int) -> bytes:
     return (data[: old.start()] + new + data[old.end() :])[:longest]
 
 
-MUTATORS = {"text": swap_words, "network": change_fields, "archive": mend_tar_checksums}
+MUTATORS = {
+    "text": swap_words,
+    "network": change_fields,
+    "classic": change_fields,
+    "espresso": swap_words,
+    "archive": mend_tar_checksums,
+}
 
 
 def main(name: str, seconds: str = "600") -> None:

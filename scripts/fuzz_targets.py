@@ -44,6 +44,33 @@ class ArchiveTarget:
             _convert_in_memory(member.path, synthetic_weights=True)
 
 
+class EspressoTarget:
+    """The bytes are the files of a compiled network, with a mark between them."""
+
+    FILES = (
+        "model.espresso.net",
+        "model.espresso.shape",
+        "model.espresso.weights",
+        "coremldata.bin",
+        "model/coremldata.bin",
+    )
+    MARK = b"<NEXT FILE>"
+
+    @classmethod
+    def joined(cls, model: Path) -> bytes:
+        return cls.MARK.join((model / name).read_bytes() for name in cls.FILES if (model / name).exists())
+
+    def prepare(self, scratch: Path) -> Path:
+        return scratch / "network.mlmodelc"
+
+    def attempt(self, model: Path, data: bytes) -> None:
+        shutil.rmtree(model, ignore_errors=True)
+        (model / "model").mkdir(parents=True)
+        for name, contents in zip(self.FILES, data.split(self.MARK)):
+            (model / name).write_bytes(contents)
+        _convert_in_memory(model, synthetic_weights=False)
+
+
 def _convert_in_memory(model: Path, synthetic_weights: bool) -> None:
     with (
         warnings.catch_warnings(action="ignore"),
@@ -60,5 +87,7 @@ TARGETS = {
     "coremldata": Target("joint.mlmodelc", "coremldata.bin"),
     "archive": ArchiveTarget(),
     "network": Target("classifier.mlpackage", "Data/com.apple.CoreML/model.mlmodel"),
+    "classic": Target("classifier.mlpackage", "Data/com.apple.CoreML/model.mlmodel"),
+    "espresso": EspressoTarget(),
     "package": Target("detector.mlpackage", "Data/com.apple.CoreML/model.mlmodel", synthetic_weights=True),
 }

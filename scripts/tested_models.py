@@ -1,0 +1,26 @@
+"""Seeds for fuzzing the readers of classic models and of compiled networks: what their tests write."""
+
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from scripts.fuzz_targets import EspressoTarget
+from tests import specifications
+
+_TESTS = Path(__file__).parents[1] / "tests"
+_LARGEST = 1 << 13  # Bytes. Larger models only slow the fuzzer down.
+
+
+def classic_models() -> list[bytes]:
+    with mock.patch.object(specifications, "message", wraps=specifications.message) as written:
+        pytest.main(["-q", str(_TESTS / "classic")])
+    models = (specifications.message(*call.args).SerializeToString() for call in written.call_args_list)
+    return [data for data in models if len(data) <= _LARGEST]
+
+
+def compiled_networks() -> list[bytes]:
+    with tempfile.TemporaryDirectory() as folder:
+        pytest.main(["-q", f"--basetemp={folder}/tests", str(_TESTS / "readers/test_espresso.py")])
+        return [EspressoTarget.joined(net.parent) for net in Path(folder).rglob("model.espresso.net")]

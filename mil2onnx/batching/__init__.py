@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from mil2onnx import limits
-from mil2onnx.batching import ports
-from mil2onnx.batching.builder import BatchBuilder, starts_with_one
+from mil2onnx.batching.builder import BatchBuilder
 from mil2onnx.batching.ports import Batch
 from mil2onnx.batching.walk import Walk
 from mil2onnx.errors import Mil2OnnxError, counted, printable
 from mil2onnx.graph import dims
+from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.nodes import Graph, Origin, Tensor
 from mil2onnx.interface import Interface
 
@@ -16,15 +16,15 @@ _MOST_NAMED_CAUSES = 5
 
 
 def with_batch(graph: Graph, interface: Interface, batch: Batch) -> tuple[Graph, Interface, list[str]]:
-    """A new graph, its interface, and notices. The inputs of `batch` have a first size of 1 in `graph`."""
-    b = BatchBuilder(batch.size or dims.unknown(1, limits.DIMENSION, "input", ports.BATCH))
+    """A new graph, its interface, and notices."""
+    b = BatchBuilder(_dim(batch.size))
     inputs = _define_inputs(b, graph, interface, batch)
     walk = Walk(b, graph)
     walk.run()
     outputs = []
     for port, y in zip(interface.outputs, graph.outputs):
         b.origin = Origin(f"{port.name}/output", "reshape")
-        outputs.append(_output(b, y, is_padded=y in walk.padded))
+        outputs.append(_output(b, y, port.name in batch.new_axis, is_padded=y in walk.padded))
         if inputs.get(port.name, outputs[-1]) is not outputs[-1]:
             raise Mil2OnnxError(
                 f"'{printable(port.name)}' is both an input and an output, "
@@ -38,40 +38,46 @@ def with_batch(graph: Graph, interface: Interface, batch: Batch) -> tuple[Graph,
     ]
     interface = replace(
         interface,
-        inputs=tuple(ports.input_port(port, batch) for port in interface.inputs),
-        outputs=tuple(ports.output_port(port, batch) for port in interface.outputs),
+        inputs=tuple(map(batch.input_port, interface.inputs)),
+        outputs=tuple(map(batch.output_port, interface.outputs)),
     )
     return b.finish(list(inputs.values()), outputs), interface, notices
+
+
+def _dim(size: int | str) -> Dim:
+    return size if isinstance(size, int) else dims.unknown(1, limits.DIMENSION, "input", size)
 
 
 def _define_inputs(b: BatchBuilder, graph: Graph, interface: Interface, batch: Batch) -> dict[str, Tensor]:
     sources = {port.name: x for port, x in zip(interface.inputs, graph.inputs)}
     inputs = {}
     for name, x in sources.items():
-        if name in batch.optional_inputs:
-            rows = dims.unknown(1, limits.DIMENSION, "input", f"{name}_dim0")
-            inputs[name] = b.input(x.dtype, (rows, *x.shape[1:]), x.name)
-        elif name in batch.inputs:
-            inputs[name] = b.input(x.dtype, (b.size, *x.shape[1:]), x.name)
-        else:
-            inputs[name] = b.input(x.dtype, x.shape, x.name)
+        rows = b.size if batch.rows[name] == batch.size else _dim(batch.rows[name])
+        inputs[name] = b.input(x.dtype, (rows, *(x.shape if name in batch.new_axis else x.shape[1:])), x.name)
     for name, x in sources.items():
-        tensor = inputs[name]
-        if name in batch.optional_inputs:
-            b.origin = Origin(f"{name}/input", "tile")
-            repeated = b.Expand(tensor, [b.size, *[1] * (x.rank - 1)])
-            # The split fails the run if there are more rows than samples, which broadcasting lets pass.
-            (tensor,) = b.emit("Split", [repeated, [b.size]], {}, [(x.dtype, (b.size, *x.shape[1:]))])
-        varies = b.size != 1 and name in batch.all_inputs
-        b.define(x, tensor if varies else b.standing_for(x, tensor), varies)
+        b.origin = Origin(f"{name}/input", "reshape")
+        tensor = _for_each_sample(b, inputs[name])
+        if b.size == 1:  # What is shared is computed as it was.
+            b.define(x, b.standing_for(x, b.regroup(tensor, x.shape)), varies=False)
+        else:
+            b.define(x, tensor, varies=True)
     return inputs
 
 
-def _output(b: BatchBuilder, y: Tensor, is_padded: bool) -> Tensor:
+def _for_each_sample(b: BatchBuilder, rows: Tensor) -> Tensor:
+    """Repeats a single row."""
+    if rows.shape[0] == b.size:
+        return rows
+    repeated = b.Expand(rows, [b.size, *[1] * (rows.rank - 1)])
+    # The split fails the run if there are more rows than samples, which broadcasting lets pass.
+    return b.emit("Split", [repeated, [b.size]], {}, [(rows.dtype, (b.size, *rows.shape[1:]))])[0]
+
+
+def _output(b: BatchBuilder, y: Tensor, has_new_axis: bool, is_padded: bool) -> Tensor:
     if not is_padded:
-        return b.view(y, stacked=not starts_with_one(y))
+        return b.view(y, stacked=has_new_axis)
     stack = b.values[y].tensor
-    return b.Squeeze(stack, [1]) if starts_with_one(y) else stack
+    return stack if has_new_axis else b.Squeeze(stack, [1])
 
 
 def _loop_notices(causes: dict[Origin, str]) -> list[str]:

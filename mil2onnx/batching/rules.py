@@ -55,7 +55,8 @@ def _views(b: BatchBuilder, node: Node, stacked: bool) -> dict[int, Tensor]:
 # Elements and matrices
 
 
-@_rule(*UNARY, "Clip", "Bernoulli", "RandomNormalLike", "RandomUniformLike")
+@_rule(*UNARY, "Clip", "ai.onnx.ml.CategoryMapper")
+@_rule("Bernoulli", "RandomNormalLike", "RandomUniformLike")
 def _each_element(b: BatchBuilder, node: Node) -> list[Tensor]:
     stacked = b.must_stack(node[0])
     return b.redo(node, stacked, _views(b, node, stacked))
@@ -102,6 +103,14 @@ def _matrix_product(b: BatchBuilder, node: Node) -> list[Tensor]:
 
     product = b.MatMul(matrix(left, (1, *left.shape)), matrix(right, (*right.shape, 1)))
     return [b.regroup(product, (b.size, *node.output.shape))]
+
+
+@_rule("Gemm")
+def _rows_times_matrix(b: BatchBuilder, node: Node) -> list[Tensor]:
+    bias = node.optional(2)
+    if node.attributes["transA"] or (bias and bias.rank == 2 and not starts_with_one(bias)):
+        raise Mil2OnnxError("it does not treat each row of its first operand alike")
+    return b.redo(node, False, _views(b, node, False))
 
 
 @_rule("Linear", "RMSNorm", "Trilu")

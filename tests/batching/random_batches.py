@@ -18,15 +18,13 @@ _VARIED_RUNS = (0, 0, 1)  # Each gives one more sample of its shapes, so the bat
 
 
 def random_batch_case(seed, moves=MOVES):
-    """A stateless case, most of whose inputs have a first size of 1."""
+    """A stateless case. One input has a first size of 1, so no flexible size is taken for the batch."""
     chance = random.Random(seed)
     case = random_case(seed, moves)
     while not case.feeds or any(feed.is_state for feed in case.feeds):
         case = random_case(chance.getrandbits(60), moves)
-    sure = chance.choice(case.feeds)
-    for feed in case.feeds:
-        if not _starts_with_one(feed.arrays) and (feed is sure or chance.random() < 0.7):
-            case = _behind_new_axis(case, feed)
+    if not any(_starts_with_one(feed.arrays) for feed in case.feeds):
+        case = _behind_new_axis(case, chance.choice(case.feeds))
     for run in _VARIED_RUNS:
         case = _with_sample_like(case, run, chance)
     return replace(case, options=case.options | {"batch": chance.choice(["any"] * 6 + [1, 2, 3, 3])})
@@ -44,11 +42,11 @@ def _behind_new_axis(case, feed):
 
 
 def _with_sample_like(case, run, chance):
-    """One more run, with other values in as many of the batched inputs as leave the program valid."""
+    """One more run, with other values in as many of the inputs as leave the program valid."""
     for share in (1, 0.7, 0.5, 0.3, 0):
         feeds = []
         for feed in case.feeds:
-            changes = _starts_with_one(feed.arrays) and chance.random() < share
+            changes = chance.random() < share
             array = _other_values(feed.arrays[run], chance) if changes else feed.arrays[run]
             feeds.append(replace(feed, arrays=[*feed.arrays, array]))
         longer = replace(case, feeds=feeds, runs=(*case.runs, len(case.runs)))
@@ -62,12 +60,12 @@ def _with_sample_like(case, run, chance):
 
 def _other_values(array, chance):
     numbers = np.random.default_rng(chance.getrandbits(32))
-    shuffled = numbers.permutation(array.ravel()).reshape(array.shape)
+    values = numbers.permutation(array.ravel())
     if array.dtype.kind == "f":
-        return (shuffled * chance.choice([0.5, 0.75, 1.5, -1])).astype(array.dtype)
-    if array.size > 1 and chance.random() < 0.7:
-        return shuffled
-    return ~array if array.dtype == bool else (array + chance.choice([-1, 1])).astype(array.dtype)
+        values = values * chance.choice([0.5, 0.75, 1.5, -1])
+    elif array.size == 1 or chance.random() < 0.3:
+        values = ~values if array.dtype == bool else values + chance.choice([-1, 1])
+    return values.astype(array.dtype).reshape(array.shape)
 
 
 class BatchingWorker:
@@ -79,13 +77,15 @@ class BatchingWorker:
     def run(self, files, options, feeds, optimizes=True):
         size = options["batch"]
         alone = self._worker.run(files, options | {"batch": None}, feeds, optimizes)
-        names = [name for name in feeds[0] if _starts_with_one(each[name] for each in feeds)] if feeds else []
-        if isinstance(alone, Fault) or not names:
+        joins = {
+            name: np.concatenate if _starts_with_one(each[name] for each in feeds) else np.stack
+            for name in feeds[0]
+        }
+        if isinstance(alone, Fault) or np.concatenate not in joins.values():
             return Fault("fault without a batch", getattr(alone, "detail", "no input starts with 1"))
-        calls = _calls(feeds, names, size)
+        calls = _calls(feeds, size)
         joined = [
-            feeds[call[0]] | {name: np.concatenate([feeds[i][name] for i in call]) for name in names}
-            for call in calls
+            {name: join([feeds[i][name] for i in call]) for name, join in joins.items()} for call in calls
         ]
         batches = self._worker.run(files, options, joined, optimizes)
         if isinstance(batches, Fault):
@@ -99,12 +99,11 @@ class BatchingWorker:
         return [results[index] for index in range(len(feeds))]
 
 
-def _calls(feeds, names, size):
-    """Lists of indices. Samples share a call if they agree in their shapes and in their shared inputs."""
+def _calls(feeds, size):
+    """Lists of indices. Samples share a call if they agree in their shapes."""
     groups = defaultdict(list)
     for index, each in enumerate(feeds):
-        key = tuple((x.shape, name in names or x.tobytes()) for name, x in each.items())
-        groups[key].append(index)
+        groups[tuple(x.shape for x in each.values())].append(index)
     if size == "any":
         return list(groups.values())
     return [

@@ -115,11 +115,18 @@ def test_a_provider_that_needs_fixed_shapes_gets_the_batch_fixed_too(fake):  # n
     assert [(image[0], iou[0]) for image, iou, _ in shapes] == [(1, 1), (2, 1), (2, 2)]
 
 
-def test_an_input_with_no_first_size_of_one_is_shared():
+def test_an_input_with_no_first_size_of_one_gets_a_new_axis():
     converted = Converted(program("x[1, 3], w[2, 3]", "y", "y[2, 3] = mul(x = x, y = w)"), batch="any")
-    x, w = normal(4, 3), normal(2, 3)
+    x, w = normal(4, 3), normal(4, 2, 3)
     assert_close(converted.run(x=x, w=w)[0], x[:, None] * w)
-    assert converted.report.notices == ["input 'w' [2, 3] has no first size of 1, so all samples share it"]
+    assert "a new first axis of w" in converted.report.notices[0]
+
+
+@pytest.mark.filterwarnings("ignore:.*a new first axis")
+def test_a_length_that_is_pinned_to_one_does_not_become_the_batch(fake, tmp_path):  # noqa: F811
+    source = write_program(tmp_path, program("x[1], w[?]", "y", "y[?] = mul(x = x, y = w)"))
+    session = Session(source, "coreml", batch="any", no_check=True)
+    assert session.run({"x": [2, 3], "w": [[5], [7]]})["y"].tolist() == [[10], [21]]
 
 
 @pytest.mark.parametrize("batch", [4, "any"])
@@ -130,10 +137,9 @@ def test_a_flexible_first_size_becomes_the_batch(batch):
     assert "the flexible first size of x is now the batch" in converted.report.notices[0]
 
 
-def test_what_cannot_have_a_batch_is_refused(tmp_path):
-    source = write_program(tmp_path, program("x[2, 3]", "y", "y[2, 3] = exp(x = x)"))
-    for model, reason in ((source, "first size is 1"), (example("llm"), "has state")):
-        assert reason in cli("convert", model, "-o", tmp_path / "m.onnx", "--batch", 2, status=1).stderr
+def test_a_model_with_state_is_refused(tmp_path):
+    result = cli("convert", example("llm"), "-o", tmp_path / "m.onnx", "--batch", 2, status=1)
+    assert "has state" in result.stderr
     assert not (tmp_path / "m.onnx").exists()
 
 

@@ -78,23 +78,29 @@ def test_results_of_different_sizes_are_padded_with_zeros():
     assert "padded with zeros" in Converted(text, batch=2).report.notices[-1]
 
 
-def branching(flag):
-    body = """bool test = squeeze(x = flag);
-    tensor<fp32, [1, 4, 2]> y = cond(pred = test)
-        () { tensor<fp32, [1, 4, 2]> a = abs(x = x); } -> (a)
-        () { tensor<fp32, [1, 4, 2]> c = square(x = x); } -> (c);"""
-    return main_function(f"tensor<fp32, [1, 4, 2]> x, tensor<bool, {flag}> flag", body, "y")
+def branching(*lines):
+    """The lines define `test`."""
+    body = """tensor<fp32, [1, 4, ?]> y = cond(pred = test)
+        () { tensor<fp32, [1, 4, ?]> a = abs(x = x); } -> (a)
+        () { tensor<fp32, [1, 4, ?]> c = square(x = x); } -> (c);"""
+    return main_function("tensor<fp32, [1, 4, ?]> x, bool flag", "\n".join([*lines, body]), "y")
 
 
 def test_each_sample_takes_its_own_branch():
-    (y,) = batched(branching("[1]"), {"x": X, "flag": np.array([True, False, True])}, loops=1)
+    text = branching("bool test = identity(x = flag);")
+    (y,) = batched(text, {"x": X, "flag": np.array([True, False, True])}, loops=1)
     assert_close(y, np.stack([abs(X[0]), X[1] ** 2, abs(X[2])]))
-    assert "cond 'y'" in loop_notices(branching("[1]"))[0]
+    assert "cond 'y'" in loop_notices(text)[0]
 
 
-def test_a_shared_condition_needs_no_loop():
-    (y,) = batched(branching("[]"), {"x": X, "flag": np.array(False)})
-    assert_close(y, X**2)
+def test_a_condition_on_a_size_needs_no_loop():
+    text = branching(
+        "tensor<int32, [3]> sizes = shape(x = x);",
+        "int32 width = gather(x = sizes, indices = int32(2));",
+        "bool test = greater(x = width, y = int32(1));",
+    )
+    for x, expected in ((X, abs(X)), (X[..., :1].copy(), X[..., :1] ** 2)):
+        assert_close(batched(text, {"x": x, "flag": np.ones(3, bool)})[0], expected)
 
 
 def test_a_loop_with_a_shared_count_takes_the_whole_batch_in_each_turn():

@@ -61,7 +61,7 @@ class Port:
         default = None if data["default"] is None else float(data["default"])
         dtype = np.dtype(data["dtype"]).name
         keys = _names(data.get("keys", ()))
-        if keys and shape != (len(keys),):
+        if keys and shape[-1:] != (len(keys),):
             raise ValueError("the keys do not match the shape")
         return cls(
             name=str(data["name"]),

@@ -7,6 +7,7 @@ import pytest
 import mil2onnx
 from mil2onnx import Mil2OnnxError, Session
 from mil2onnx.options import TARGETS
+from tests.classic.test_tabular_pipelines import HOUSES, SENTIMENT, save
 from tests.examples import case, cli, example
 from tests.programs import (
     Converted,
@@ -165,3 +166,14 @@ def test_quantising_lets_no_sample_change_the_rounding_of_another():
     (calm,), (beside_outlier,) = (converted.run(x=x * np.float32([[[1]], [[n]]])) for n in (1, 1e4))
     np.testing.assert_array_equal(calm[0], beside_outlier[0])
     assert 25 < snr(calm, x @ weight.T) < 60
+
+
+@pytest.mark.filterwarnings("ignore:.*a new first axis")
+def test_a_tabular_model_takes_a_batch_of_rows(tmp_path):
+    houses = Session(save(HOUSES, tmp_path), "cpu", batch="any")
+    assert houses.run({"rooms": [3, 1], "town": ["007", "Ely"]})["price"].tolist() == [1132, 2112]
+    report = mil2onnx.convert(save(SENTIMENT, tmp_path), tmp_path / "m.onnx", batch="any")
+    assert not [notice for notice in report.notices if "loop" in notice]
+    outputs = Session(report.path, "cpu").run({"words": [[2, 1], [0, 1]]})
+    assert outputs["label"].tolist() == ["yes", "no"]
+    np.testing.assert_allclose(outputs["p"], [[0.25, 0.75], [0.75, 0.25]])

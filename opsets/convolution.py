@@ -19,6 +19,8 @@ def _spatial_rank(x: Tensor, weight: Tensor, groups: int) -> int:
         raise Mil2OnnxError(f"x and weight must have one rank, from 3 to 5, and are {x} and {weight}")
     if groups < 1 or (isinstance(weight.shape[0], int) and weight.shape[0] % groups):
         raise Mil2OnnxError(f"a weight of {weight} cannot be divided into {groups} groups")
+    if isinstance(x.shape[1], int) and x.shape[1] % groups:
+        raise Mil2OnnxError(f"the channels of {x} cannot be divided into {groups} groups")
     return x.rank - 2
 
 

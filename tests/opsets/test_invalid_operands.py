@@ -34,6 +34,11 @@ LSTM = {"x": Input(normal(2, 1, 1)), "weight_ih": normal(4, 1), "weight_hh": nor
         ("rnn", {"x": LSTM["x"], "initial_h": X, "weight_ih": X, "weight_hh": 1.0}, "must be a matrix"),
         ("gather_along_axis", {"x": [1.0], "indices": [5]}, "out of bounds"),
         ("conv_transpose", {"x": Input(normal(1, 1, 3)), "weight": Input(normal(1, 1, 0))}, "is empty"),
+        (
+            "conv_transpose",
+            {"x": Input(normal(1, 2, 3)), "weight": Input(normal(3, 1, 1)), "groups": 3},
+            "channels of .* cannot be divided into 3 groups",
+        ),
         ("lstm", {**LSTM, "initial_h": [[1]], "initial_c": [[1]]}, "must have the type of x"),
         (
             "reshape_like",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -58,7 +59,7 @@ def work_through(
         for member in ready:
             results.append(_attempt(job, member))
             if error := results[-1].fields.get("error"):
-                is_named = error.startswith((f"{member.label} ", f"{member.label}:", f"'{member.label}'"))
+                is_named = re.match(f"'?{re.escape(member.label)}[ :,']", error)
                 tell(error if is_named else f"{member.label}: {error}", "error")
             gc.collect()  # A graph has cycles, which would keep each model in memory beside the next.
     failed = sum("error" in result.fields for result in results)

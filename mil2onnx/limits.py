@@ -22,7 +22,7 @@ SYNTHETIC_TOTAL_BYTES = 16 * GIB
 RANDOM_INPUT_BYTES = GIB
 STATE_BYTES = 16 * GIB
 ONNX_FILE_WEIGHTS = 2 * GIB - 64 * MIB  # What protobuf allows, less room for the nodes.
-NUMBERED_KEYS = 1 << 22  # Of a dictionary whose keys the file does not list.
+DICTIONARY_KEYS = 1 << 23  # Of all the dictionaries that the stages of a model take and give.
 PINNED_SHAPES = 8  # The most sets of input shapes that a flexible model is converted for.
 
 

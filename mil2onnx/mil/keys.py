@@ -1,23 +1,34 @@
-"""The keys of dictionaries that a classic model does not list."""
+"""The keys of a classic model's dictionaries. A few bytes of a file can ask for any number of them."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.mil.model import Stage
 
 
-def numbered_keys(count: int) -> range:
-    """A file can ask for any number of these in a few bytes."""
-    if count > limits.NUMBERED_KEYS:
-        raise Mil2OnnxError(f"a dictionary has {count:,} keys, over the limit of {limits.NUMBERED_KEYS:,}")
-    return range(count)
+def require_few_keys(count: int) -> None:
+    if count > limits.DICTIONARY_KEYS:
+        raise Mil2OnnxError(f"dictionaries have {count:,} keys, over the limit of {limits.DICTIONARY_KEYS:,}")
+
+
+def within_key_limit(stages: Iterable[Stage]) -> list[Stage]:
+    """Takes one stage at a time, so that it can stop before more are made."""
+    taken, count = [], 0
+    for stage in stages:
+        signature = stage.description.signature("")
+        count += sum(len(x.keys or x.categories) for x in (*signature.inputs, *signature.outputs))
+        require_few_keys(count)
+        taken.append(stage)
+    return taken
 
 
 def item_ids(recommender: Any) -> tuple[Any, ...]:
     """Items that have no names are numbered from 0."""
     if named := recommender.itemStringIds.vector or recommender.itemInt64Ids.vector:
         return tuple(named)
-    numbers = (
-        x.itemId for entry in recommender.itemItemSimilarities for x in (entry, *entry.similarItemList)
-    )
-    return tuple(numbered_keys(1 + max(numbers, default=-1)))
+    entries = recommender.itemItemSimilarities
+    count = 1 + max((x.itemId for entry in entries for x in (entry, *entry.similarItemList)), default=-1)
+    require_few_keys(count)
+    return tuple(range(count))

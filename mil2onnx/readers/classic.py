@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from mil2onnx.errors import Mil2OnnxError, listing, printable
-from mil2onnx.mil.keys import item_ids, numbered_keys
+from mil2onnx.mil.keys import item_ids, require_few_keys
 from mil2onnx.mil.model import Feature, NoWeights, Signature
 from mil2onnx.mil.program import NO_OPSET, Block, Function, Operand, Operation, Variable
 from mil2onnx.mil.shapes import FlexibleShape
@@ -90,11 +90,13 @@ class _Ports:
     def __init__(self, proto: Any, signature: Signature) -> None:
         if not signature.inputs or not signature.outputs or proto.functions:
             raise Mil2OnnxError("it describes no inputs, or no outputs")
+        if not all(feature.name for feature in (*signature.inputs, *signature.outputs)):
+            raise Mil2OnnxError("an input or an output has no name")
         self.proto = proto
         self.inputs = {f.name: _feature(f, entry.type) for f, entry in zip(signature.inputs, proto.input)}
         self.outputs = {f.name: _feature(f, entry.type) for f, entry in zip(signature.outputs, proto.output)}
         self.arguments: dict[str, tuple[Operand, ...]] = {"inputs": tuple(self.inputs)}
-        self.dictionary_inputs = [x.name for x in proto.input if x.type.HasField("dictionaryType")]
+        self.dictionary_inputs = {x.name for x in proto.input if x.type.HasField("dictionaryType")}
 
     def input(self, name: str) -> Feature:
         if name not in self.inputs:
@@ -111,7 +113,7 @@ class _Ports:
         self.inputs[name] = replace(self.input(name), **changes)
 
     def require_keys(self) -> None:
-        if unknown := [name for name in self.dictionary_inputs if not self.inputs[name].keys]:
+        if unknown := [name for name in sorted(self.dictionary_inputs) if not self.inputs[name].keys]:
             raise Mil2OnnxError(
                 f"the specification does not say what it does with the dictionary {listing(unknown)}"
             )
@@ -162,10 +164,13 @@ def _dict_vectorizer(ports: _Ports, params: Any) -> None:
 
 
 def _feature_vectorizer(ports: _Ports, params: Any) -> None:
+    require_few_keys(
+        sum(x.inputDimensions for x in params.inputList if x.inputColumn in ports.dictionary_inputs)
+    )
     for column in params.inputList:
         given = ports.input(column.inputColumn)
         if given.name in ports.dictionary_inputs and not given.keys:
-            ports.inputs[given.name] = _dictionary(given, numbered_keys(column.inputDimensions))
+            ports.inputs[given.name] = _dictionary(given, range(column.inputDimensions))
     ports.arguments["inputs"] = tuple(column.inputColumn for column in params.inputList)
 
 
@@ -201,6 +206,8 @@ def _imputer(ports: _Ports, params: Any) -> None:
 def _identity(ports: _Ports, params: Any) -> None:
     if ports.outputs.keys() <= ports.inputs.keys():
         ports.arguments["inputs"] = tuple(ports.outputs)
+    elif len(ports.outputs) != len(ports.inputs):
+        raise Mil2OnnxError("it must have an output for each input")
 
 
 def _classifier(ports: _Ports, params: Any) -> None:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError
-from mil2onnx.mil.model import Description, Model, ProgramStage
+from mil2onnx.mil.keys import within_key_limit
+from mil2onnx.mil.model import Description, Model, ProgramStage, Stage
 from mil2onnx.mil.program import Program
 from mil2onnx.readers import classic, description, pasted
 from mil2onnx.readers.coremldata import CompiledData, model_type, read_coremldata
@@ -77,12 +78,16 @@ def _read(folder: Folder, weights: WeightChoice, others: list[str], depth: int) 
             raise Mil2OnnxError(
                 f"{folder.root}: pipelines are linked, or nested past the limit of {limits.NESTING}"
             )
-        parts = [_read(folder.child(name), weights.for_stage(name), others, depth + 1) for name in stages]
+        notices: list[str] = []
+
+        def stages_in(name: str) -> list[Stage]:
+            part = _read(folder.child(name), weights.for_stage(name), others, depth + 1)
+            notices.extend(part.notices)
+            return part.stages
+
+        found = within_key_limit(stage for name in stages for stage in stages_in(name))
         return Model(
-            [stage for part in parts for stage in part.stages],
-            Description() if others else _description(folder),
-            is_pipeline=True,
-            notices=[notice for part in parts for notice in part.notices],
+            found, Description() if others else _description(folder), is_pipeline=True, notices=notices
         )
     kind = (
         model_type(folder.read("coremldata.bin", limits.PROTOBUF_BYTES))

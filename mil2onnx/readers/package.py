@@ -7,6 +7,7 @@ from typing import Any
 
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.mil.keys import within_key_limit
 from mil2onnx.mil.model import Model, ProgramStage, Stage
 from mil2onnx.readers import classic, description, schema
 from mil2onnx.readers.folder import Folder, read_file
@@ -63,7 +64,7 @@ def read_specification(path: Path, root: Path, weights: WeightChoice) -> Model:
     if others := [kind for kind in kinds if kind not in _STAGES]:
         raise refusal(str(root if root != path.parent else path), others)
     origin = _Origin(path.name, Folder(path.parent, root), weights)
-    stages = [_STAGES[kind](part, origin) for part, kind in zip(parts, kinds)]
+    stages = within_key_limit(_STAGES[kind](part, origin) for part, kind in zip(parts, kinds))
     return Model(stages, description.from_proto(proto.description), is_pipeline=parts[0] is not proto)
 
 

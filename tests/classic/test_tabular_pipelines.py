@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mil2onnx
-from mil2onnx import Mil2OnnxError
+from mil2onnx import Mil2OnnxError, limits
 from tests.examples import cli, coremldata
 from tests.specifications import (
     BY_INTEGER,
@@ -94,6 +94,21 @@ def test_one_input_cannot_have_two_sets_of_keys():
     stages = words("a", "b"), words("b", "c", result="more")
     with pytest.raises(Mil2OnnxError, match="they know different keys"):
         predictor(pipeline({"words": BY_STRING}, {"counts": BY_INTEGER, "more": BY_INTEGER}, *stages))
+
+
+def test_the_limit_on_keys_covers_all_stages_together(monkeypatch):
+    monkeypatch.setattr(limits, "DICTIONARY_KEYS", 6)
+    with pytest.raises(Mil2OnnxError, match="7 keys, over the limit of 6"):
+        predictor(SENTIMENT)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "reason"),
+    [({"": DOUBLE}, "has no name"), ({"a": DOUBLE, "b": DOUBLE}, "an output for each input")],
+)
+def test_broken_descriptions_are_refused(inputs, reason):
+    with pytest.raises(Mil2OnnxError, match=reason):
+        predictor(model("identity", inputs, {"y": DOUBLE}))
 
 
 def test_inspect_names_the_stages(tmp_path):

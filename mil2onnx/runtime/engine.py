@@ -67,6 +67,12 @@ def _session_options(file: OnnxFile, provider: Provider, settings: RunSettings) 
     return options
 
 
+def _before_work(provider: Provider) -> None:
+    interrupts.note_more_work()
+    if not provider.is_fallback:  # Sessions may share a device that only one thread can use at a time.
+        stoppable.wait_for_stopped_work()
+
+
 def _run_options() -> Any:
     options = ort.RunOptions()
     # This is the default. Each bound call looks it up, and loses 0.15 ms to a C++ exception if it is absent.
@@ -92,7 +98,7 @@ def _provider_chain(provider: Provider, own_options: dict[str, str], options: An
 
 class Engine:
     def __init__(self, file: OnnxFile, provider: Provider, settings: RunSettings) -> None:
-        interrupts.note_more_work()
+        _before_work(provider)
         self.file, self.provider, self.device = file, provider, provider.device(settings)
         self.interface = file.interface
         self._output_names = [port.name for port in file.interface.outputs]
@@ -166,7 +172,7 @@ class Engine:
 
     def run(self, feeds: Mapping[str, Array], state: StateBuffers) -> dict[str, Array]:
         """A call that fails or is stopped leaves the state as it was."""
-        interrupts.note_more_work()
+        _before_work(self.provider)
         try:
             outputs = self._run_stoppably(feeds, state)
         except _RuntimeFaultError as fault:

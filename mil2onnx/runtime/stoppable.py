@@ -75,6 +75,13 @@ def is_busy() -> bool:
     return bool(_busy)
 
 
+@atexit.register  # A thread that is still in ONNX Runtime when Python shuts down can crash the process.
+def wait_for_stopped_work() -> None:
+    """Only the main thread waits. For any other, the work in the background may be a call that goes on."""
+    while _busy and is_main_thread():
+        time.sleep(_POLL_SECONDS)
+
+
 class _Watcher:
     """A thread that hears of each signal as it arrives, as Python writes its number to `descriptor`."""
 
@@ -109,13 +116,6 @@ def _started(target: Callable[[], None]) -> bool:
     except RuntimeError:  # Python is shutting down, or the system has no more threads.
         return False
     return True
-
-
-@atexit.register
-def _wait_for_stopped_work() -> None:
-    """A thread that is still in ONNX Runtime when Python shuts down can crash the process."""
-    while _busy:
-        time.sleep(_POLL_SECONDS)
 
 
 def _forget_threads() -> None:

@@ -40,21 +40,26 @@ class Verdict:
         return "green" if self.is_good else "red"
 
 
+def say_as_is(text: str) -> None:
+    # Left to find the stream itself, click would write past a progress bar's stand-in for it.
+    click.echo(text, sys.stdout)
+
+
 def say(text: str = "") -> None:
-    click.echo(wrapped(printable(text), _width(sys.stdout)))
+    say_as_is(wrapped(printable(text), _width(sys.stdout)))
 
 
 def say_verdict(verdict: Verdict, details: str = "", indent: str = "") -> None:
     """The details follow on the same line. Each further line of them is indented."""
     lines = f"{indent}{verdict}{details}".replace("\n", "\n" + indent).split("\n")
     text = "\n".join(wrapped(printable(line), _width(sys.stdout)) for line in lines)
-    click.echo(_marked(text, verdict.words, verdict.color))
+    say_as_is(_marked(text, verdict.words, verdict.color))
 
 
 def tell(text: str, level: str | None = None) -> None:
     lines = (f"{level}: {text}" if level else text).split("\n")
     text = "\n".join(wrapped(printable(line), _width(sys.stderr)) for line in lines)
-    click.echo(_marked(text, f"{level}:", _COLORS.get(level)) if level else text, err=True)
+    click.echo(_marked(text, f"{level}:", _COLORS.get(level)) if level else text, sys.stderr)
 
 
 def say_table(rows: Sequence[Sequence[object]], indent: str = "  ") -> None:
@@ -63,7 +68,7 @@ def say_table(rows: Sequence[Sequence[object]], indent: str = "  ") -> None:
         for cell in row:
             if isinstance(cell, Verdict):
                 line = _marked(line, cell.words, cell.color)
-        click.echo(line)
+        say_as_is(line)
 
 
 def _marked(text: str, words: str, color: str | None) -> str:

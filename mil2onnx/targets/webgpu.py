@@ -3,6 +3,7 @@
 from typing import Any
 
 from mil2onnx.graph import dims
+from mil2onnx.graph.folding import MOST_ITEMS
 from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.passes import attention
@@ -60,10 +61,10 @@ def _spread_planes(b: Rewriter, x: Tensor, stride: int) -> Tensor:
 
 @rule("If", "Loop")
 def unshared_constants(b: Rewriter, node: Node) -> list[Tensor]:
-    """Gives loops and branches their own integer constants, as WebGPU fails on one that is also a size."""
+    """Gives loops and branches their own small constants, as WebGPU fails on one that the CPU reads too."""
     for inner in (each for subgraph in node.subgraphs for each in subgraph.nodes):
         inner.inputs = [
-            b.stored(x.dtype, x.shape, x.load) if x and x.load and x.items is not None else x
+            b.stored(x.dtype, x.shape, x.load) if x and x.load and x.has_at_most(MOST_ITEMS) else x
             for x in inner.inputs
         ]
     return b.keep(node)

@@ -8,7 +8,7 @@ import mil2onnx
 from mil2onnx import Mil2OnnxError, Session
 from mil2onnx.options import TARGETS
 from tests.classic.test_tabular_pipelines import HOUSES, SENTIMENT, save
-from tests.examples import case, cli, example
+from tests.examples import case, cli, example, working_provider
 from tests.programs import (
     Converted,
     Input,
@@ -169,6 +169,7 @@ def test_quantising_lets_no_sample_change_the_rounding_of_another():
 
 
 @pytest.mark.filterwarnings("ignore:.*a new first axis")
+@ignores_notices
 def test_a_tabular_model_takes_a_batch_of_rows(tmp_path):
     houses = Session(save(HOUSES, tmp_path), "cpu", batch="any")
     assert houses.run({"rooms": [3, 1], "town": ["007", "Ely"]})["price"].tolist() == [1132, 2112]
@@ -177,3 +178,14 @@ def test_a_tabular_model_takes_a_batch_of_rows(tmp_path):
     outputs = Session(report.path, "cpu").run({"words": [[2, 1], [0, 1]]})
     assert outputs["label"].tolist() == ["yes", "no"]
     np.testing.assert_allclose(outputs["p"], [[0.25, 0.75], [0.75, 0.25]])
+
+
+@pytest.mark.webgpu
+@ignores_notices
+def test_a_detector_s_loop_runs_on_webgpu():
+    inputs = joined(rolled(case("detector")[0]))
+    got, want = (
+        Session(example("detector"), ep, batch="any", no_check=True).run(inputs)
+        for ep in (working_provider("webgpu"), "cpu")
+    )
+    assert_close(got["confidence"], want["confidence"], 1e-3)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, listing, printable
-from mil2onnx.interface import Port
+from mil2onnx.interface import Interface, Port
 from mil2onnx.mil.types import Array
 
 
@@ -19,6 +19,15 @@ from mil2onnx.mil.types import Array
 def _places(keys: tuple[str | int, ...]) -> dict[str, int]:
     """By the keys as text, since JSON has no others."""
     return {str(key): place for place, key in enumerate(keys)}
+
+
+def with_name(interface: Interface, given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A model whose only input is a dictionary also takes that dictionary in place of its inputs by name."""
+    if len(interface.inputs) != 1:
+        return given
+    (port,) = interface.inputs
+    is_bare = port.keys and given and all(isinstance(value, Real) for value in given.values())
+    return {port.name: given} if is_bare else given
 
 
 def to_vector(port: Port, entries: Mapping[Any, Any]) -> Array:

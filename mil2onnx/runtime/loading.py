@@ -32,6 +32,7 @@ def load_all(interface: Interface, given: Mapping[str, Any], settings: InputSett
     ports = {port.name: port for port in interface.inputs}
     if not isinstance(given, Mapping):
         raise Mil2OnnxError(f"inputs are given as a dict by name; the model's are {listing(ports)}")
+    given = dictionaries.with_name(interface, given)
     if unknown := [name for name in given if name not in ports]:
         raise Mil2OnnxError(f"unknown input {listing(unknown)}; the model's inputs are {listing(ports)}")
     return {
@@ -49,6 +50,8 @@ def array_like(port: Port, loaded: Any) -> Any:
         return table_arrays.to_array(port, loaded)
     if isinstance(loaded, Mapping) and port.keys:
         return dictionaries.to_vector(port, loaded)
+    if port.keys and isinstance(loaded, list) and {*map(type, loaded)} == {dict}:  # A batch.
+        return np.vstack([dictionaries.to_vector(port, each) for each in loaded])
     return loaded
 
 

@@ -66,11 +66,24 @@ class Rows:
         if not self._rows:
             table.fail(self._header_line, "no row follows the header")
         table.require_width(self._rows, len(self._header))
+        self._keep_empty_rows()
         counts = Counter(self._header)
         for name in (self._header[column] for found in columns.values() for column in found):
             if counts[name] > 1:
                 table.fail(self._header_line, f"two columns are named {name!r}")
         return True
+
+    def _keep_empty_rows(self) -> None:
+        """One above the last row has every value missing. Where that cannot be, it is only a gap."""
+        empty = self._table.empty_rows(len(self._header))
+        empty = [row for row in empty if self._header_line < row.line < self._rows[-1].line]
+        if all(self._ports[name].dtype.startswith("float") for name in self._columns):
+            self._rows = sorted(self._rows + empty)
+        elif empty:
+            message = (
+                f"{self._table.name}: empty lines are not counted as rows: {listing(r.line for r in empty)}"
+            )
+            warnings.warn(message, Mil2OnnxWarning, stacklevel=2)
 
     def _named_columns(self, header: list[str]) -> dict[str, list[int]]:
         """A column has its input's name, in any case. An array may have x_0, x_1 and so on."""
@@ -101,10 +114,11 @@ class Rows:
         if port.dtype == "object":
             table.fail(table.rows[0].line, f"it needs a header with the name {port.name!r}")
         if port.keys:  # Its header may be numbers, and its cells empty.
-            (line, self._header), *self._rows = table.rows
+            (self._header_line, self._header), *self._rows = table.rows
             if not self._rows or not {*self._header} & {*map(str, port.keys)}:
-                table.fail(line, f"it needs a header with keys of {port.name!r}, and rows below that")
+                table.fail(self._header_line, f"it needs a header with keys of {port.name!r}, then rows")
             table.require_width(self._rows, len(self._header))
+            self._keep_empty_rows()
         else:
             self._header, self._rows = table.body()
         self._columns = {port.name: list(range(len(self._rows[0].cells)))}

@@ -92,6 +92,22 @@ def test_a_column_of_sentences_is_not_split(tmp_path):
         assert session.run(table(tmp_path, text))["text_out"].ravel().tolist() == ["yes, a; b", "no, c; d"]
 
 
+def test_a_row_of_empty_cells_keeps_its_place_or_is_reported(houses, tmp_path):
+    with pytest.warns(Mil2OnnxWarning, match="not counted as rows: 2"):
+        Session(houses, "cpu").run(table(tmp_path, "id,town,living area\n,,\n1,a,2"))
+    session = Session(echoing(tmp_path, *(Port(name=n, dtype="float64", shape=(1,)) for n in "ab")), "cpu")
+    with pytest.warns(Mil2OnnxWarning, match="go in as NaN"):
+        result = session.run(table(tmp_path, "a,b\n1,2\n,\n\n3,4\n,\n"))["a_out"]
+    np.testing.assert_array_equal(result, [[1], [np.nan], [3]])
+
+
+def test_a_batch_of_dictionaries(tmp_path):
+    session = Session(
+        echoing(tmp_path, Port(name="x", dtype="float64", shape=("n", 2), keys=("a", "b"))), "cpu"
+    )
+    assert session.run({"x": [{"b": 1}, {"a": 2}]})["x_out"].tolist() == [[0, 1], [2, 0]]
+
+
 def test_made_up_text_is_a_known_category(houses):
     assert Session(houses, "cpu").random_inputs()["town"].item() in ("Bonn", "Oslo")
 
@@ -109,6 +125,7 @@ def test_a_dictionary_in_every_form(absent_is_nan, tmp_path, monkeypatch):
         ["-i", "x=bare.json"],
         ["-i", "x=named.json"],
         ["--inputs", "named.json"],
+        ["--inputs", "bare.json"],
         ["-i", "x={9: 2}"],
     ):
         cli("run", model, *flags, "-o", "out.json")

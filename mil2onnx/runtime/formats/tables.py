@@ -49,7 +49,7 @@ class Table:
     def _plausibility(self) -> tuple[float, float]:
         """The right separator gives rows of one width, and leaves the numbers whole."""
         try:
-            rows = [row.cells for row in itertools.islice(self._split(), _SAMPLED_ROWS)]
+            rows = [row.cells for row in itertools.islice(self._split(), _SAMPLED_ROWS) if any(row.cells)]
         except Mil2OnnxError:
             return 0, 0
         filled = [cell for cells in rows for cell in cells if cell]
@@ -60,7 +60,6 @@ class Table:
         return max(widths.values()) / len(rows), numbers
 
     def _split(self) -> Iterator[Row]:
-        """The rows that are not blank."""
         lines = io.StringIO(self.text, newline=None)
         if self.separator == _SPACES:
             yield from (
@@ -72,19 +71,23 @@ class Table:
         reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
         try:
             for cells in reader:
-                if any(stripped := [cell.strip() for cell in cells]):
-                    yield Row(reader.line_num, stripped)
+                yield Row(reader.line_num, [cell.strip() for cell in cells])
         except csv.Error as error:
             self.fail(reader.line_num, str(error))
 
     @cached_property
     def rows(self) -> list[Row]:
-        """Without the empty columns that a spreadsheet leaves on either side."""
-        rows = list(self._split())
+        """Without empty rows, and the empty columns that a spreadsheet leaves on either side."""
+        rows = [row for row in self._split() if any(row.cells)]
         used = {index for row in rows for index, cell in enumerate(row.cells) if cell}
         if not used:
             raise Mil2OnnxError(f"{self.name} is empty")
         return [Row(row.line, row.cells[min(used) : max(used) + 1]) for row in rows]
+
+    def empty_rows(self, width: int) -> list[Row]:
+        """Lines such as `,,` that have this many cells or more, all empty."""
+        found = (row for row in self._split() if len(row.cells) >= width and not any(row.cells))
+        return [Row(row.line, [""] * width) for row in found]
 
     @cached_property
     def _decimal_mark(self) -> str | None:

@@ -12,11 +12,12 @@ from mil2onnx.mil.shapes import shape_text
 from .inputs import input_options
 from .options import EP_NAMES, PLACE, conversion_options, provider_options
 from .output import progress_bar, reporting, say, say_json, say_table, tell
+from .sections import SectionedCommand
 
 _LEAST_RUNS = {"min": 1, "p50": 1, "p90": 10, "p99": 100}  # With fewer, a percentile is only the slowest run.
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("model", type=PLACE)
 @click.option(
     "--ep",

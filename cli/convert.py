@@ -16,6 +16,7 @@ from mil2onnx.options import FOLDER_TARGETS, PathLike
 from .many import Done, one_or_many, work_through
 from .options import PLACE, conversion_options
 from .output import Verdict, progress_bar, reporting, say, say_json, tell
+from .sections import SectionedCommand
 from .verify import print_verification
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from mil2onnx.readers.collection import Member
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("sources", metavar="SOURCE...", type=PLACE, nargs=-1, required=True)
 @click.option(
     "-o",

@@ -47,7 +47,12 @@ def input_options_with_rows(command: Command) -> Command:
         callback=pairs,
         help="An input: an array, table, photo or recording, - for a pipe, or a value such as [[1, 2]].",
     )
-    @click.option("--inputs", "inputs_file", type=FILE, help="Inputs by name, in an .npz or a JSON object.")
+    @click.option(
+        "--inputs",
+        "inputs_file",
+        type=FILE,
+        help="Inputs by name, in an .npz or a JSON object. For run, also a CSV of rows.",
+    )
     @click.option(
         "--seed", type=click.IntRange(0), default=0, metavar="N", help="For made-up inputs. Default: 0."
     )

@@ -15,6 +15,7 @@ from mil2onnx.mil.shapes import shape_text
 from .many import Done, one_or_many, work_through
 from .options import EP_NAMES, PLACE, conversion_options
 from .output import Verdict, reporting, say, say_json, say_table, say_verdict, tell
+from .sections import SectionedCommand
 
 if TYPE_CHECKING:
     from mil2onnx.evaluation.inspection import FunctionSummary, Inspection
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from mil2onnx.readers.collection import Member
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("models", metavar="MODEL...", type=PLACE, nargs=-1, required=True)
 @click.option("--ep", metavar=EP_NAMES, help="Also say which nodes this provider takes.")
 @reporting

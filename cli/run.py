@@ -15,14 +15,15 @@ from mil2onnx.options import FITS
 
 from .inputs import input_options_with_rows
 from .options import FILE, PLACE, Word, conversion_options, ep_option, pairs, provider_options
-from .output import progress_bar, reporting, say_json, tell
+from .output import progress_bar, reporting, say_as_is, say_json, tell
 from .run_screens import print_file, print_report, tell_provider
+from .sections import SectionedCommand
 
 if TYPE_CHECKING:
     from mil2onnx.session.job import Job
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("model", type=PLACE)
 @click.option(
     "-o",
@@ -71,9 +72,10 @@ def run(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Run an ONNX file, or a Core ML model, which is converted once and cached.
+    """Run an ONNX file or a Core ML model.
 
-    An input may be a folder or a quoted pattern, to run each file. --inputs may be a CSV, to run each row.
+    A Core ML model is converted once, and cached. An input may be a folder or a quoted pattern, to run
+    each file. --inputs may be a CSV, to run each row.
     """
     from mil2onnx.session.job import Job, Request
 
@@ -107,7 +109,7 @@ def _run_each(job: Job, output: Path | None, as_json: bool) -> None:
             else:
                 last_success = report
             if as_json:
-                click.echo(json_line(report), sys.stdout)  # Named, so that it goes above the bar.
+                say_as_is(json_line(report))
             elif "error" not in report:
                 print_file(report)
     if last_success:

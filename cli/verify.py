@@ -13,13 +13,14 @@ from mil2onnx.errors import counted
 from .inputs import input_options
 from .options import FILE, PLACE, conversion_options, ep_option, provider_options
 from .output import Verdict, reporting, say, say_json, say_table, say_verdict
+from .sections import SectionedCommand
 
 if TYPE_CHECKING:
     from mil2onnx.evaluation.comparison import Comparison
     from mil2onnx.evaluation.verification import Verification
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("source", type=PLACE)
 @click.option("--expected", type=FILE, help="Compare with the outputs in this .npz or JSON file.")
 @click.option(

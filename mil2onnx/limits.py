@@ -1,4 +1,4 @@
-"""What a model file may ask of us. Each is well above real models; docs/errors.md lists them."""
+"""What a model or an input may ask of us. Each is well above real ones; docs/errors.md lists them."""
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -20,6 +20,9 @@ GENERATED_TOTAL_BYTES = 16 * GIB
 SYNTHETIC_TENSOR_BYTES = 4 * GIB
 SYNTHETIC_TOTAL_BYTES = 16 * GIB
 RANDOM_INPUT_BYTES = GIB
+PHOTO_PIXELS = 400_000_000  # Twice what the largest phone cameras take.
+RECORDING_BYTES = 4 * GIB
+PIPED_BYTES = GIB
 STATE_BYTES = 16 * GIB
 ONNX_FILE_WEIGHTS = 2 * GIB - 64 * MIB  # What protobuf allows, less room for the nodes.
 DICTIONARY_KEYS = 1 << 23  # Of all the dictionaries that the stages of a model take and give.

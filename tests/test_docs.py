@@ -1,10 +1,12 @@
 """The manual's commands and code run, and it leaves nothing out."""
 
+import dataclasses
 import json
 import re
 import runpy
 import shlex
 import shutil
+import typing
 from pathlib import Path
 
 import numpy as np
@@ -122,6 +124,25 @@ def test_every_option_name_and_limit_is_documented():
     assert not [name for name in mil2onnx.__all__ if name not in page("docs/python-api.md")]
     sizes = [limits.size_text(value) for name, value in vars(limits).items() if "BYTES" in name]
     assert not [size for size in sizes if size not in page("docs/errors.md")]
+
+
+def field_names(annotation):
+    """Those of the dataclasses within a type."""
+    for inner in typing.get_args(annotation):
+        yield from field_names(inner)
+    if dataclasses.is_dataclass(annotation) and annotation.__name__ not in ("StateWrite", "CacheLayer"):
+        for name, inner in typing.get_type_hints(annotation).items():
+            yield name
+            yield from field_names(inner)
+
+
+def test_every_field_of_a_result_is_documented():
+    session = mil2onnx.Session
+    calls = mil2onnx.convert, mil2onnx.inspect, mil2onnx.verify, mil2onnx.bench
+    for call in (*calls, session.top_labels, session.detections):
+        names = set(field_names(call.__annotations__["return"]))
+        assert names
+        assert not [name for name in names if f"`{name}`" not in page("docs/results.md")]
 
 
 def test_links_lead_somewhere():

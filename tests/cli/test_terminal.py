@@ -95,6 +95,12 @@ def test_a_script_beside_a_clone_gets_the_installed_package(tmp_path):
     subprocess.run([sys.executable, "-c", "from mil2onnx import convert"], cwd=tmp_path, check=True)
 
 
+def test_help_groups_the_options():
+    text = CliRunner().invoke(main, ["run", "--help"]).stdout
+    assert text.index("Options:") < text.index("--output") < text.index("Weights:") < text.index("--weights")
+    assert "Photos" not in CliRunner().invoke(main, ["convert", "--help"]).stdout
+
+
 def test_shell_completion():
     words = {
         "_MIL2ONNX_COMPLETE": "bash_complete",

@@ -11,7 +11,6 @@ from mil2onnx.errors import Mil2OnnxError, printable, system_errors
 from mil2onnx.options import PathLike
 
 _HEAD_BYTES = 64
-_MOST_PIPED_BYTES = limits.GIB
 
 
 @dataclass(frozen=True)
@@ -31,9 +30,9 @@ class InputFile:
 
     @classmethod
     def from_stream(cls, path: Path, stream: BinaryIO) -> Self:
-        data = stream.read(_MOST_PIPED_BYTES + 1)
-        if len(data) > _MOST_PIPED_BYTES:
-            raise Mil2OnnxError(f"{path} gives over {limits.size_text(_MOST_PIPED_BYTES)}: use a file")
+        data = stream.read(limits.PIPED_BYTES + 1)
+        if len(data) > limits.PIPED_BYTES:
+            raise Mil2OnnxError(f"{path} gives over {limits.size_text(limits.PIPED_BYTES)}: use a file")
         return cls(path, data)
 
     def __str__(self) -> str:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, ImageStat, UnidentifiedImageError
 
+from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, printable
 from mil2onnx.runtime.formats.extras import import_extra
 from mil2onnx.runtime.formats.input_file import InputFile
@@ -22,7 +23,6 @@ SUFFIXES = (
 _FORMATS = ("AVIF", "BMP", "GIF", "HEIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 _MAGIC = (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"II*\0", b"MM\0*")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
-MOST_PIXELS = 400_000_000  # Twice what the largest phone cameras take.
 _NEARLY_WHITE = 224
 _LIMIT_LOCK = threading.Lock()
 
@@ -40,12 +40,12 @@ def open_photo(file: InputFile) -> Image.Image:
     try:
         with _our_pixel_limit(), file.open() as stream:
             image = Image.open(stream, formats=[name for name in _FORMATS if name in Image.OPEN])
-            if image.width * image.height > MOST_PIXELS:
+            if image.width * image.height > limits.PHOTO_PIXELS:
                 raise Image.DecompressionBombError
             image.load()
             return upright(image)
     except Image.DecompressionBombError:
-        problem = f"it has over {MOST_PIXELS // 10**6} megapixels, which is the limit"
+        problem = f"it has over {limits.PHOTO_PIXELS // 10**6} megapixels, which is the limit"
     except UnidentifiedImageError:
         problem = "it is damaged, or is no JPEG, PNG, HEIC, AVIF, WebP, TIFF, GIF, BMP or PPM"
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, struct.error) as error:
@@ -57,7 +57,7 @@ def open_photo(file: InputFile) -> Image.Image:
 def _our_pixel_limit() -> Iterator[None]:
     """Pillow's is below the size of a phone's photo, and can only be set for the whole process."""
     with _LIMIT_LOCK:
-        before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MOST_PIXELS
+        before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, limits.PHOTO_PIXELS
         try:
             yield
         finally:

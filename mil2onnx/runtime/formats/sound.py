@@ -18,7 +18,6 @@ from mil2onnx.runtime.formats.input_file import InputFile
 
 SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".caf", ".m4a")
 _MAGIC = (b"fLaC", b"OggS")
-_MOST_BYTES = 4 * limits.GIB
 _BLOCK_SAMPLES = 1 << 16
 
 
@@ -41,8 +40,8 @@ def _library(module: str, purpose: str) -> ModuleType:
 
 
 def _require_within_limit(name: str, size: int) -> None:
-    if size > _MOST_BYTES:
-        raise Mil2OnnxError(f"the samples of {name} take over {limits.size_text(_MOST_BYTES)}")
+    if size > limits.RECORDING_BYTES:
+        raise Mil2OnnxError(f"the samples of {name} take over {limits.size_text(limits.RECORDING_BYTES)}")
 
 
 def is_recording(file: InputFile) -> bool:

@@ -136,7 +136,7 @@ conversion_options = _group(
         callback=_names,
         help="Choose or rename the outputs. Any value of the model can be one.",
     ),
-    click.option("--io-type", type=Word(IO_TYPES), help="The type for fp16 inputs and outputs."),
+    click.option("--io-type", type=Word(IO_TYPES), help="The type for all float inputs and outputs."),
     click.option(
         "--default",
         multiple=True,

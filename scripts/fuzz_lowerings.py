@@ -254,7 +254,7 @@ def attempt(function: Function, options: Options) -> None:
         proto.CopyFrom(onnx.numpy_helper.from_array(tensor.load(), proto.name))
 
     with suppress(Mil2OnnxError):
-        lowered = lower_model(Model([stage], Description()), function.name, {}, options.precision)
+        lowered = lower_model(Model([stage], Description()), function.name, options, options.precision)
         tuned = targets.tune(lowered.graph, lowered.interface, options)
         onnx.checker.check_model(to_proto(tuned.graph, tuned.interface, store), full_check=True)
 

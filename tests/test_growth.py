@@ -8,6 +8,7 @@ import pytest
 from mil2onnx.graph import dims
 from mil2onnx.lowering.pipeline import lower_model
 from mil2onnx.mil.model import Description, Model, NoWeights, ProgramStage
+from mil2onnx.options import Options
 from mil2onnx.readers import pasted
 from mil2onnx.readers.text import parse_program
 from tests.programs import Converted, program
@@ -23,7 +24,7 @@ def calls_to_lower(text):
 
     sys.setprofile(note)
     try:
-        lower_model(model, "main", {}, "fp32")
+        lower_model(model, "main", Options(), "fp32")
     finally:
         sys.setprofile(None)
     return count

@@ -88,7 +88,7 @@ def test_a_cut_still_writes_the_state():
         ("y=a,w=a", "names a twice"),
         ("y=", "an empty name"),
         ("y=x", "'x' names two"),
-        ([3], "a list of names"),
+        ({"y": 3}, "a list of names"),
     ],
 )
 def test_outputs_that_cannot_be(outputs, message):
@@ -111,6 +111,12 @@ def test_io_type_replaces_fp16_ports(precision):
     assert_close(state, held, 1e-7 if precision == "fp32" else 1e-3)
     assert_close(y, held.clip(0), 1e-7 if precision == "fp32" else 1e-3)
     assert not converted.report.notices
+
+
+def test_io_type_narrows_doubles(tmp_path):
+    converted, (scores, boxes) = Converted(compiled_detector(tmp_path), io_type="float32"), scene("plain")
+    kept, _ = converted.run(scores=scores, boxes=boxes, least=np.float32([0.75]), iou=np.float32([1]))
+    assert_close(kept.max(1), np.sort(scores.max(1)[scores.max(1) >= 0.75])[::-1])
 
 
 def test_io_type_says_when_it_has_nothing_to_replace():

@@ -28,10 +28,10 @@ def work(monkeypatch, tmp_path):
         done.parses += 1
         return read(*arguments)
 
-    def counted_lower(model, *choices):
+    def counted_lower(model, function, options, *choices):
         assert gc.isenabled()
-        done.lowerings[repr(choices)] += 1
-        return lower(model, *choices)
+        done.lowerings[repr((function, options.shapes, *choices))] += 1
+        return lower(model, function, options, *choices)
 
     monkeypatch.setattr(Source, "read", counted_read)
     monkeypatch.setattr(conversion, "lower_model", counted_lower)

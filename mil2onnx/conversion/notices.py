@@ -94,7 +94,7 @@ def _alternatives(given: OptionKeywords, options: Options) -> Iterator[tuple[str
         if given.get(name) and not (name == "int8_activations" and options.quantize):
             yield flag_of(name), reason, replace(options, **{name: getattr(Options, name)})
     if options.io_type:
-        yield "--io-type", "it has no fp16 inputs or outputs", replace(options, io_type=None)
+        yield "--io-type", "it has no fp16 or fp64 inputs or outputs", replace(options, io_type=None)
     if given.get("arch"):
         other = next(arch for arch in ARCHITECTURES if arch != options.arch)
         yield "--arch", "no rewrite of it depends on the processor", replace(options, arch=other)

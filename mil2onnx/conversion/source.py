@@ -89,8 +89,9 @@ class Conversion:
 
     def _lower(self, function: str, precision: str, options: Options) -> Lowered:
         def lower(shapes: Shapes, single_rows: Collection[str] = ()) -> Lowered:
-            ports = options.outputs, options.io_type, options.default
-            return lower_model(self.opened.model, function, shapes, precision, *ports, single_rows)
+            return lower_model(
+                self.opened.model, function, replace(options, shapes=shapes), precision, single_rows
+            )
 
         if options.batch is None:
             return lower(options.shapes)

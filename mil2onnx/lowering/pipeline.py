@@ -1,20 +1,17 @@
 """Lowers a whole model, stage by stage, to one graph and the interface that describes it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from mil2onnx.errors import Mil2OnnxError, listing, printable
-from mil2onnx.graph import dims
-from mil2onnx.graph.dims import Dim
-from mil2onnx.graph.nodes import F16, F32, ElementType, Graph, Origin, Tensor
-from mil2onnx.graph.usage import safe_integers
-from mil2onnx.interface import STATE_SUFFIX, Interface, Port
+from mil2onnx.graph.nodes import F32, F64, ElementType, Graph, Origin, Tensor
+from mil2onnx.interface import STATE_SUFFIX, Interface
+from mil2onnx.lowering import ports
 from mil2onnx.lowering.declared_types import conform
 from mil2onnx.lowering.dictionaries import Keys, with_keys_of
 from mil2onnx.lowering.interpreter import Interpreter
-from mil2onnx.lowering.ports import with_defaults, without_unread_inputs
 from mil2onnx.lowering.problems import require_lowerings
 from mil2onnx.lowering.signature import Input, model_inputs
 from mil2onnx.lowering.state_writes import state_writes
@@ -25,6 +22,7 @@ from mil2onnx.mil.model import Feature, Model, Stage
 from mil2onnx.mil.program import Function, Variable
 from mil2onnx.mil.types import DictType, StateType, TensorType, Type, Undeclared, held_type
 from mil2onnx.opsets.builder import Builder, StateHandle
+from mil2onnx.options import Options
 
 
 @dataclass(frozen=True)
@@ -44,72 +42,51 @@ class _Produced:
 
 
 def lower_model(
-    model: Model,
-    function: str,
-    shapes: Mapping[str, Sequence[int]],
-    precision: str,
-    output_names: Mapping[str, str] | None = None,
-    io_type: str | None = None,
-    defaults: Mapping[str, float] | None = None,
-    single_rows: Collection[str] = (),
+    model: Model, function: str, options: Options, precision: str, single_rows: Collection[str] = ()
 ) -> Lowered:
-    """After the precision come the options `outputs`, `io_type` and `default`.
-
-    The inputs named in `single_rows` get 1 for their flexible first size.
-    """
-    steps = cut_at(model.steps(function), list(output_names)) if output_names else model.steps(function)
+    """The inputs named in `single_rows` get 1 for their flexible first size."""
+    all_steps = model.steps(function)
+    steps = cut_at(all_steps, list(options.outputs)) if options.outputs else all_steps
     require_lowerings(operation for _, chosen in steps for operation in chosen.body.walk())
     b = Builder(keeps_fp16=precision == "source")
-    inputs = model_inputs(model, function, shapes)
+    inputs = model_inputs(model, function, options.shapes)
     inputs = [_with_one_row(each) if each.port.name in single_rows else each for each in inputs]
-    types = [b.compute_type(each.dtype) if each.is_state else each.dtype.numpy for each in inputs]
-    parameters = [
-        b.input(_port_type(dtype, io_type), x.shape, x.port.name) for x, dtype in zip(inputs, types)
-    ]
     features: dict[str, _Produced] = {}
-    for each, tensor, dtype in zip(inputs, parameters, types):
-        if each.is_state:
-            b.origin = Origin(f"{each.port.name}/input", "cast")
-            b.states[each.port.name] = b.cast(tensor, dtype)
-        else:
-            features[each.port.name] = _Produced(tensor, tensor.dtype, Keys.of(each.port, is_input=True))
+    parameters = [_parameter(b, each, features, options.io_type) for each in inputs]
     last_results: dict[str, _Produced] = {}
     for stage, chosen in steps:
         last_results = _lower_stage(b, stage, chosen, features)
         features |= last_results
 
-    outputs = _output_features(model, function, list(last_results), list(output_names or ()))
+    outputs = _output_features(model, function, list(last_results), list(options.outputs))
     if missing := [feature.name for feature in outputs if feature.name not in features]:
         raise Mil2OnnxError(f"no stage of the pipeline gives its output {listing(missing)}")
-    results = [_output(b, feature.name, features[feature.name], io_type) for feature in outputs]
-    states = [_output(b, name + STATE_SUFFIX, _Produced(x, x.dtype), io_type) for name, x in b.states.items()]
-    graph = b.finish(parameters, results + states, len(states))
-    roles = [b.roles.get(feature.name) for feature in outputs]
-    keys = [features[feature.name].keys for feature in outputs]
-    outputs = [replace(f, keys=k.names, absent_is_nan=k.absent_is_nan) for f, k in zip(outputs, keys)]
-    if output_names:
-        outputs = [replace(feature, name=output_names[feature.name]) for feature in outputs]
+    results = [(feature.name, features[feature.name]) for feature in outputs]
+    results += [(name + STATE_SUFFIX, _Produced(x, x.dtype)) for name, x in b.states.items()]
+    graph = b.finish(parameters, [_output(b, *each, options.io_type) for each in results], len(b.states))
 
     symbols = {size: label for each in inputs for size, label in zip(each.shape, each.port.shape)}
-    given = list(zip(inputs, parameters))
-    largest = safe_integers(graph)
     interface = Interface(
-        inputs=tuple(_input_port(each, x, largest) for each, x in given if not each.is_state),
-        outputs=tuple(_output_port(f, y, role, symbols) for f, y, role in zip(outputs, results, roles)),
-        states=tuple(replace(each.port, dtype=x.dtype.name) for each, x in given if each.is_state),
-        required_sizes=_required_sizes(inputs),
+        inputs=ports.of_inputs(inputs, graph),
+        outputs=tuple(
+            ports.of_output(_as_given(f, features[f.name], options), y, b.roles.get(f.name), symbols)
+            for f, y in zip(outputs, graph.outputs)
+        ),
+        states=ports.of_states(inputs, graph),
+        required_sizes=ports.required_sizes(inputs),
         state_writes=state_writes(graph),
-        labels=tuple(b.labels or declared_labels(model.steps(function))),
+        labels=tuple(b.labels or declared_labels(all_steps)),
         function=function,
         precision=precision,
         synthetic_weights=any(stage.weights.is_synthetic and any(f.body.blobs()) for stage, f in steps),
         about=model.description.about,
         user_metadata=model.description.user_metadata,
     )
-    if output_names and not output_names.keys() >= set(model.steps(function)[-1][1].body.outputs):
-        graph, interface = without_unread_inputs(graph, interface)
-    interface = with_defaults(interface, defaults or {})
-    _check_names(graph, interface)
+    _, last_function = all_steps[-1]
+    if options.outputs and not options.outputs.keys() >= set(last_function.body.outputs):
+        graph, interface = ports.without_unread_inputs(graph, interface)
+    interface = ports.with_defaults(interface, options.default)
+    ports.check_names(graph, interface)
     return Lowered(graph, interface, list(dict.fromkeys(b.notices)))
 
 
@@ -119,7 +96,22 @@ def _with_one_row(each: Input) -> Input:
 
 
 def _port_type(declared: ElementType, io_type: str | None) -> ElementType:
-    return np.dtype(io_type) if io_type and declared == F16 else declared
+    return np.dtype(io_type) if io_type and declared.kind == "f" else declared
+
+
+def _parameter(b: Builder, each: Input, features: dict[str, _Produced], io_type: str | None) -> Tensor:
+    """Adds an input of the graph, and makes it known as a state or among the `features`."""
+    name = each.port.name
+    declared = b.compute_type(each.dtype) if each.is_state else each.dtype.numpy
+    tensor = b.input(_port_type(declared, io_type), each.shape, name)
+    b.origin = Origin(f"{name}/input", "cast")
+    if each.is_state:
+        b.states[name] = b.cast(tensor, declared)
+    else:
+        # What reads doubles still gets them. What reads fp16 rounds only if the precision says so.
+        widest = b.cast(tensor, declared) if declared == F64 else tensor
+        features[name] = _Produced(widest, widest.dtype, Keys.of(each.port, is_input=True))
+    return tensor
 
 
 def _lower_stage(
@@ -181,42 +173,7 @@ def _output(b: Builder, name: str, produced: _Produced, io_type: str | None) -> 
     return b.cast(tensor, _port_type(produced.dtype, io_type))
 
 
-def _input_port(each: Input, tensor: Tensor, largest: Mapping[Tensor, int]) -> Port:
-    float_pixels = each.port.color == "GRAY" and each.port.dtype == "float16"
-    port = replace(each.port, dtype=tensor.dtype.name, float_pixels=float_pixels)
-    return replace(port, safe_integer=largest[tensor]) if tensor in largest else port
-
-
-def _output_port(feature: Feature, tensor: Tensor, role: str | None, symbols: dict[Dim, int | str]) -> Port:
-    shape = tuple(
-        size if isinstance(size, int) else symbols.setdefault(size, f"{feature.name}_dim{axis}")
-        for axis, size in enumerate(tensor.shape)
-    )
-    return Port(
-        name=feature.name,
-        dtype=tensor.dtype.name,
-        shape=shape,
-        color=feature.color,
-        role=role,
-        description=feature.description,
-        keys=feature.keys,
-        absent_is_nan=feature.absent_is_nan,
-    )
-
-
-def _required_sizes(inputs: list[Input]) -> dict[str, int]:
-    atoms = (atom for each in inputs for size in each.shape for atom in dims.atoms(size))
-    return {atom.name: atom.required for atom in atoms if atom.required is not None}
-
-
-def _check_names(graph: Graph, interface: Interface) -> None:
-    """ONNX has one namespace for inputs and outputs."""
-    owners = dict(zip((port.name for port in (*interface.inputs, *interface.states)), graph.inputs))
-    outputs = [port.name for port in interface.outputs] + [
-        port.name + STATE_SUFFIX for port in interface.states
-    ]
-    for name, tensor in zip(outputs, graph.outputs):
-        if owners.setdefault(name, tensor) is not tensor:
-            raise Mil2OnnxError(
-                f"'{printable(name)}' names two of the model's inputs and outputs, which ONNX forbids"
-            )
+def _as_given(feature: Feature, produced: _Produced, options: Options) -> Feature:
+    """An output under its new name, with the keys of the stage that gives it."""
+    name, keys = options.outputs.get(feature.name, feature.name), produced.keys
+    return replace(feature, name=name, keys=keys.names, absent_is_nan=keys.absent_is_nan)

@@ -8,8 +8,7 @@ import pillow_heif
 import pytest
 from PIL import Image
 
-from mil2onnx import Mil2OnnxError, Mil2OnnxWarning, Session
-from mil2onnx.runtime.formats import photos
+from mil2onnx import Mil2OnnxError, Mil2OnnxWarning, Session, limits
 from tests.media import mirror
 
 RAMP = np.arange(16).reshape(4, 4) * 17
@@ -99,11 +98,11 @@ def test_heic_opens_upright_under_any_name(seen, tmp_path, monkeypatch):
 
 def test_our_limit_on_pixels_replaces_pillow_s(seen, tmp_path, monkeypatch):
     path = saved(np.full((30, 40), 99, np.uint8), tmp_path / "large.jpg")
-    assert photos.MOST_PIXELS > 16320 * 12240
+    assert limits.PHOTO_PIXELS > 16320 * 12240
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
     assert (seen(path) == 99).all()
     assert Image.MAX_IMAGE_PIXELS == 100
-    monkeypatch.setattr(photos, "MOST_PIXELS", 100)
+    monkeypatch.setattr(limits, "PHOTO_PIXELS", 100)
     with pytest.raises(Mil2OnnxError, match="megapixels, which is the limit"):
         seen(path)
 

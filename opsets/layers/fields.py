@@ -24,9 +24,8 @@ def check_fields(message: Params) -> None:
     name = message.DESCRIPTOR.name
     if unknown := UnknownFieldSet(message):
         raise Mil2OnnxError(f"{name} has field {unknown[0].field_number}, which the specification lacks")
-    if (
-        name == "WeightParams"
-    ):  # Listing its fields would copy the weights. They are checked as they are read.
+    # Listing these fields would copy the weights. They are checked as they are read.
+    if name == "WeightParams":
         return
     for field, values in set_fields(message):
         for value in values:

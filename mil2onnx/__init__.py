@@ -1,4 +1,4 @@
-"""Convert Apple Core ML programs to ONNX, and run them."""
+"""Convert Apple Core ML models to ONNX, and run them."""
 
 import importlib
 import pkgutil

@@ -203,9 +203,8 @@ def _reshape(b: BatchBuilder, node: Node) -> list[Tensor]:
 @_rule("Transpose")
 def _transpose(b: BatchBuilder, node: Node) -> list[Tensor]:
     x, perm = node[0], node.attributes["perm"]
-    if starts_with_one(
-        x
-    ):  # Where an axis of size 1 goes changes nothing in memory, so the batch stays first.
+    # Where an axis of size 1 goes changes nothing in memory, so the batch stays first.
+    if starts_with_one(x):
         moved = b.transpose(b.view(x, False), [0, *(axis for axis in perm if axis != 0)])
         return [b.regroup(moved, _usual_shape(b, node, node.output))]
     if perm[0] == 0 and not b.must_stack(x):

@@ -31,9 +31,8 @@ def place(model: Runnable, provider: Provider, notices: list[str]) -> Placement:
         feeds = random_inputs.completed(model.interface(provider), None, seed=0)
         shapes = ", ".join(f"{name} {shape_text(array.shape)}" for name, array in feeds.items())
         notices.append(f"placed with the shapes pinned, as a run pins them: {shapes}")
-    if (
-        isinstance(model, RunnableConversion) and not provider.is_present()
-    ):  # A forecast needs no weights written.
+    # A forecast needs no weights written.
+    if isinstance(model, RunnableConversion) and not provider.is_present():
         proto = to_proto(*model.tuned(model.options_for(provider, feeds)), _store_only_sizes)
         return forecast_for(proto, provider)
     file = model.file_for(provider, feeds)

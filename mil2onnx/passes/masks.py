@@ -82,6 +82,7 @@ class Masks:
         too_large_for_fp16 = _reached((x for x in largest if largest[x] >= np.finfo(F16).max), self._results)
         masks = before_softmax & (infinite | {x for x in too_large_for_fp16 if x.dtype == F16})
 
+        self.softmaxes = {node for node in self._nodes if _scores(node) in masks}  # Those that have a mask.
         self.products: dict[Node, int] = {}  # With the index of the operand that is the mask.
         self.differences: set[Node] = set()
         for node in (node for node in self._nodes if node.output in masks):
@@ -182,5 +183,6 @@ def finite_half_mask(b: Rewriter, node: Node) -> Tensor | None:
             if unscaled(scores)[0].made_by("MatMul"):
                 return b.Softmax(b.Add(scores, _finite(b, mask)), **node.attributes)
     # Whatever else makes the scores, a row that is all -inf becomes one of equal, finite ones.
-    lowest = float(np.finfo(np.float16).min)
+    # With a mask, every part of it is raised as far as its products were, so that none outranks another.
+    lowest = MASKED_IN_FP16 if node in b.survey(Masks).softmaxes else float(np.finfo(np.float16).min)
     return b.Softmax(b.Max(node[0], lowest), **node.attributes) if node[0].made_by("Add", "Where") else None

@@ -11,6 +11,7 @@ from mil2onnx.mil.types import DType
 # The largest relative error of one op. That of fp32 leaves room for long sums and for polynomial kernels.
 RELATIVE_ERROR = {DType.fp16: 2.0**-10, DType.fp32: 2.0**-18}
 SMALLEST = {DType.fp16: 2.0**-24, DType.fp32: 2.0**-126}
+_MASKED_IN_FP16 = -30000  # docs/providers.md: in fp16, masks below this are not told apart.
 
 _EXACT = """abs argsort band_part ceil clip concat const constexpr_lut_to_dense constexpr_sparse_to_dense crop
     depth_to_space equal expand_dims fill fill_like flatten2d floor gather gather_along_axis gather_nd greater
@@ -39,6 +40,8 @@ class Rounding:
         # A negative number has no power with an exponent that is slightly off.
         if op in EXACT or op in ROUNDED_ONCE or op == "pow":
             return array
+        if op == "softmax" and self._computed_as(dtype) == DType.fp16 and self._random.random() < 0.5:
+            array = np.maximum(array, _MASKED_IN_FP16)
         return array * (1 + self._noise(array, self._computed_as(dtype)))
 
     def result(self, op, array, dtype):

@@ -135,3 +135,18 @@ def test_the_other_triangle_keeps_infinities(band, triangle):
     x = np.where(normal(4, 5) > 0, normal(4, 5), -np.inf).astype(np.float32)
     text = program("x[4, 5]", "y", f"b[4, 5] = band_part(x=x, {band})", "y[4, 5] = sub(x=x, y=b)")
     np.testing.assert_array_equal(Converted(text).run(x=x)[0], triangle(x))
+
+
+def test_in_fp16_a_deeper_mask_never_outranks_another():
+    source = program(
+        "x[1, 4], times[1, 4], is_scaled:bool[1, 4]",
+        "y",
+        "scaled[1, 4] = mul(x=times, y=-65504.0)",
+        "mask[1, 4] = select(cond=is_scaled, a=scaled, b=-65504.0)",
+        "scores[1, 4] = add(x=x, y=mask)",
+        "y[1, 4] = softmax(x=scores, axis=-1)",
+        dtype="fp16",
+    )
+    feeds = {"x": np.zeros((1, 4), np.float16), "times": np.float16([[2, 1, 0, 0]])}
+    (y,) = Converted(source, precision="source").run(**feeds, is_scaled=np.bool_([[1, 1, 0, 0]]))
+    assert y.tolist() == [[0.25] * 4]

@@ -23,6 +23,7 @@ _EXACT = """abs argsort band_part ceil clip concat const constexpr_lut_to_dense 
 EXACT = frozenset(_EXACT.split())
 # IEEE 754 rounds these once, so a result that the type can hold is exact.
 ROUNDED_ONCE = frozenset({"add", "cast", "mul", "real_div", "square", "sub"})
+_SUMS = ("cumsum", "reduce_mean", "reduce_sum")
 # The kernels of these have an absolute error, which does not shrink with the result.
 _APPROXIMATED = (
     "elu erf gelu lstm resize_bilinear rnn scaled_tanh sigmoid silu softplus tanh upsample_bilinear"
@@ -50,6 +51,10 @@ class Rounding:
         dtype = self._computed_as(dtype)
         if op in ROUNDED_ONCE:
             return self.stored(array, dtype)
+        if op in _SUMS and array.size:
+            # Terms may cancel exactly, which noise alone never makes them do.
+            may_cancel = np.abs(array) < RELATIVE_ERROR[dtype] * np.abs(array).max()
+            array = np.where(may_cancel & (self._random.random(array.shape) < 0.25), 0, array)
         if op not in APPROXIMATED:
             return self._disturbed(array, dtype)
         # Where such a kernel saturates it gives exactly 0 or 1, so results that differ slightly can tie.

@@ -197,10 +197,11 @@ def gather_by_range(b: Rewriter, node: Node) -> Tensor | None:
 
 def _is_cast_after_batch_moved(x: Tensor) -> bool:
     """Whether a cast lies between `x` and a transpose of the first axis. The CPU provider casts all fp16."""
-    return not x.is_constant and any(
-        x.rank >= 3
-        and transpose.attributes["perm"][0] != 0
-        and (x.dtype == F16 or transpose[0].dtype != x.dtype)
+    if x.is_constant or x.rank < 3:
+        return False
+    is_cast = x.dtype == F16 or any(_makers(x, "Cast", lambda node: node.op in _PASS_TRANSPOSES))
+    return any(
+        transpose.attributes["perm"][0] != 0 and (is_cast or transpose[0].dtype != x.dtype)
         for transpose in _transposes_that_may_reach(x)
     )
 

@@ -320,6 +320,21 @@ def test_an_output_between_a_product_and_its_transposes(returned):
         assert_close(y, w @ x)
 
 
+def test_a_product_after_a_moved_batch_and_two_casts_that_undo_each_other():
+    source = program(
+        "x[1, 4, 2, 3], w[1, 1, 1, 3, 5], v[4, 3, 1, 5]",
+        "y, z",
+        "t[4, 2, 1, 3] = transpose(x=x, perm=[1, 2, 0, 3])",
+        "half:fp16[4, 2, 1, 3] = cast(x=t, dtype='fp16')",
+        "full[4, 2, 1, 3] = cast(x=half, dtype='fp32')",
+        "y[1, 4, 2, 1, 5] = matmul(x=full, y=w)",
+        "z[4, 2, 1, 5] = einsum(equation='nchw,nwhu->nchu', values=(full, v))",
+    )
+    x, w = normal(1, 4, 2, 3, dtype=np.float16).astype(np.float32), normal(1, 1, 1, 3, 5)
+    y, _ = Converted(source, precision="source").run(x=x, w=w, v=normal(4, 3, 1, 5))
+    assert_close(y, x.transpose(1, 2, 0, 3) @ w)
+
+
 def test_integers_through_relu_and_clip():
     source = program("x[3]", "y", "r[3] = relu(x=x)", "y[3] = clip(x=r, alpha=-2, beta=4)", dtype="int32")
     check(source, [0, 3, 4], x=np.int32([-5, 3, 9]))

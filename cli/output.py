@@ -51,14 +51,12 @@ def say(text: str = "") -> None:
 
 def say_verdict(verdict: Verdict, details: str = "", indent: str = "") -> None:
     """The details follow on the same line. Each further line of them is indented."""
-    lines = f"{indent}{verdict}{details}".replace("\n", "\n" + indent).split("\n")
-    text = "\n".join(wrapped(printable(line), _width(sys.stdout)) for line in lines)
+    text = _fitted(f"{indent}{verdict}{details}".replace("\n", "\n" + indent), sys.stdout)
     say_as_is(_marked(text, verdict.words, verdict.color))
 
 
 def tell(text: str, level: str | None = None) -> None:
-    lines = (f"{level}: {text}" if level else text).split("\n")
-    text = "\n".join(wrapped(printable(line), _width(sys.stderr)) for line in lines)
+    text = _fitted(f"{level}: {text}" if level else text, sys.stderr)
     click.echo(_marked(text, f"{level}:", _COLORS.get(level)) if level else text, sys.stderr)
 
 
@@ -69,6 +67,12 @@ def say_table(rows: Sequence[Sequence[object]], indent: str = "  ") -> None:
             if isinstance(cell, Verdict):
                 line = _marked(line, cell.words, cell.color)
         say_as_is(line)
+
+
+def _fitted(text: str, stream: TextIO | None) -> str:
+    """Each of its lines, made printable and wrapped for the stream."""
+    width = _width(stream)
+    return "\n".join(wrapped(printable(line), width) for line in text.split("\n"))
 
 
 def _marked(text: str, words: str, color: str | None) -> str:

@@ -65,6 +65,7 @@ def lower_model(
     results += [(name + STATE_SUFFIX, _Produced(x, x.dtype)) for name, x in b.states.items()]
     graph = b.finish(parameters, [_output(b, *each, options.io_type) for each in results], len(b.states))
 
+    labels = b.labels or (declared_labels(all_steps) if options.outputs else [])
     symbols = {size: label for each in inputs for size, label in zip(each.shape, each.port.shape)}
     interface = Interface(
         inputs=ports.of_inputs(inputs, graph),
@@ -75,7 +76,7 @@ def lower_model(
         states=ports.of_states(inputs, graph),
         required_sizes=ports.required_sizes(inputs),
         state_writes=state_writes(graph),
-        labels=tuple(b.labels or declared_labels(all_steps)),
+        labels=tuple(labels),
         function=function,
         precision=precision,
         synthetic_weights=any(stage.weights.is_synthetic and any(f.body.blobs()) for stage, f in steps),

@@ -1,7 +1,7 @@
 """Cuts a model down to the ops that some of its values need. What lies beyond them need not convert."""
 
 import difflib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -77,16 +77,8 @@ def _step_defining(steps: Sequence[Step], name: str) -> int:
 def _giving(body: Block, outputs: list[str]) -> Block:
     live, operations = set(outputs), []
     for operation in reversed(body.operations):
-        nested = list(Block([], [operation], []).walk())
-        writes_state = any(each.kind == "write_state" for each in nested)
+        writes_state = any(each.kind == "write_state" for each in Block([], [operation], []).walk())
         if writes_state or any(result.name in live for result in operation.outputs):
             operations.append(operation)
-            live.update(name for each in nested for name in _names_read(each))
+            live |= operation.names_read()
     return Block([variable for variable in body.inputs if variable.name in live], operations[::-1], outputs)
-
-
-def _names_read(operation: Operation) -> Iterator[str]:
-    for operands in operation.arguments.values():
-        yield from (operand for operand in operands if isinstance(operand, str))
-    for block in operation.blocks:
-        yield from block.outputs

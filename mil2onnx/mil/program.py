@@ -66,6 +66,13 @@ class Operation:
     def is_mil(self) -> bool:
         return is_mil_op(self.kind)
 
+    def names_read(self) -> set[str]:
+        """The variables that it reads, those that its blocks read or return included."""
+        names = {x for operands in self.arguments.values() for x in operands if isinstance(x, str)}
+        for block in self.blocks:
+            names.update(block.outputs, *(inner.names_read() for inner in block.operations))
+        return names
+
 
 @dataclass(slots=True, eq=False)
 class Block:

@@ -240,8 +240,8 @@ def bias_next_to_product(b: Rewriter, node: Node) -> Tensor | None:
 def returned_product(b: Rewriter, node: Node) -> Tensor | None:
     """GemmTransposeFusion merges the transposes around a product, even if the product is an output too."""
     users = b.users(node.output)
-    is_transposed = any(any(_transposes_that_may_reach(x)) for x in node.operands)
-    if not (is_transposed and None in users and any(users)):
+    is_returned_and_read = None in users and any(users)
+    if not (is_returned_and_read and any(any(_transposes_that_may_reach(x)) for x in node.operands)):
         return None
     return _hidden(b, b.Gemm(*node.inputs, **node.attributes))
 

@@ -11,12 +11,7 @@ _PLAINEST_OPTIONS = {"target": "portable", "precision": "fp32", "expand_weights"
 
 
 def names_read(operations):
-    names = set()
-    for operation in operations:
-        names.update(x for operands in operation.arguments.values() for x in operands if isinstance(x, str))
-        for block in operation.blocks:
-            names |= {*block.outputs, *names_read(block.operations)}
-    return names
+    return {name for operation in operations for name in operation.names_read()}
 
 
 def _needed(block):
@@ -26,7 +21,7 @@ def _needed(block):
         writes_state = any(each.kind == "write_state" for each in Block([], [operation], []).walk())
         if writes_state or any(variable.name in live for variable in operation.outputs):
             kept.append(replace(operation, blocks=list(map(_needed, operation.blocks))))
-            live |= names_read(kept[-1:])
+            live |= kept[-1].names_read()
     return replace(block, operations=kept[::-1])
 
 

@@ -183,6 +183,18 @@ def snr(got, want):
     return 10 * np.log10(np.square(want[finite]).sum() / noise) if noise else np.inf
 
 
+def with_ranges(text, **ranges):
+    """Gives inputs of `program` a [lowest, highest] size for each axis."""
+    defaults = ", ".join(f'{{"{name}", {[high for _, high in axes]}}}' for name, axes in ranges.items())
+    bounds = ", ".join(f'{{"{name}", {axes}}}' for name, axes in ranges.items())
+    information = (
+        "[FlexibleShapeInformation = tuple<tuple<string, dict<string, tensor<int32, [?]>>>, "
+        "tuple<string, dict<string, list<tensor<int32, [2]>, ?>>>>"
+        f'((("DefaultShapes", {{{defaults}}}), ("RangeDims", {{{bounds}}})))]'
+    )
+    return text.replace(")  {\n", f") {information} {{\n", 1)
+
+
 def program(inputs, outputs, *lines, dtype="fp32"):
     """A short way to write a program: `x[2, ?]` declares, and each line is `y[2, ?] = op(arguments)`.
 

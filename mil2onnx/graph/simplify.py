@@ -94,7 +94,9 @@ def _broadcast_late(b: GraphBuilder, node: Node) -> Tensor | None:
         if expand := operand.made_by("Expand"):
             inputs = [expand[0] if i == index else x for i, x in enumerate(node.operands)]
             needless = dims.broadcast(*(x.shape for x in inputs)) == node.output.shape
-            others_are_small = all(x.size == 1 or x.made_by("Expand") for x in inputs if x is not expand[0])
+            others_are_small = all(
+                x.size == 1 or x.shape == expand[0].shape or x.made_by("Expand") for x in inputs
+            )
             if needless or others_are_small:
                 result = b.emit(node.op, inputs, node.attributes)[0]
                 return result if needless else b.Expand(result, expand[1])

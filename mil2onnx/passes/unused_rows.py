@@ -7,15 +7,15 @@ all its rows. A cache's rows are its last axis but one.
 from mil2onnx.graph import dims
 from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.inference import Ranges
-from mil2onnx.graph.nodes import F32, Node, Tensor
+from mil2onnx.graph.nodes import Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.graph.simplify import RESHAPES
+from mil2onnx.passes.attention import hidden_keys
 from mil2onnx.passes.cache_writes import fixed_ranges, known_ranges, past_other_writes, sliced
 from mil2onnx.passes.composites import scattered, slice_positions
 from mil2onnx.passes.matching import either_way, is_along
 
 _LEAST_ROWS = 128  # With fewer, finding the rows in use costs more than reading them all.
-_HIDING_MARGIN = 9000.0  # So far below the best of its row, a mask leaves a key a weight of exactly 0.
 _MOST_STEPS = 12  # Between a state and its attention.
 _ELEMENTWISE = ("Add", "Cast", "Mul", "Sub", "Where")
 
@@ -37,8 +37,7 @@ def visible_keys_only(b: Rewriter, node: Node) -> Tensor | None:
 
 
 def _visible_count(b: Rewriter, mask: Tensor, rows: int) -> Dim:
-    mask = b.cast(mask, F32)
-    is_hidden = b.Less(mask, b.Sub(b.ReduceMax(mask, [-1]), _HIDING_MARGIN))
+    is_hidden = hidden_keys(b, mask)
     (last,) = b.items(b.ReduceMax(b.Where(is_hidden, 0, b.Range(1, rows + 1, 1)), keepdims=0))
     return dims.minimum(dims.maximum(last, 1), rows)
 

@@ -10,7 +10,9 @@ from mil2onnx.passes import (
     attention,
     cached_attention,
     convolution,
+    multi_head,
     normalization,
+    padding,
     quantized,
     rotary,
     unused_rows,
@@ -110,6 +112,8 @@ TARGET = Target(
     finish=cached_attention.with_layered_caches,
     before_fp16=[Sweep(Purpose.SPEED, [attention.grouped_queries, normalization.adaptive_instance_norm])],
     fusions=[
+        Sweep(Purpose.SPEED, [padding.unpadded_tokens], when=lambda tuning: not tuning.has_state),
+        Sweep(Purpose.SPEED, [multi_head.flash_attention], when=lambda tuning: not tuning.has_state),
         Sweep(Purpose.SPEED, [rotary.rotary_embedding, unfused_residual]),
         *(sweep for mode in quantized.MODES for sweep in _kernel_sweeps(mode)),
         Sweep(Purpose.STORAGE, [convolution.large_convolution_as_matmul], when=lambda t: t.is_large),

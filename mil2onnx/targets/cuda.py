@@ -14,6 +14,7 @@ from mil2onnx.passes import convolution, normalization
 from mil2onnx.passes.attention import key_may_stretch
 from mil2onnx.passes.kernels import holding
 from mil2onnx.passes.layout import stretched
+from mil2onnx.passes.multi_head import has_plain_heads, joined_heads, multi_head_attention, parted_heads
 from mil2onnx.placement import cuda_facts
 from mil2onnx.targets.target import Purpose, Sweep, Target
 
@@ -25,12 +26,7 @@ _LONGEST_COPY, _PIECE = 256, 32  # The most elements that one thread may copy, a
 def fused_attention(b: Rewriter, node: Node) -> Tensor | None:
     """Runs attention as one MultiHeadAttention node."""
     query, key, value, mask = node[0], node[1], node[2], node.optional(3)
-    if any(x.rank != 4 or x.shape[:2] != query.shape[:2] for x in (query, key, value)):
-        return None
-    batch, heads, _, width = query.shape
-    if dims.static([heads, width, value.shape[3]]) is None or not node.attributes["scale"]:
-        return None
-    if node.output.rank != 4 or node.output.shape[:2] != (batch, heads):
+    if not has_plain_heads(node):
         return None
     # The op broadcasts only the first two axes of the mask, and neither the query nor the key.
     query = stretched(b, query, -2, node.output.shape[2])
@@ -41,15 +37,9 @@ def fused_attention(b: Rewriter, node: Node) -> Tensor | None:
         extra = _keys_to_add(length, key.shape[2])
         key, value = (b.Pad(x, [0] * 6 + [extra, 0]) for x in (key, value))
         mask = b.Pad(mask, [0] * 7 + [extra], -math.inf)
-    operands = query, key, value
-    flat = [b.reshape(b.move_axis(x, 1, 2), [batch, x.shape[2], heads * x.shape[3]]) for x in operands]
-    (mixed,) = b.emit(
-        "com.microsoft.MultiHeadAttention",
-        [*flat, None, None, mask],
-        {"num_heads": heads, "scale": float(node.attributes["scale"])},
-        [(query.dtype, (batch, length, heads * value.shape[3]))],
-    )
-    return b.move_axis(b.reshape(mixed, [batch, length, heads, value.shape[3]]), 2, 1)
+    heads, joined = query.shape[1], [joined_heads(b, x) for x in (query, key, value)]
+    mixed = multi_head_attention(b, joined, mask, heads=heads, scale=node.attributes["scale"])
+    return parted_heads(b, mixed, heads)
 
 
 def _keys_to_add(queries: Dim, keys: Dim) -> Dim:

@@ -1,0 +1,104 @@
+"""Attention as ONNX Runtime's MultiHeadAttention, which takes and gives the heads side by side."""
+
+from mil2onnx.graph import dims
+from mil2onnx.graph.nodes import BOOL, F32, I32, Node, Tensor
+from mil2onnx.graph.rewrite import Rewriter, rule
+from mil2onnx.passes.layout import stretched
+from mil2onnx.passes.matching import unscaled
+from mil2onnx.passes.padding import chosen_indices, visible_anywhere
+
+_LEAST_QUERIES = 32
+
+
+def has_plain_heads(attention: Node) -> bool:
+    """Whether each operand is [batch, heads, length, width], with no batch or head to broadcast."""
+    query, key, value = attention.operands[:3]
+    if any(x.rank != 4 or x.shape[:2] != query.shape[:2] for x in (query, key, value, attention.output)):
+        return False
+    has_fixed_heads = dims.static([query.shape[1], query.shape[3], value.shape[3]]) is not None
+    return has_fixed_heads and bool(attention.attributes["scale"])
+
+
+def joined_heads(b: Rewriter, x: Tensor) -> Tensor:
+    batch, heads, length, width = x.shape
+    return b.reshape(b.move_axis(x, 1, 2), [batch, length, heads * width])
+
+
+def parted_heads(b: Rewriter, x: Tensor, heads: dims.Dim) -> Tensor:
+    batch, length, width = x.shape
+    return b.move_axis(b.reshape(x, [batch, length, heads, width // heads]), 2, 1)
+
+
+def multi_head_attention(
+    b: Rewriter, operands: list[Tensor], mask: Tensor | None, *, heads: dims.Dim, scale: float
+) -> Tensor:
+    """The query, key and value have their heads joined, and so has the result."""
+    query, _, value = operands
+    (mixed,) = b.emit(
+        "com.microsoft.MultiHeadAttention",
+        [*operands, None, None, mask],
+        {"num_heads": heads, "scale": float(scale)},
+        [(query.dtype, (*query.shape[:2], value.shape[2]))],
+    )
+    return mixed
+
+
+@rule("Attention")
+def flash_attention(b: Rewriter, node: Node) -> Tensor | None:
+    """Runs an encoder's attention in the CPU kernel that never holds all scores, without the padded keys."""
+    if not _suits_flash(node):
+        return None
+    heads, mask = node.output.shape[1], node.optional(3)
+    query, factor = unscaled(b.move_axis(node[0], 1, 2))
+    query = stretched(b, joined_heads(b, b.move_axis(query, 2, 1)), -2, node.output.shape[2])
+    key, value = (joined_heads(b, x) for x in node.operands[1:3])
+    scale = factor * node.attributes["scale"]
+    if mask is None:
+        mixed = multi_head_attention(b, [query, key, value], None, heads=heads, scale=scale)
+        return parted_heads(b, mixed, heads)
+
+    # With a mask the op would take its slow kernel. Which form will do shows only at run time.
+    is_untouched = _adds_nothing(b, mask)
+    covers_keys = b.Equal(b.tensor(mask.shape[-1]), key.shape[1])
+    with b.subgraph() as fast:
+        kept = chosen_indices(b, is_untouched)
+        operands = [query, b.Gather(key, kept, axis=1), b.Gather(value, kept, axis=1)]
+        fast.outputs = [multi_head_attention(b, operands, None, heads=heads, scale=scale)]
+    with b.subgraph() as general:
+        parted = [parted_heads(b, x, heads) for x in (query, key, value)]
+        general.outputs = [joined_heads(b, b.Attention(*parted, mask, scale=scale))]
+    (mixed,) = b.emit(
+        "If",
+        [b.And(covers_keys, _only_pads(b, mask, is_untouched))],
+        {"then_branch": fast, "else_branch": general},
+        [(F32, fast.outputs[0].shape)],
+    )
+    return parted_heads(b, mixed, heads)
+
+
+def _suits_flash(node: Node) -> bool:
+    query, key, value, mask = node[0], node[1], node[2], node.optional(3)
+    if not has_plain_heads(node) or query.dtype != F32 or node.output.is_constant:
+        return False
+    if any(dims.low(size) < 1 for x in node.operands for size in x.shape):
+        return False
+    if dims.high(query.shape[2]) < _LEAST_QUERIES or key.shape[2] != value.shape[2]:
+        return False
+    if mask is None:
+        return True
+    # A constant mask, or one for each head, holds more than padding.
+    heads, _, keys = (1, 1, 1, *mask.shape)[-3:]
+    return heads == 1 and keys != 1 and not mask.is_constant
+
+
+def _adds_nothing(b: Rewriter, mask: Tensor) -> Tensor:
+    """For each key, whether the mask is 0 for every query."""
+    return b.Equal(b.ReduceL1(b.reshape(mask, [-1, mask.shape[-1]]), [0], keepdims=0), 0)
+
+
+def _only_pads(b: Rewriter, mask: Tensor, is_untouched: Tensor) -> Tensor:
+    """Whether the mask leaves some keys untouched, and hides all the others."""
+    is_plain = b.Or(is_untouched, b.Not(visible_anywhere(b, mask)))
+    all_are_plain = b.ReduceMin(b.cast(is_plain, I32), keepdims=0)
+    any_is_untouched = b.ReduceMax(b.cast(is_untouched, I32), keepdims=0)
+    return b.cast(b.Mul(all_are_plain, any_is_untouched), BOOL)

@@ -55,6 +55,12 @@ def type_of(array, flexible=False):
     return TensorType(dtype, (None,) * array.ndim if flexible else array.shape)
 
 
+def stored(weights, array, dtype):
+    """Adds an array to the weight file, and gives the MIL text that reads it."""
+    blob = weights.add(array, DType[dtype])
+    return f'{blob.type}(BLOBFILE(path = string("{blob.path}"), offset = uint64({blob.offset})))'
+
+
 def write_program(folder, functions, weights=None):
     """A .mlmodelc folder holding these `Function`s, or this MIL text."""
     folder = Path(folder, "test.mlmodelc")

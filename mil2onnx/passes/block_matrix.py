@@ -1,7 +1,7 @@
 """A weight matrix in the layout of ONNX Runtime's MatMulNBits, and how a quantised source gets there."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,6 +30,9 @@ class IntegerMatrix:
     def blocks(self) -> tuple[int, int]:
         return self.shape[0], self.shape[1] // self.block
 
+    def stated_zeros(self) -> Array:
+        return np.full(self.blocks, 1 << (self.bits - 1), U8) if self.zeros is None else self.zeros
+
 
 def dequantization(weight: Tensor) -> tuple[Node, bool] | None:
     """The node that makes a matrix from integers, and whether the matrix is its transpose."""
@@ -45,6 +48,8 @@ def dequantization(weight: Tensor) -> tuple[Node, bool] | None:
 
 def stored_integers(weight: Tensor) -> IntegerMatrix | None:
     """A quantised weight with exactly its values, if the kernel's layout can hold them."""
+    if (concat := weight.made_by("Concat")) and weight.rank == 2 and concat.attributes["axis"] == 0:
+        return _stacked([stored_integers(part) for part in concat.operands])
     if (found := dequantization(weight)) is None:
         return None
     node, is_transposed = found
@@ -80,6 +85,21 @@ def stored_integers(weight: Tensor) -> IntegerMatrix | None:
     )
 
 
+def _stacked(matrices: list[IntegerMatrix | None]) -> IntegerMatrix | None:
+    """The rows of all, if all have one form."""
+    parts = [matrix for matrix in matrices if matrix]
+    if len(parts) < len(matrices) or len({(part.bits, part.block) for part in parts}) > 1:
+        return None
+    first, has_zeros = parts[0], any(part.zeros is not None for part in parts)
+    return replace(
+        first,
+        shape=(sum(part.shape[0] for part in parts), first.shape[1]),
+        codes=lambda: np.vstack([part.codes() for part in parts]),
+        scales=lambda: np.vstack([part.scales() for part in parts]),
+        zeros=np.vstack([part.stated_zeros() for part in parts]) if has_zeros else None,
+    )
+
+
 def in_halves(matrix: IntegerMatrix) -> IntegerMatrix:
     """An 8-bit matrix as the sum of two 4-bit ones, side by side: its high bits and its low bits."""
 
@@ -96,7 +116,7 @@ def in_halves(matrix: IntegerMatrix) -> IntegerMatrix:
         block=matrix.block,
         codes=lambda: halves(matrix.codes()),
         scales=scales,
-        zeros=halves(np.full(matrix.blocks, 128, U8) if matrix.zeros is None else matrix.zeros),
+        zeros=halves(matrix.stated_zeros()),
     )
 
 

@@ -152,15 +152,17 @@ def group_query_attention(b: Rewriter, node: Node) -> Replacement:
     def by_position(x: Tensor, head_count: Dim) -> Tensor:
         length = x.shape[-2]
         x = b.move_axis(b.reshape(x, [1, head_count, length, width]), 1, 2)
+        x = b.reshape(x, [1, length, head_count * width])
         if length in decoder.checked_lengths:
-            return b.reshape(x, [1, length, head_count * width])
+            return x
         # This fails the run unless there is one position for each row that is written, as the program would.
         decoder.checked_lengths.add(length)
-        return b.Reshape(x, [1, count, head_count * width])
+        return b.split(x, [count], 1)[0]
 
     def cached(access: _Access) -> Tensor:
         state = decoder.state_of[access.write]
-        return b.emit(_LAYER, [state], {"index": access.index}, [(F32, access.shape)])[0]
+        attributes = {"index": access.index, "rows": (access.start, access.end)}
+        return b.emit(_LAYER, [state], attributes, [(F32, access.shape)])[0]
 
     new = [by_position(b.current(access.write[5]), key_heads) for access in (keys, values)]
     lengths = [b.tensor([keys.end - 1], I32), b.tensor(keys.end, I32)]
@@ -188,6 +190,14 @@ def group_query_attention(b: Rewriter, node: Node) -> Replacement:
             )
             replaced[b.states[state]] = joined
     return replaced
+
+
+def written_rows(attention: Node) -> tuple[Dim, Dim]:
+    """Where in its caches a GroupQueryAttention's new rows start and end."""
+    layer = attention[3].made_by(_LAYER)
+    assert layer is not None
+    start, end = layer.attributes["rows"]
+    return start, end
 
 
 def with_layered_caches(graph: Graph, interface: Interface) -> tuple[Graph, Interface]:

@@ -1,8 +1,10 @@
 """Finds rotary position embeddings, for ONNX Runtime's one-node form of them."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from mil2onnx.graph import dims, folding
+from mil2onnx.graph import folding
 from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.inference import slice_ranges
 from mil2onnx.graph.nodes import Node, Tensor
@@ -31,48 +33,75 @@ def _is_turned(turned: Tensor, x: Tensor) -> bool:
     return factor == -1 and _is_half(back, x, 1) and _is_half(concat[1], x, 0)
 
 
-def _half_table(b: Rewriter, angles: Tensor, width: int) -> Tensor | None:
-    """[positions, width / 2], if `angles` are rows of a constant table whose halves are the same."""
-    if angles.rank < 2 or angles.shape[-1] != width or set(angles.shape[:-2]) - {1}:
+def _repeats_its_half(angles: Tensor, width: int) -> bool:
+    """Whether the halves of the last axis are the same: in a constant table, or as they are computed."""
+    x = angles
+    while not x.is_constant and (earlier := _before_step_on_rows(x)) and earlier.shape[-1:] == (width,):
+        x = earlier
+    if concat := x.made_by("Concat"):
+        is_last_axis = concat.attributes["axis"] in (-1, x.rank - 1)
+        if is_last_axis and len(concat.inputs) == 2 and concat[0] is concat[1]:
+            return True
+    values = folding.evaluate(x)
+    return values is not None and np.array_equal(values[..., : width // 2], values[..., width // 2 :])
+
+
+def _before_step_on_rows(x: Tensor) -> Tensor | None:
+    """What `x` is made from, by a step that treats all elements of the last axis alike."""
+    if scaled := with_scalar(x, "Mul"):
+        return scaled[0]
+    if gather := x.made_by("Gather"):
+        return gather[0] if gather.attributes["axis"] not in (-1, gather[0].rank - 1) else None
+    if cut := x.made_by("Slice"):
+        return cut[0] if x.rank - 1 not in slice_ranges(cut) else None
+    step = x.made_by("Cast", "Cos", "Sin", "Squeeze", "Unsqueeze")
+    return step[0] if step else None
+
+
+def _are_angles(angles: Tensor, width: int) -> bool:
+    """Whether they are [positions, width], the same for each head and for both halves of it."""
+    is_by_position = angles.rank >= 2 and angles.shape[-1] == width and set(angles.shape[:-2]) <= {1}
+    return is_by_position and _repeats_its_half(angles, width)
+
+
+@dataclass(frozen=True)
+class Rotation:
+    """x * cosines + turned(x) * sines, where x is [batch, heads, positions, width]."""
+
+    x: Tensor
+    cosines: Tensor
+    sines: Tensor
+
+
+def rotation(result: Tensor) -> Rotation | None:
+    total = result.made_by("Add")
+    if total is None or result.rank != 4 or not result.is_float:
         return None
-    table = angles
-    while not table.is_constant and (
-        step := table.made_by("Cast", "Gather", "Slice", "Squeeze", "Unsqueeze")
-    ):
-        keeps_rows = step.op != "Gather" or step.attributes["axis"] % step[0].rank < step[0].rank - 1
-        if (
-            not keeps_rows
-            or step[0].shape[-1:] != (width,)
-            or (step.op == "Slice" and table.rank - 1 in slice_ranges(step))
-        ):
-            return None
-        table = step[0]
-    values = folding.evaluate(table)
-    if values is None or not np.array_equal(values[..., : width // 2], values[..., width // 2 :]):
+    straight, crossed = (each.made_by("Mul") for each in total.operands)
+    if not (straight and crossed):
         return None
-    return b.slice(b.reshape(angles, angles.shape[-2:]), 1, 0, width // 2)
+    for x, cosines in either_way(straight):
+        heads, width = (x.shape[1], x.shape[3]) if x.rank == 4 else (None, None)
+        if not (isinstance(heads, int) and isinstance(width, int)) or width % 2:
+            continue
+        for turned, sines in either_way(crossed):
+            is_pair = _is_turned(turned, x) and cosines.shape == sines.shape
+            if is_pair and _are_angles(cosines, width) and _are_angles(sines, width):
+                return Rotation(x, cosines, sines)
+    return None
 
 
 @rule("Add")
 def rotary_embedding(b: Rewriter, node: Node) -> Tensor | None:
     """Runs a rotary position embedding, x * cos + turned(x) * sin, as one node."""
-    products = [b.private(each, "Mul") for each in node.operands]
-    if not (products[0] and products[1]) or node.output.rank != 4 or not node.output.is_float:
+    found = rotation(node.output) if all(b.private(each, "Mul") for each in node.operands) else None
+    if found is None:
         return None
-    for x, cosines in either_way(products[0]):
-        for turned, sines in either_way(products[1]):
-            width = x.shape[-1] if x.rank == 4 else None
-            if (
-                not isinstance(width, int)
-                or width % 2
-                or not _is_turned(turned, x)
-                or cosines.shape != sines.shape
-            ):
-                continue
-            tables = [_half_table(b, angles, width) for angles in (cosines, sines)]
-            if tables[0] and tables[1] and dims.static(x.shape[1:2]):
-                return _rotated(b, x, tables[0], tables[1])
-    return None
+    cosines, sines = (
+        b.slice(b.reshape(angles, angles.shape[-2:]), 1, 0, angles.shape[-1] // 2)
+        for angles in (found.cosines, found.sines)
+    )
+    return _rotated(b, found.x, cosines, sines)
 
 
 def _rotated(b: Rewriter, x: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:

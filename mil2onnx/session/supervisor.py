@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from mil2onnx import limits
@@ -18,6 +19,7 @@ from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.providers import Provider, ProviderError, RunSettings
 from mil2onnx.runtime.runnable import Runnable
 from mil2onnx.runtime.state_buffers import StateBuffers
+from mil2onnx.session.decoder import Decoder
 
 _SHAPES_KEPT_LOADED = 4
 
@@ -38,9 +40,8 @@ def _shared_states(interfaces: Iterable[Interface]) -> list[Port]:
 class Supervisor:
     interfaces: dict[str, Interface]  # By function, the default first.
     state: StateBuffers
-    _engines: dict[
-        object, Engine
-    ]  # By function, or by the inputs' shapes where the provider waits for those.
+    # By function, or by the inputs' shapes where the provider waits for those.
+    _engines: dict[object, Engine | Decoder]
     _due_checks: dict[str, FirstRunCheck]
 
     def __init__(self, model: Runnable, settings: RunSettings, *, all_functions: bool, checks: bool) -> None:
@@ -59,7 +60,8 @@ class Supervisor:
     @property
     def engines(self) -> list[Engine]:
         """Those that are loaded, the latest last."""
-        return list(self._engines.values())
+        groups = (each.engines if isinstance(each, Decoder) else [each] for each in self._engines.values())
+        return [engine for group in groups for engine in group]
 
     def run(self, function: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
         """Threads take turns if the model has state, and otherwise run at the same time."""
@@ -109,7 +111,8 @@ class Supervisor:
 
     def _run(self, function: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
         with self._turn:
-            engine = self._engine_for(function, arrays)
+            loaded = self._loaded_for(function, arrays)
+            engine = loaded.engine_for(arrays) if isinstance(loaded, Decoder) else loaded
             if function in self._due_checks:
                 outputs = self._due_checks[function].run(engine, arrays, self.state)
                 del self._due_checks[function]
@@ -163,8 +166,10 @@ class Supervisor:
         _warn(f"{problem}; using one flexible file, which leaves more nodes to the CPU")
         self._load_for_all_shapes(function)
 
-    def _load(self, file: OnnxFile, settings: RunSettings) -> Engine:
+    def _load(self, file: OnnxFile, settings: RunSettings) -> Engine | Decoder:
         self._warn_once(self.provider.fault_warnings(file))
+        if file.interface.cache_layers and self.provider.is_fallback:
+            return Decoder(file, partial(Engine, provider=self.provider, settings=settings))
         engine = Engine(file, self.provider, settings)
         if not (engine.knows_placement or engine.provider.is_fallback):
             self._warn_once(
@@ -183,7 +188,9 @@ class Supervisor:
         self._release_loaded_files()
 
     def _release_loaded_files(self) -> None:
-        if self.provider.is_fallback:  # The others load their files again, to compare them with the CPU.
+        """A decoder loads its file again for a new form, and other providers to compare with the CPU."""
+        has_decoder = any(isinstance(each, Decoder) for each in self._engines.values())
+        if self.provider.is_fallback and not has_decoder:
             self._model.release_cached()
 
     def _plan_checks(self, provider: Provider) -> None:
@@ -223,7 +230,7 @@ class Supervisor:
             cure = "--precision fp32 may agree, and " if can_widen else ""
             raise ProviderError(f"{error} ({cure}--allow-fallback would run on the CPU instead)") from error
 
-    def _engine_for(self, function: str, arrays: Mapping[str, Array]) -> Engine:
+    def _loaded_for(self, function: str, arrays: Mapping[str, Array]) -> Engine | Decoder:
         if function in self._engines:
             return self._engines[function]
         shapes, provider = tuple((name, arrays[name].shape) for name in sorted(arrays)), self.provider

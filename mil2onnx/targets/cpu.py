@@ -12,6 +12,7 @@ from mil2onnx.passes import (
     convolution,
     multi_head,
     normalization,
+    packed_attention,
     padding,
     quantized,
     rotary,
@@ -114,6 +115,7 @@ TARGET = Target(
     fusions=[
         Sweep(Purpose.SPEED, [padding.unpadded_tokens], when=lambda tuning: not tuning.has_state),
         Sweep(Purpose.SPEED, [multi_head.flash_attention], when=lambda tuning: not tuning.has_state),
+        Sweep(Purpose.SPEED, [packed_attention.packed_projections], when=lambda t: bool(_kernel_mode(t))),
         Sweep(Purpose.SPEED, [rotary.rotary_embedding, unfused_residual]),
         *(sweep for mode in quantized.MODES for sweep in _kernel_sweeps(mode)),
         Sweep(Purpose.STORAGE, [convolution.large_convolution_as_matmul], when=lambda t: t.is_large),

@@ -7,15 +7,10 @@ from torch.nn import functional as F
 
 from mil2onnx.mil.types import DType
 from models.printer import WeightWriter
-from tests.programs import Converted, Input, Weight, assert_close, normal, program, run_op, snr
+from tests.programs import Converted, Input, Weight, assert_close, normal, program, run_op, snr, stored
 
 T = torch.tensor
 X86 = {"target": "cpu", "arch": "x86"}
-
-
-def stored(weights, array, dtype):
-    blob = weights.add(array, DType[dtype])
-    return f'{blob.type}(BLOBFILE(path = string("{blob.path}"), offset = uint64({blob.offset})))'
 
 
 def convolved(channels, length, flexible=False, options=X86, taps=3, pad=(1, 1), stride=1):

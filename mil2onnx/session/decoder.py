@@ -29,6 +29,8 @@ class Decoder:
 
     def __init__(self, file: OnnxFile, load: Callable[[OnnxFile], Engine]) -> None:
         self._file, self._load = file, load
+        layered = {layer.state for layer in file.interface.cache_layers}
+        self._written_rows = {(w.start, w.end) for w in file.interface.state_writes if w.state in layered}
         graph = file.read().graph
         self._masks = _mask_inputs(graph)
         self._widens_prompts = has_slow_int8_products() and _rounds_activations(graph)
@@ -41,10 +43,7 @@ class Decoder:
         return list(self._engines.values())
 
     def engine_for(self, feeds: Mapping[str, Array]) -> Engine:
-        interface = self._file.interface
-        layered = {layer.state for layer in interface.cache_layers}
-        writes = [write for write in interface.state_writes if write.state in layered]
-        tokens = max((write.end.value(feeds) - write.start.value(feeds) for write in writes), default=0)
+        tokens = max((end.value(feeds) - start.value(feeds) for start, end in self._written_rows), default=0)
         if self._is_causal and tokens != 1 and not all(_is_causal(feeds[x], tokens) for x in self._masks):
             self._engines, self._is_causal = {}, False
         return self._engine(widens=self._widens_prompts and tokens >= _LEAST_PROMPT)

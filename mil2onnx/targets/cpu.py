@@ -1,13 +1,11 @@
 """What suits ONNX Runtime's CPU kernels. docs/performance.md has the measurements."""
 
-from collections.abc import Callable
-
 from mil2onnx.graph import dims
-from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.nodes import F32, Node, Tensor
-from mil2onnx.graph.rewrite import Rewriter, Rule, rule
+from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.passes import (
     attention,
+    blocked_linear,
     cached_attention,
     convolution,
     multi_head,
@@ -19,42 +17,6 @@ from mil2onnx.passes import (
     unused_rows,
 )
 from mil2onnx.targets.target import Purpose, Sweep, Target, Tuning
-
-_LEAST_ROWS, _LEAST_WIDTH, _BLOCK = 32, 128, 16
-
-
-def _as_convolution(b: Rewriter, node: Node, expected_rows: Callable[[Dim], float]) -> Tensor | None:
-    x, weight, rows = node[0], node[1], dims.product(node[0].shape[:-1])
-    if x.dtype != F32 or x.is_constant or not all(y.is_constant for y in node.operands[1:]):
-        return None
-    if expected_rows(rows) < _LEAST_ROWS or dims.low(rows) < 1:
-        return None
-    if min(map(dims.low, weight.shape)) < _LEAST_WIDTH or weight.shape[1] % _BLOCK != 0:
-        return None
-    # The runtime merges these transposes with its own changes of layout.
-    image = b.transpose(b.reshape(x, [1, 1, rows, weight.shape[1]]), [0, 3, 1, 2])
-    result = b.Conv(image, b.Unsqueeze(weight, [2, 3]), node.optional(2), kernel_shape=[1, 1])
-    return b.reshape(b.transpose(result, [0, 2, 3, 1]), node.output.shape)
-
-
-def _convolution_rule(expected_rows: Callable[[Dim], float]) -> Rule:
-    @rule("Linear")
-    def linear_as_convolution(b: Rewriter, node: Node) -> Tensor | None:
-        """Runs a linear layer of many rows as a 1x1 convolution, which has a blocked kernel on x86."""
-        return _as_convolution(b, node, expected_rows)
-
-    return linear_as_convolution
-
-
-@rule("Gelu", "Relu")
-def activation_before_transpose(b: Rewriter, node: Node) -> Tensor | None:
-    """Moves an activation, so that the transposes between two layers run as convolutions cancel."""
-    reshape = b.private(node[0], "Reshape")
-    transpose = reshape[0].made_by("Transpose") if reshape else None
-    if not (transpose and transpose[0].made_by("Conv")):
-        return None
-    (active,) = b.emit(node.op, [transpose[0]], node.attributes)
-    return b.reshape(b.Transpose(active, **transpose.attributes), node.output.shape)
 
 
 @rule("Add")
@@ -124,16 +86,18 @@ TARGET = Target(
         # A model with state decodes token by token, so its fewest rows count. For others, their most do.
         Sweep(
             Purpose.SPEED,
-            [_convolution_rule(dims.low)],
+            [blocked_linear.convolution_rule(dims.low)],
             when=lambda t: _affords_blocked_weights(t) and t.has_state,
         ),
         Sweep(
             Purpose.SPEED,
-            [_convolution_rule(dims.high)],
+            [blocked_linear.convolution_rule(dims.high)],
             when=lambda t: _affords_blocked_weights(t) and not t.has_state,
         ),
         Sweep(
-            Purpose.SPEED, [convolution.winograd, activation_before_transpose], when=_affords_blocked_weights
+            Purpose.SPEED,
+            [convolution.winograd, blocked_linear.activation_before_transpose],
+            when=_affords_blocked_weights,
         ),
     ],
 )

@@ -7,7 +7,18 @@ from torch.nn import functional as F
 
 from mil2onnx.mil.types import DType
 from models.printer import WeightWriter
-from tests.programs import Converted, Input, Weight, assert_close, normal, program, run_op, snr, stored
+from tests.programs import (
+    Converted,
+    Input,
+    Weight,
+    assert_close,
+    normal,
+    program,
+    run_op,
+    snr,
+    stored,
+    with_ranges,
+)
 
 T = torch.tensor
 X86 = {"target": "cpu", "arch": "x86"}
@@ -51,14 +62,12 @@ def test_convolutions_that_stay_as_they_are(change):
     assert convolved(**{"channels": 514, "length": 70, **change}) == {"Conv": 1}
 
 
-@pytest.mark.parametrize(("rows", "arch", "convolutions"), [(40, "x86", 2), (1, "x86", 0), (40, "arm", 0)])
+@pytest.mark.parametrize(
+    ("rows", "arch", "convolutions"),
+    [(40, "x86", 2), (1536, "x86", 2), (1031, "x86", 2), ("?", "x86", 2), (1, "x86", 0), (40, "arm", 0)],
+)
 def test_linear_layers_as_convolutions(rows, arch, convolutions):
-    x, first, second, weights = (
-        normal(1, rows, 128),
-        normal(256, 128) / 8,
-        normal(128, 256) / 8,
-        WeightWriter(),
-    )
+    first, second, weights = normal(256, 128) / 8, normal(128, 256) / 8, WeightWriter()
     source = (
         program(
             f"x[1, {rows}, 128]",
@@ -72,10 +81,13 @@ def test_linear_layers_as_convolutions(rows, arch, convolutions):
         .replace("FIRST", stored(weights, first, "fp32"))
         .replace("SECOND", stored(weights, second, "fp32"))
     )
+    if rows == "?":
+        source = with_ranges(source, x=[[1, 1], [1, 20000], [128, 128]])
     converted = Converted(source, weights, target="cpu", arch=arch)
-    assert_close(
-        converted.run(x=x)[0], F.layer_norm(T(x) + F.gelu(T(x @ first.T)) @ T(second.T), [128]).numpy()
-    )
+    for count in (1, 1024, 1031, 3075, 16384, 16385, 16387) if rows == "?" else [rows]:
+        x = normal(1, count, 128)
+        expected = F.layer_norm(T(x) + F.gelu(T(x @ first.T)) @ T(second.T), [128])
+        assert_close(converted.run(x=x)[0], expected.numpy())
     ops = converted.ops()
     assert (ops["Conv"], ops["Transpose"], ops["Sum"]) == (convolutions, convolutions, 1)
 

@@ -48,6 +48,14 @@ POOLINGS = {
         ["p[B, L, 8] = mul(x=last, y=weights)", "y[B, 8] = reduce_sum(x=p, axes=[1])"],
         lambda x, weights: (x * weights).sum(1),
     ),
+    "tiled weights": (
+        ["w[B, L, 8] = tile(x=weights, reps=[1, 1, 8])", "y[B, L, 8] = mul(x=w, y=last)"],
+        lambda x, weights: x * weights,
+    ),
+    "product": (
+        ["w[B, 1, L] = transpose(x=weights, perm=[0, 2, 1])", "y[B, 1, 8] = matmul(x=w, y=last)"],
+        lambda x, weights: weights.mT @ x,
+    ),
     "masked maximum": (
         [
             "c:bool[B, L, 1] = equal(x=weights, y=0.0)",

@@ -7,6 +7,7 @@ from mil2onnx.passes.layout import stretched
 from mil2onnx.passes.matching import either_way, unscaled
 
 HIDING_MARGIN = 9000.0  # So far below the best of its row, a mask leaves a key a weight of exactly 0.
+_ABSORBING = -1e30  # In fp32, adding this to a score gives what putting it in the score's place does.
 
 
 def hidden_keys(b: Rewriter, mask: Tensor) -> Tensor:
@@ -21,18 +22,45 @@ def _query_and_key(b: Rewriter, scores: Tensor) -> tuple[Node, float] | None:
     return (node, scale) if node and min(node[0].rank, node[1].rank) >= 2 else None
 
 
+def _softmax_input(b: Rewriter, product: Node) -> Tensor | None:
+    """The masked scores, if this product weighs values by their softmax."""
+    softmax = b.private(product[0], "Softmax")
+    if softmax is None or product[1].rank < 2 or softmax.attributes["axis"] not in (-1, product[0].rank - 1):
+        return None
+    return softmax[0]
+
+
+def _attention(b: Rewriter, scores: Tensor, value: Tensor, mask: Tensor | None) -> Tensor | None:
+    if (found := _query_and_key(b, scores)) is None:
+        return None
+    product, scale = found
+    query, more = unscaled(product[0]) if len(b.users(product[0])) <= 1 else (product[0], 1.0)
+    return b.Attention(query, b.move_axis(product[1], -1, -2), value, mask, scale=scale * more)
+
+
 @rule("MatMul")
 def written_out_attention(b: Rewriter, node: Node) -> Tensor | None:
     """Recognises attention that is written as two products around a softmax."""
-    softmax, value = b.private(node[0], "Softmax"), node[1]
-    if softmax is None or value.rank < 2 or softmax.attributes["axis"] not in (-1, node[0].rank - 1):
+    if (masked := _softmax_input(b, node)) is None:
         return None
-    added = b.private(softmax[0], "Add")
-    for scores, mask in either_way(added) if added else [(softmax[0], None)]:
-        if found := _query_and_key(b, scores):
-            product, scale = found
-            query, more = unscaled(product[0]) if len(b.users(product[0])) <= 1 else (product[0], 1.0)
-            return b.Attention(query, b.move_axis(product[1], -1, -2), value, mask, scale=scale * more)
+    added = b.private(masked, "Add")
+    readings = either_way(added) if added else [(masked, None)]
+    return next(filter(None, (_attention(b, scores, node[1], mask) for scores, mask in readings)), None)
+
+
+@rule("MatMul")
+def otherwise_masked_attention(b: Rewriter, node: Node) -> Tensor | None:
+    """Recognises attention whose mask is a choice of scores, or is added after a bias of positions."""
+    masked = _softmax_input(b, node)
+    step = b.private(masked, "Add", "Where") if masked and masked.dtype == F32 else None
+    if step is None:
+        return None
+    if step.op == "Add":
+        biased = b.private(step[0], "Add")
+        return _attention(b, biased[0], node[1], b.Add(biased[1], step[1])) if biased else None
+    for scores, filling, mask_values in ((step[2], step[1], (step[1], 0)), (step[1], step[2], (0, step[2]))):
+        if (filling.scalar() or 0) <= _ABSORBING:
+            return _attention(b, scores, node[1], b.Where(step[0], *mask_values))
     return None
 
 

@@ -29,12 +29,12 @@ def _band_table() -> Array:
     return np.append(_band_counts(np.arange(_MOST_LISTED_ROWS + 1)), 1)
 
 
-def _in_bands(b: Rewriter, x: Tensor) -> Tensor:
-    """The rows of `x` as images of [bands, 1, rows in a band, channels].
+def _in_bands(b: Rewriter, x: Tensor, width: Dim) -> Tensor:
+    """The rows of `x` as images of [bands, 1, rows in a band, width].
 
     The kernel reads an image again for each few channels of its result, so a long one would leave the cache.
     """
-    rows, width = dims.product(x.shape[:-1]), x.shape[-1]
+    rows = dims.product(x.shape[:-1])
     if dims.high(rows) < 2 * _LEAST_BAND:
         return b.reshape(x, [1, 1, rows, width])
     if isinstance(rows, int):
@@ -57,7 +57,7 @@ def _as_convolution(b: Rewriter, node: Node, expected_rows: Callable[[Dim], floa
     if min(map(dims.low, weight.shape)) < _LEAST_WIDTH or weight.shape[1] % _BLOCK != 0:
         return None
     # The runtime merges these transposes with its own changes of layout.
-    image = b.transpose(_in_bands(b, x), [0, 3, 1, 2])
+    image = b.transpose(_in_bands(b, x, weight.shape[1]), [0, 3, 1, 2])
     result = b.Conv(image, b.Unsqueeze(weight, [2, 3]), node.optional(2), kernel_shape=[1, 1])
     return b.reshape(b.transpose(result, [0, 2, 3, 1]), node.output.shape)
 

@@ -3,7 +3,6 @@
 from mil2onnx.graph import dims
 from mil2onnx.graph.nodes import BOOL, F32, I32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
-from mil2onnx.passes.layout import stretched
 from mil2onnx.passes.matching import unscaled
 from mil2onnx.passes.padding import chosen_indices, visible_anywhere
 
@@ -13,10 +12,10 @@ _LEAST_QUERIES = 32
 def has_plain_heads(attention: Node) -> bool:
     """Whether each operand is [batch, heads, length, width], with no batch or head to broadcast."""
     query, key, value = attention.operands[:3]
-    if any(x.rank != 4 or x.shape[:2] != query.shape[:2] for x in (query, key, value, attention.output)):
+    if any(x.rank != 4 or x.shape[:2] != query.shape[:2] for x in (query, key, value)):
         return False
     has_fixed_heads = dims.static([query.shape[1], query.shape[3], value.shape[3]]) is not None
-    return has_fixed_heads and bool(attention.attributes["scale"])
+    return has_fixed_heads and attention.output.rank == 4 and bool(attention.attributes["scale"])
 
 
 def joined_heads(b: Rewriter, x: Tensor) -> Tensor:
@@ -50,7 +49,7 @@ def flash_attention(b: Rewriter, node: Node) -> Tensor | None:
         return None
     heads, mask = node.output.shape[1], node.optional(3)
     query, factor = unscaled(b.move_axis(node[0], 1, 2))
-    query = stretched(b, joined_heads(b, b.move_axis(query, 2, 1)), -2, node.output.shape[2])
+    query = joined_heads(b, b.move_axis(query, 2, 1))
     key, value = (joined_heads(b, x) for x in node.operands[1:3])
     scale = factor * node.attributes["scale"]
     if mask is None:
@@ -59,7 +58,10 @@ def flash_attention(b: Rewriter, node: Node) -> Tensor | None:
 
     # With a mask the op would take its slow kernel. Which form will do shows only at run time.
     is_untouched = _adds_nothing(b, mask)
-    covers_keys = b.Equal(b.tensor(mask.shape[-1]), key.shape[1])
+    batch, _, length, width = node.output.shape
+    broadcasts_nothing = b.Equal(b.ints([batch, length, mask.shape[-1]]), [*query.shape[:2], key.shape[1]])
+    is_plain = b.Or(is_untouched, b.Not(visible_anywhere(b, mask)))
+    only_pads = b.And(_all(b, is_plain), b.Not(_all(b, b.Not(is_untouched))))
     with b.subgraph() as fast:
         kept = chosen_indices(b, is_untouched)
         operands = [query, b.Gather(key, kept, axis=1), b.Gather(value, kept, axis=1)]
@@ -69,9 +71,9 @@ def flash_attention(b: Rewriter, node: Node) -> Tensor | None:
         general.outputs = [joined_heads(b, b.Attention(*parted, mask, scale=scale))]
     (mixed,) = b.emit(
         "If",
-        [b.And(covers_keys, _only_pads(b, mask, is_untouched))],
+        [b.And(_all(b, broadcasts_nothing), only_pads)],
         {"then_branch": fast, "else_branch": general},
-        [(F32, fast.outputs[0].shape)],
+        [(F32, (batch, length, heads * width))],
     )
     return parted_heads(b, mixed, heads)
 
@@ -96,9 +98,5 @@ def _adds_nothing(b: Rewriter, mask: Tensor) -> Tensor:
     return b.Equal(b.ReduceL1(b.reshape(mask, [-1, mask.shape[-1]]), [0], keepdims=0), 0)
 
 
-def _only_pads(b: Rewriter, mask: Tensor, is_untouched: Tensor) -> Tensor:
-    """Whether the mask leaves some keys untouched, and hides all the others."""
-    is_plain = b.Or(is_untouched, b.Not(visible_anywhere(b, mask)))
-    all_are_plain = b.ReduceMin(b.cast(is_plain, I32), keepdims=0)
-    any_is_untouched = b.ReduceMax(b.cast(is_untouched, I32), keepdims=0)
-    return b.cast(b.Mul(all_are_plain, any_is_untouched), BOOL)
+def _all(b: Rewriter, flags: Tensor) -> Tensor:
+    return b.cast(b.ReduceMin(b.cast(flags, I32), keepdims=0), BOOL)

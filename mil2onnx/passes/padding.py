@@ -51,7 +51,7 @@ class _Step:
     operand_axes: _TokenAxes
 
 
-def _operand_axes(node: Node, axis: int, length: Dim) -> _TokenAxes | None:
+def _operand_axes(node: Node, axis: int) -> _TokenAxes | None:
     """None if the node's result at one token may depend on padding."""
     if len(node.outputs) > 1 or node.output.is_constant:
         return None
@@ -65,12 +65,22 @@ def _operand_axes(node: Node, axis: int, length: Dim) -> _TokenAxes | None:
     if node.op == "Transpose":
         return {0: node.attributes["perm"][axis] - node[0].rank}
     if node.op in RESHAPES:
-        before, shape = dims.product(node.output.shape[:axis]), node[0].shape
-        same = (i for i, size in enumerate(shape) if size == length and dims.product(shape[:i]) == before)
-        return next(({0: i - len(shape)} for i in same), None)
+        same = _axis_before_reshape(node, axis)
+        return None if same is None else {0: same}
     if node.op == "Attention" and axis == -2 and (mask := node.optional(3)):
-        is_self_attention = all(x.shape[-2] == length for x in node.operands[:3])
+        is_self_attention = all(x.shape[-2] == node.output.shape[-2] for x in node.operands[:3])
         return dict.fromkeys(range(3), -2) if is_self_attention and mask.rank >= 1 else None
+    return None
+
+
+def _axis_before_reshape(node: Node, axis: int) -> int | None:
+    """The operand's axis that is this one of the result, if the reshape leaves it whole."""
+    old, new = node[0].shape, node.output.shape
+    for each in range(-len(old), 0):
+        starts_alike = dims.product(old[:each]) == dims.product(new[:axis])
+        ends_alike = dims.product(old[each:]) == dims.product(new[axis:])
+        if old[each] == new[axis] and (starts_alike or ends_alike):
+            return each
     return None
 
 
@@ -85,7 +95,7 @@ def _layers_before(b: Rewriter, pooling: Node, tokens: Tensor) -> list[_Step]:
         axis = _token_axis(b, node.output, readings[node.output])
         if axis is None or node.output.shape[axis] != length:
             continue
-        if (axes := _operand_axes(node, axis, length)) is None:
+        if (axes := _operand_axes(node, axis)) is None:
             continue
         steps.append(_Step(node, axis, axes))
         for index, x in enumerate(node.inputs):
@@ -115,8 +125,17 @@ def _pooled_operands(node: Node) -> list[int]:
         return [0] if axis_index(node.attributes["axis"], node[0].rank) == node[0].rank - 2 else []
     if node.op == "Slice":
         return [0] if node[0].rank - 2 in (known_ranges(node) or {}) else []
+    if node.op == "MatMul":
+        return [1] if node[0].shape[-2:-1] == (1,) else []
     choices = {1: node[0], 2: node[0]} if node.op == "Where" else {0: node[1], 1: node[0]}
-    return [index for index, chooser in choices.items() if chooser.rank >= 2 and chooser.shape[-1] == 1]
+    return [index for index, chooser in choices.items() if _is_by_token(chooser)]
+
+
+def _is_by_token(x: Tensor) -> bool:
+    """Whether it has one value for all of a token's features."""
+    while step := x.made_by("Cast", "Expand", "Tile"):
+        x = step[0]
+    return x.rank >= 2 and x.shape[-1] == 1
 
 
 def _pooled_tokens(b: Rewriter, node: Node, index: int) -> Tensor:
@@ -124,6 +143,8 @@ def _pooled_tokens(b: Rewriter, node: Node, index: int) -> Tensor:
     length = node[index].shape[-2]
     if node.op == "Mul":
         return _anywhere(b, b.Not(b.Equal(node[1 - index], 0)), -2)
+    if node.op == "MatMul":
+        return _anywhere(b, b.Not(b.Equal(node[0], 0)), -1)
     if node.op == "Where":
         return _anywhere(b, node[0] if index == 1 else b.Not(node[0]), -2)
     places = b.arange(length)
@@ -135,7 +156,7 @@ def _pooled_tokens(b: Rewriter, node: Node, index: int) -> Tensor:
     return b.ScatterElements(b.full([length], False, BOOL), read, b.full(read.shape, True, BOOL))
 
 
-@rule("Gather", "Mul", "Slice", "Where")
+@rule("Gather", "MatMul", "Mul", "Slice", "Where")
 def unpadded_tokens(b: Rewriter, node: Node) -> Tensor | None:
     """Runs an encoder only on the tokens that its mask leaves visible, or that its pooling reads."""
     # Only in the main graph, so that no layer moves into a loop.

@@ -47,6 +47,10 @@ def _kernel_sweeps(mode: quantized.Mode) -> list[Sweep]:
     ]
 
 
+def _is_stateless(tuning: Tuning) -> bool:
+    return not tuning.has_state
+
+
 def _is_x86(tuning: Tuning) -> bool:
     return tuning.options.arch == "x86"
 
@@ -75,8 +79,9 @@ TARGET = Target(
     finish=cached_attention.with_layered_caches,
     before_fp16=[Sweep(Purpose.SPEED, [attention.grouped_queries, normalization.adaptive_instance_norm])],
     fusions=[
-        Sweep(Purpose.SPEED, [padding.unpadded_tokens], when=lambda tuning: not tuning.has_state),
-        Sweep(Purpose.SPEED, [multi_head.flash_attention], when=lambda tuning: not tuning.has_state),
+        Sweep(Purpose.SPEED, [attention.otherwise_masked_attention], when=_is_stateless),
+        Sweep(Purpose.SPEED, [padding.unpadded_tokens], when=_is_stateless),
+        Sweep(Purpose.SPEED, [multi_head.flash_attention], when=_is_stateless),
         Sweep(Purpose.SPEED, [packed_attention.packed_projections], when=lambda t: bool(_kernel_mode(t))),
         Sweep(Purpose.SPEED, [rotary.rotary_embedding, unfused_residual]),
         *(sweep for mode in quantized.MODES for sweep in _kernel_sweeps(mode)),
@@ -92,7 +97,7 @@ TARGET = Target(
         Sweep(
             Purpose.SPEED,
             [blocked_linear.convolution_rule(dims.high)],
-            when=lambda t: _affords_blocked_weights(t) and not t.has_state,
+            when=lambda t: _affords_blocked_weights(t) and _is_stateless(t),
         ),
         Sweep(
             Purpose.SPEED,

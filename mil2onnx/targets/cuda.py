@@ -26,7 +26,7 @@ _LONGEST_COPY, _PIECE = 256, 32  # The most elements that one thread may copy, a
 def fused_attention(b: Rewriter, node: Node) -> Tensor | None:
     """Runs attention as one MultiHeadAttention node."""
     query, key, value, mask = node[0], node[1], node[2], node.optional(3)
-    if not has_plain_heads(node):
+    if not has_plain_heads(node) or node.output.shape[:2] != query.shape[:2]:
         return None
     # The op broadcasts only the first two axes of the mask, and neither the query nor the key.
     query = stretched(b, query, -2, node.output.shape[2])

@@ -2,12 +2,17 @@
 
 import numpy as np
 import pytest
+import torch
 
 from tests import encoders
 from tests.encoders import HIDDEN, LAYERS, LENGTH, POOLINGS
-from tests.programs import Converted, assert_close, normal, program
+from tests.programs import Converted, assert_close, normal, program, with_ranges
 
 READ_EVERY_TOKEN = ("none", "padding through a sum", "padding through a reshape")
+
+
+def softmax(scores):
+    return torch.tensor(scores).float().softmax(-1).numpy()
 
 
 def masks_and_weights(batch, rows):
@@ -94,7 +99,52 @@ def test_attention_with_no_mask(queries, fused):
         "y",
         f"y[2, 3, {queries}, 7] = scaled_dot_product_attention(query=q, key=k, value=v)",
     )
-    shares = np.exp(q @ k.swapaxes(2, 3) / np.float32(5**0.5))
     converted = Converted(source, target="cpu")
-    assert_close(converted.run(q=q, k=k, v=v)[0], shares / shares.sum(-1, keepdims=True) @ v)
+    assert_close(converted.run(q=q, k=k, v=v)[0], softmax(q @ k.swapaxes(2, 3) / 5**0.5) @ v)
     assert converted.ops()["MultiHeadAttention"] == fused
+
+
+@pytest.mark.parametrize("batches", [(1, 3), (3, 1), (3, 3)])
+def test_a_batch_of_one_is_still_broadcast(batches):
+    source = with_ranges(
+        program(
+            "x[?, 2, 40, 4], mask[?, 1, 1, 40]",
+            "y",
+            "y[?, 2, 40, 4] = scaled_dot_product_attention(query=x, key=x, value=x, attn_mask=mask)",
+        ),
+        x=[[1, 3], [2, 2], [40, 40], [4, 4]],
+        mask=[[1, 3], [1, 1], [1, 1], [40, 40]],
+    )
+    x, mask = normal(batches[0], 2, 40, 4), np.zeros((batches[1], 1, 1, 40), np.float32)
+    mask[..., 9:] = -np.inf
+    converted = Converted(source, target="cpu")
+    assert_close(converted.run(x=x, mask=mask)[0], softmax(x @ x.swapaxes(2, 3) / 2 + mask) @ x)
+    assert converted.ops()["If"] == 1
+
+
+@pytest.mark.parametrize(
+    ("masking", "in_numpy", "is_recognised"),
+    [
+        ("select(cond=hides, a=-3e38, b=s)", lambda s, hides: np.where(hides, -3e38, s), True),
+        ("select(cond=hides, a=s, b=-3e38)", lambda s, hides: np.where(hides, s, -3e38), True),
+        ("select(cond=hides, a=-9.0, b=s)", lambda s, hides: np.where(hides, -9, s), False),
+        ("add(x=biased, y=mask)", lambda s, hides: s + 1 - 3e38 * hides, True),
+    ],
+)
+def test_other_ways_to_mask(masking, in_numpy, is_recognised):
+    source = program(
+        "x[1, 2, 40, 4], hides:bool[1, 1, 1, 40]",
+        "y",
+        "mask[1, 1, 1, 40] = select(cond=hides, a=-3e38, b=0.0)",
+        "s[1, 2, 40, 40] = matmul(x=x, y=x, transpose_y=true)",
+        "biased[1, 2, 40, 40] = add(x=s, y=1.0)",
+        f"masked[1, 2, 40, 40] = {masking}",
+        "shares[1, 2, 40, 40] = softmax(x=masked, axis=-1)",
+        "y[1, 2, 40, 4] = matmul(x=shares, y=x)",
+    )
+    converted, x = Converted(source, target="cpu"), normal(1, 2, 40, 4)
+    for visible in (0, 9, 40):
+        hides = (np.arange(40) >= visible).reshape(1, 1, 1, 40)
+        expected = softmax(in_numpy(x @ x.swapaxes(2, 3), hides)) @ x
+        assert_close(converted.run(x=x, hides=hides)[0], expected)
+    assert converted.ops()["If"] == is_recognised

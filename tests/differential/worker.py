@@ -9,6 +9,7 @@ from pathlib import Path
 import onnxruntime as ort
 
 import mil2onnx
+from mil2onnx.passes import multi_head, padding
 
 _PATIENCE = 60  # Seconds for one program.
 
@@ -49,6 +50,7 @@ def _convert_and_run(folder, files, options, feeds, optimizes):
 
 
 def _serve(connection, folder):
+    multi_head._LEAST_QUERIES = padding._LEAST_TOKENS = 1  # No random tensor is long enough for those rules.
     while job := connection.recv():
         connection.send(_convert_and_run(folder, *job))
 

@@ -175,6 +175,23 @@ def attention(g):
     _attended(g, query, key, value)
 
 
+def _pooled(g, x):
+    """Reads only some of the tokens."""
+    batch, length, _ = x.shape
+    flags = _visible(g, [g.usually(batch, 1), g.usually(length, 1), 1])
+    match g.integer(0, 4):
+        case 0:
+            x * g.cast(flags, dtype=g.float_type.name)
+        case 1:
+            g.select(cond=flags, a=x, b=g.number()) if g.chance() else g.select(cond=flags, a=0.0, b=x)
+        case 2:
+            g.matmul(g.cast(_visible(g, [batch, 1, length]), dtype=g.float_type.name), y=x)
+        case 3:
+            g.gather(x, indices=g.indices(g.choice([], [2]), length), axis=1)
+        case _:
+            g.slice(x, 1, *g.choice((0, 1), (-1, None)))
+
+
 def encoder_layer(g):
     """As BERT has it."""
     heads, width = g.choice(1, 2), g.choice(2, 4)
@@ -188,7 +205,9 @@ def encoder_layer(g):
     ]
     mixed = g.swapped(_attended(g, *(g.swapped(part, 1, 2) for part in parts)), 1, 2)
     mixed = g.reshape(mixed, shape=g.vector([*lead, heads * width]))
-    _layer_normalized(g, x + projected(g, mixed, heads * width), [-1])
+    encoded = _layer_normalized(g, x + projected(g, mixed, heads * width), [-1])
+    if g.chance(0.6):
+        _pooled(g, encoded)
 
 
 def embeddings(g):

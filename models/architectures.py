@@ -68,9 +68,10 @@ class Prologue(nn.Module):
 class Joint(nn.Module):
     """The joint network of an RNN transducer."""
 
-    def __init__(self) -> None:
+    def __init__(self, audio: int = 24, text: int = 12, width: int = 16, words: int = 10) -> None:
         super().__init__()
-        self.audio, self.text, self.out = nn.Linear(24, 16), nn.Linear(12, 16), nn.Linear(16, 10)
+        self.audio, self.text = nn.Linear(audio, width), nn.Linear(text, width)
+        self.out = nn.Linear(width, words)
 
     def forward(self, frames: Tensor, tokens: Tensor) -> Tensor:
         return self.out(

@@ -58,7 +58,7 @@ def minilm() -> Any:
     return to_core_ml(
         SentenceEmbedder("sentence-transformers/all-MiniLM-L6-v2"),
         [torch.ones(1, 16, dtype=torch.int32)],
-        inputs=[ct.TensorType("input_ids", (1, ct.RangeDim(1, CONTEXT, 16)), np.int32)],
+        inputs=[ct.TensorType("input_ids", (1, ct.RangeDim(1, 256, 16)), np.int32)],
         outputs=[ct.TensorType("embedding", dtype=np.float32)],
     )
 

@@ -60,6 +60,10 @@ def _session_options(file: OnnxFile, provider: Provider, settings: RunSettings) 
         options.add_session_config_entry("optimization.disable_specified_optimizers", "NchwcTransformer")
         if not any(node.op_type == "MatMulNBits" for node in file.read().graph.node):  # That one needs it.
             options.add_session_config_entry("session.disable_prepacking", "1")
+    if file.interface.cache_layers:
+        options.enable_mem_pattern = False  # It would make and keep a plan for each length of the text.
+    if settings.frees_cores:
+        options.add_session_config_entry("session.force_spinning_stop", "1")
     if not settings.optimizes:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     if settings.profile_prefix:

@@ -7,7 +7,8 @@ The file itself suits any call. Its faster forms are edits that are made as it i
 - On some processors 8-bit activations slow a prompt down. There, a second engine keeps a prompt's in fp32.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -17,6 +18,7 @@ from mil2onnx.passes.attention import HIDING_MARGIN
 from mil2onnx.runtime.engine import Engine
 from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.processor import has_slow_int8_products
+from mil2onnx.runtime.providers import Provider, RunSettings
 
 _MASK_OPERAND, _SINK_OPERAND = 10, 11  # Of GroupQueryAttention.
 _NO_SINK = "mil2onnx.no_sink"
@@ -27,8 +29,8 @@ _LEAST_PROMPT = 64  # Tokens.
 class Decoder:
     """For a file whose caches are in layers."""
 
-    def __init__(self, file: OnnxFile, load: Callable[[OnnxFile], Engine]) -> None:
-        self._file, self._load = file, load
+    def __init__(self, file: OnnxFile, provider: Provider, settings: RunSettings) -> None:
+        self._file, self._provider, self._settings = file, provider, settings
         layered = {layer.state for layer in file.interface.cache_layers}
         self._written_rows = {(w.start, w.end) for w in file.interface.state_writes if w.state in layered}
         graph = file.read().graph
@@ -55,7 +57,8 @@ class Decoder:
                 _make_causal(model.graph)
             if widens:
                 _widen_activations(model.graph)
-            self._engines[widens] = self._load(self._file.edited_to(model))
+            settings = replace(self._settings, frees_cores=widens)
+            self._engines[widens] = Engine(self._file.edited_to(model), self._provider, settings)
         return self._engines[widens]
 
 

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from mil2onnx import limits
@@ -169,7 +168,7 @@ class Supervisor:
     def _load(self, file: OnnxFile, settings: RunSettings) -> Engine | Decoder:
         self._warn_once(self.provider.fault_warnings(file))
         if file.interface.cache_layers and self.provider.is_fallback:
-            return Decoder(file, partial(Engine, provider=self.provider, settings=settings))
+            return Decoder(file, self.provider, settings)
         engine = Engine(file, self.provider, settings)
         if not (engine.knows_placement or engine.provider.is_fallback):
             self._warn_once(

@@ -38,6 +38,7 @@ class RunSettings:
     profile_prefix: Path | None = None
     optimizes: bool = True
     shares_weights: bool = False  # Other files that are loaded map the same weights.
+    frees_cores: bool = False  # Whether its threads sleep as soon as a call ends, for another engine to run.
 
     def __post_init__(self) -> None:
         # The settings are frozen, and keep each word in our own spelling.

@@ -58,9 +58,11 @@ def otherwise_masked_attention(b: Rewriter, node: Node) -> Tensor | None:
     if step.op == "Add":
         biased = b.private(step[0], "Add")
         return _attention(b, biased[0], node[1], b.Add(biased[1], step[1])) if biased else None
-    for scores, filling, mask_values in ((step[2], step[1], (step[1], 0)), (step[1], step[2], (0, step[2]))):
-        if (filling.scalar() or 0) <= _ABSORBING:
-            return _attention(b, scores, node[1], b.Where(step[0], *mask_values))
+    condition, if_true, if_false = step.operands
+    if (if_true.scalar() or 0) <= _ABSORBING:
+        return _attention(b, if_false, node[1], b.Where(condition, if_true, 0))
+    if (if_false.scalar() or 0) <= _ABSORBING:
+        return _attention(b, if_true, node[1], b.Where(condition, 0, if_false))
     return None
 
 

@@ -12,7 +12,7 @@ from mil2onnx.mil import bits
 from mil2onnx.mil.types import Array
 
 BLOCK_SIZES = (128, 64, 32, 16)
-_FP32, _INT8 = 0, 4  # The kernel's accuracy levels.
+IN_FP32, IN_INT8 = 0, 4  # The kernel's accuracy levels.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,7 +153,7 @@ class BlockMatrix:
                 "N": outputs,
                 "bits": self._matrix.bits,
                 "block_size": self._matrix.block,
-                "accuracy_level": _INT8 if rounds_activations else _FP32,
+                "accuracy_level": IN_INT8 if rounds_activations else IN_FP32,
             },
             [(F32, linear.output.shape)],
         )

@@ -60,8 +60,6 @@ def flash_attention(b: Rewriter, node: Node) -> Tensor | None:
     is_untouched = _adds_nothing(b, mask)
     batch, _, length, width = node.output.shape
     broadcasts_nothing = b.Equal(b.ints([batch, length, mask.shape[-1]]), [*query.shape[:2], key.shape[1]])
-    is_plain = b.Or(is_untouched, b.Not(visible_anywhere(b, mask)))
-    only_pads = b.And(_all(b, is_plain), b.Not(_all(b, b.Not(is_untouched))))
     with b.subgraph() as fast:
         kept = chosen_indices(b, is_untouched)
         operands = [query, b.Gather(key, kept, axis=1), b.Gather(value, kept, axis=1)]
@@ -71,7 +69,7 @@ def flash_attention(b: Rewriter, node: Node) -> Tensor | None:
         general.outputs = [joined_heads(b, b.Attention(*parted, mask, scale=scale))]
     (mixed,) = b.emit(
         "If",
-        [b.And(_all(b, broadcasts_nothing), only_pads)],
+        [b.And(_all(b, broadcasts_nothing), _only_pads(b, mask))],
         {"then_branch": fast, "else_branch": general},
         [(F32, (batch, length, heads * width))],
     )
@@ -96,6 +94,13 @@ def _suits_flash(node: Node) -> bool:
 def _adds_nothing(b: Rewriter, mask: Tensor) -> Tensor:
     """For each key, whether the mask is 0 for every query."""
     return b.Equal(b.ReduceL1(b.reshape(mask, [-1, mask.shape[-1]]), [0], keepdims=0), 0)
+
+
+def _only_pads(b: Rewriter, mask: Tensor) -> Tensor:
+    """Whether the mask adds nothing to some keys, and hides all the others from every query."""
+    is_untouched = _adds_nothing(b, mask)
+    is_plain = b.Or(is_untouched, b.Not(visible_anywhere(b, mask)))
+    return b.And(_all(b, is_plain), b.Not(_all(b, b.Not(is_untouched))))
 
 
 def _all(b: Rewriter, flags: Tensor) -> Tensor:

@@ -56,10 +56,8 @@ def _projection(operand: Tensor, width: int) -> _Projection | None:
 
 
 def _can_stack(b: Rewriter, linears: list[Node]) -> bool:
-    """Whether they are one input's layers, in one quantised form, which nothing else needs."""
-    matrices = [stored_integers(linear[1]) for linear in linears]
-    forms = {matrix and (matrix.bits, matrix.block) for matrix in matrices}
-    if None in forms or len(forms) > 1 or len({(linear[0], len(linear.inputs)) for linear in linears}) > 1:
+    """Whether they are layers of one input, with biases alike, whose weights nothing else needs."""
+    if len({(linear[0], len(linear.inputs)) for linear in linears}) > 1:
         return False
     biases = [(linear[2], linear[1].shape[:1]) for linear in linears if linear.optional(2)]
     has_plain_biases = all(bias.is_constant and bias.shape == shape for bias, shape in biases)
@@ -90,8 +88,10 @@ def packed_projections(b: Rewriter, node: Node) -> list[Tensor] | None:
     tables = [_table(b, angles, written_rows(node), capacity) for angles in query.angles or ()]
     if None in tables or not _can_stack(b, linears):
         return None
-
     weight = b.Concat(*(linear[1] for linear in linears), axis=0)
+    if stored_integers(weight) is None:  # They are dense, or in different forms.
+        return None
+
     bias = b.Concat(*(linear[2] for linear in linears), axis=0) if query.linear.optional(2) else None
     packed = b.Linear(query.linear[0], weight, bias)
     if check := next(filter(None, map(_length_check, operands)), None):

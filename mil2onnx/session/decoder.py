@@ -15,6 +15,7 @@ import onnx
 
 from mil2onnx.mil.types import Array
 from mil2onnx.passes.attention import HIDING_MARGIN
+from mil2onnx.passes.block_matrix import IN_FP32, IN_INT8
 from mil2onnx.runtime.engine import Engine
 from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.processor import has_slow_int8_products
@@ -22,7 +23,6 @@ from mil2onnx.runtime.providers import Provider, RunSettings
 
 _MASK_OPERAND, _SINK_OPERAND = 10, 11  # Of GroupQueryAttention.
 _NO_SINK = "mil2onnx.no_sink"
-_FP32, _INT8 = 0, 4  # The accuracy levels of MatMulNBits.
 _LEAST_PROMPT = 64  # Tokens.
 
 
@@ -115,9 +115,9 @@ def _rounds_activations(graph: onnx.GraphProto) -> bool:
         (_attribute(node, "bits").i, _attribute(node, "accuracy_level").i)
         for node in _nodes(graph, "MatMulNBits")
     }
-    return forms == {(4, _INT8)}
+    return forms == {(4, IN_INT8)}
 
 
 def _widen_activations(graph: onnx.GraphProto) -> None:
     for node in _nodes(graph, "MatMulNBits"):
-        _attribute(node, "accuracy_level").i = _FP32
+        _attribute(node, "accuracy_level").i = IN_FP32

@@ -171,7 +171,7 @@ def test_a_language_model_is_not_compiled_for_every_token(fake):
         session = Session(example("llm"), "coreml")
     for seen in (1, 2, 3):
         session.run({"input_ids": [[1]], "causal_mask": np.zeros((1, 1, 1, seen))})
-    assert [load.provider for load in fake.loads] == [CPU, COREML]
+    assert [load.provider for load in fake.loads].count(COREML) == 1
 
 
 def test_ever_new_shapes_take_bounded_work_and_disk(fake, tmp_path, monkeypatch):

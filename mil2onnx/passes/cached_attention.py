@@ -17,6 +17,7 @@ from mil2onnx.graph.simplify import RESHAPES
 from mil2onnx.interface import CacheLayer, Interface
 from mil2onnx.passes.attention import shared_heads
 from mil2onnx.passes.cache_writes import fixed_ranges, known_ranges, past_other_writes
+from mil2onnx.passes.layout import joined_heads, parted_heads
 
 GROUP_QUERY_ATTENTION = "com.microsoft.GroupQueryAttention"
 _LAYER, _JOINED = "mil2onnx.CacheLayer", "mil2onnx.JoinedCache"
@@ -151,8 +152,7 @@ def group_query_attention(b: Rewriter, node: Node) -> Replacement:
 
     def by_position(x: Tensor, head_count: Dim) -> Tensor:
         length = x.shape[-2]
-        x = b.move_axis(b.reshape(x, [1, head_count, length, width]), 1, 2)
-        x = b.reshape(x, [1, length, head_count * width])
+        x = joined_heads(b, b.reshape(x, [1, head_count, length, width]))
         if length in decoder.checked_lengths:
             return x
         # This fails the run unless there is one position for each row that is written, as the program would.
@@ -180,7 +180,7 @@ def group_query_attention(b: Rewriter, node: Node) -> Replacement:
         },
         [(F32, (1, node.output.shape[2], heads * width)), (F32, keys.shape), (F32, values.shape)],
     )
-    replaced = {node.output: b.move_axis(b.reshape(mixed, [1, mixed.shape[1], heads, width]), 2, 1)}
+    replaced = {node.output: parted_heads(b, mixed, heads)}
     for access, layer in zip((keys, values), updated):
         decoder.new_layers.setdefault(decoder.state_of[access.write], {})[access.index] = layer
     if node is next(reversed(decoder.layers)):

@@ -25,3 +25,19 @@ def stretched(b: Rewriter, x: Tensor, axis: int, size: Dim) -> Tensor:
     if not dims.may_stretch(x.shape[axis], size):
         return x
     return b.Expand(x, [size] + [1] * (-axis - 1))
+
+
+def joined_heads(b: Rewriter, x: Tensor) -> Tensor:
+    batch, heads, length, width = x.shape
+    return b.reshape(b.move_axis(x, 1, 2), [batch, length, heads * width])
+
+
+def parted_heads(b: Rewriter, x: Tensor, heads: Dim) -> Tensor:
+    batch, length, width = x.shape
+    return b.move_axis(b.reshape(x, [batch, length, heads, width // heads]), 2, 1)
+
+
+def before_head_swap(x: Tensor) -> Tensor | None:
+    """What `x` is, with its axes of heads and of positions the other way round."""
+    swap = x.made_by("Transpose")
+    return swap[0] if swap and tuple(swap.attributes["perm"]) == (0, 2, 1, 3) else None

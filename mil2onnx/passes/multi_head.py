@@ -3,6 +3,7 @@
 from mil2onnx.graph import dims
 from mil2onnx.graph.nodes import BOOL, F32, I32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
+from mil2onnx.passes.layout import joined_heads, parted_heads
 from mil2onnx.passes.matching import unscaled
 from mil2onnx.passes.padding import chosen_indices, visible_anywhere
 
@@ -16,16 +17,6 @@ def has_plain_heads(attention: Node) -> bool:
         return False
     has_fixed_heads = dims.static([query.shape[1], query.shape[3], value.shape[3]]) is not None
     return has_fixed_heads and attention.output.rank == 4 and bool(attention.attributes["scale"])
-
-
-def joined_heads(b: Rewriter, x: Tensor) -> Tensor:
-    batch, heads, length, width = x.shape
-    return b.reshape(b.move_axis(x, 1, 2), [batch, length, heads * width])
-
-
-def parted_heads(b: Rewriter, x: Tensor, heads: dims.Dim) -> Tensor:
-    batch, length, width = x.shape
-    return b.move_axis(b.reshape(x, [batch, length, heads, width // heads]), 2, 1)
 
 
 def multi_head_attention(

@@ -13,10 +13,10 @@ from mil2onnx.graph.simplify import RESHAPES
 from mil2onnx.passes.block_matrix import stored_integers
 from mil2onnx.passes.cache_writes import known_ranges
 from mil2onnx.passes.cached_attention import GROUP_QUERY_ATTENTION, written_rows
-from mil2onnx.passes.rotary import rotation
+from mil2onnx.passes.layout import before_head_swap
+from mil2onnx.passes.rotary import half_table, rotation
 
 _ROTARY_WIDTH_STEP = 16  # The op rotates only heads that are a multiple of this wide.
-_SWAP_HEADS_AND_POSITIONS = (0, 2, 1, 3)
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,6 @@ def _unreshaped(x: Tensor) -> Tensor:
     return x
 
 
-def _before_swap(x: Tensor) -> Tensor | None:
-    swap = x.made_by("Transpose")
-    return swap[0] if swap and tuple(swap.attributes["perm"]) == _SWAP_HEADS_AND_POSITIONS else None
-
-
 def _length_check(operand: Tensor) -> Node | None:
     split = operand.made_by("Split")
     return split if split and len(split.outputs) == 1 else None
@@ -45,8 +40,8 @@ def _projection(operand: Tensor, width: int) -> _Projection | None:
     """The layer that makes an operand of [1, positions, heads * width], with at most a rotation after it."""
     check, angles = _length_check(operand), None
     x = _unreshaped(check[0] if check else operand)
-    if (rotated := _before_swap(x)) and (found := rotation(rotated)):
-        parted = _before_swap(found.x)
+    if (rotated := before_head_swap(x)) and (found := rotation(rotated)):
+        parted = before_head_swap(found.x)
         if parted is None or (parted.shape[0], *parted.shape[2:]) != (1, operand.shape[2] // width, width):
             return None
         x, angles = _unreshaped(parted), (found.cosines, found.sines)
@@ -72,7 +67,7 @@ def _table(b: Rewriter, angles: Tensor, rows: tuple[Dim, Dim], capacity: Dim) ->
     table = cut[0]
     if known_ranges(cut) != {table.rank - 2: (*rows, 1)} or dims.low(table.shape[-2]) < dims.high(capacity):
         return None
-    return b.slice(b.reshape(table, table.shape[-2:]), 1, 0, table.shape[-1] // 2)
+    return half_table(b, table)
 
 
 @rule(GROUP_QUERY_ATTENTION)

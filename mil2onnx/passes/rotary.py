@@ -9,7 +9,7 @@ from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.inference import slice_ranges
 from mil2onnx.graph.nodes import Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
-from mil2onnx.passes.layout import stretched
+from mil2onnx.passes.layout import before_head_swap, stretched
 from mil2onnx.passes.matching import either_way, with_scalar
 
 
@@ -97,11 +97,12 @@ def rotary_embedding(b: Rewriter, node: Node) -> Tensor | None:
     found = rotation(node.output) if all(b.private(each, "Mul") for each in node.operands) else None
     if found is None:
         return None
-    cosines, sines = (
-        b.slice(b.reshape(angles, angles.shape[-2:]), 1, 0, angles.shape[-1] // 2)
-        for angles in (found.cosines, found.sines)
-    )
-    return _rotated(b, found.x, cosines, sines)
+    return _rotated(b, found.x, half_table(b, found.cosines), half_table(b, found.sines))
+
+
+def half_table(b: Rewriter, angles: Tensor) -> Tensor:
+    """[positions, width / 2], as ONNX Runtime's ops take angles whose halves are the same."""
+    return b.slice(b.reshape(angles, angles.shape[-2:]), 1, 0, angles.shape[-1] // 2)
 
 
 def _rotated(b: Rewriter, x: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
@@ -111,11 +112,10 @@ def _rotated(b: Rewriter, x: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
         rows = [b.Expand(table, [x.shape[-2], 1]) for table in (cosines, sines)]
         return b.emit("com.microsoft.RotaryEmbedding", [x, [0], *rows], attributes, [(x.dtype, x.shape)])[0]
 
-    transpose = x.made_by("Transpose")
-    if transpose is None or tuple(transpose.attributes["perm"]) != (0, 2, 1, 3):
+    if (by_position := before_head_swap(x)) is None:
         return emit(stretched(b, x, -2, cosines.shape[0]))
     # Before the transpose that parts the heads, which then cancels if the attention takes them unparted.
-    parted = stretched(b, transpose[0], -3, cosines.shape[0])
+    parted = stretched(b, by_position, -3, cosines.shape[0])
     batch, positions, heads, width = parted.shape
     result = emit(b.reshape(parted, [batch, positions, heads * width]), num_heads=heads)
     return b.move_axis(b.reshape(result, parted.shape), 2, 1)

@@ -13,8 +13,8 @@ from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.passes import convolution, normalization
 from mil2onnx.passes.attention import key_may_stretch
 from mil2onnx.passes.kernels import holding
-from mil2onnx.passes.layout import stretched
-from mil2onnx.passes.multi_head import has_plain_heads, joined_heads, multi_head_attention, parted_heads
+from mil2onnx.passes.layout import joined_heads, parted_heads, stretched
+from mil2onnx.passes.multi_head import has_plain_heads, multi_head_attention
 from mil2onnx.placement import cuda_facts
 from mil2onnx.targets.target import Purpose, Sweep, Target
 

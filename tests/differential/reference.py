@@ -120,8 +120,9 @@ def floor_div(x, y):
 
 @op
 def mod(x, y):
+    """The remainder with the sign of the dividend, as Core ML gives it."""
     require(y.all())
-    return np.mod(x, y)
+    return np.fmod(x, y)
 
 
 @op

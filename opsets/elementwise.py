@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.graph import dims
-from mil2onnx.graph.nodes import BOOL, F16, F32, Tensor
+from mil2onnx.graph.nodes import BOOL, F16, F32, I64, Tensor
+from mil2onnx.mil.program import ROLL_SHIFT
 from mil2onnx.mil.types import DType
 
 from .builder import Builder
@@ -84,7 +85,7 @@ def floor(b: Builder, x: Tensor) -> Tensor:
     return b.Floor(x) if x.is_float else x
 
 
-@lowers("round", limits="Halves go to the even neighbour, as in coremltools' own evaluation.")
+@lowers("round", limits="Halves go to the even neighbour, as on Core ML's CPU.")
 def round_(b: Builder, x: Tensor) -> Tensor:
     return b.Round(x) if x.is_float else x
 
@@ -157,16 +158,27 @@ def floor_div(b: Builder, x: Tensor, y: Tensor) -> Tensor:
 
 @lowers(
     "mod",
-    limits="The result has the sign of `y`, as coremltools computes it. Core ML is reported to give the "
-    "sign of `x`, so the two may differ where the operands' signs do.",
+    limits="The result has the sign of `x`, as in Core ML. The exception is the `mod` that coremltools up to "
+    "9.0 writes for `torch.roll` by a negative shift. Core ML fails or does not roll there; the converted "
+    "model rolls, with a notice.",
 )
 def mod(b: Builder, x: Tensor, y: Tensor) -> Tensor:
-    """The result has the sign of y, which ONNX offers for integers only."""
-    if not x.is_float:
-        return b.Mod(x, y)
-    remainder = b.Mod(x, y, fmod=1)
-    signs_differ = b.Less(b.Mul(b.Sign(remainder), b.Sign(y)), 0)
-    return b.Where(signs_differ, b.Add(remainder, y), remainder)
+    if _is_known_natural(x) and _is_known_natural(y):
+        return b.Mod(x, y)  # The two kinds agree here, and this is the one that ONNX defines for integers.
+    return b.Mod(x, y, fmod=1)
+
+
+@lowers(ROLL_SHIFT)
+def roll_shift(b: Builder, shift: Tensor, size: Tensor) -> Tensor:
+    """The shift of a roll, brought into the range from 0 to the size of its axis."""
+    if (shift.scalar() or 0) < 0:
+        b.notices.append(
+            f"mod '{printable(b.operation.label)}' is coremltools' form of torch.roll by a negative shift, "
+            "which Core ML gets wrong: it rolls here as in PyTorch"
+        )
+    if shift.is_float:  # A network holds its sizes as floats.
+        return b.cast(b.Mod(b.cast(shift, I64), b.cast(size, I64)), shift.dtype)
+    return b.Mod(shift, size)
 
 
 @lowers("select")

@@ -10,6 +10,7 @@ from mil2onnx.graph.folding import evaluate
 from mil2onnx.graph.nodes import F32, Origin, Tensor
 from mil2onnx.lowering.declared_types import check_float_source, conform
 from mil2onnx.lowering.problems import Problems
+from mil2onnx.lowering.rolls import with_rolls_mended
 from mil2onnx.lowering.values import Binding, Value, as_python
 from mil2onnx.mil import bits
 from mil2onnx.mil.custom_layers import as_named_op
@@ -66,7 +67,7 @@ class Interpreter:
             raise Mil2OnnxError(f"a block takes {len(block.inputs)} values, and is given {len(arguments)}")
         for variable, argument in zip(block.inputs, arguments):
             self._define(variable, argument)
-        for operation in block.operations:
+        for operation in with_rolls_mended(block):
             self._lower_or_note(operation)
         return [self._tensor(self._binding(name)) for name in block.outputs]
 

@@ -112,6 +112,7 @@ def is_mil_op(kind: str) -> bool:
 
 
 SUPPRESSION_STAGE = "pipeline.suppression"
+ROLL_SHIFT = "roll.shift"
 
 NO_OPSET = 0  # Of a function that stands for a stage that is not a program.
 # ios19 is the name that the ios26 opset had before its release.

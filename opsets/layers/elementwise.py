@@ -112,7 +112,7 @@ def floor_div(b: Builder, params: Params, x: Tensor, y: Tensor) -> Tensor:
     return elementwise.floor_div(b, x, y)
 
 
-@layer("modBroadcastable", limits="The result has the sign of the divisor, as for MIL's `mod`.")
+@layer("modBroadcastable", limits="As MIL's `mod`.")
 @within_images
 def mod(b: Builder, params: Params, x: Tensor, y: Tensor) -> Tensor:
     return elementwise.mod(b, x, y)

@@ -90,7 +90,7 @@ def test_arithmetic_and_logic():
         ("divideBroadcastable", "x row", {}, X / row),
         ("powBroadcastable", "row x", {}, row**X),
         ("floorDivBroadcastable", "x row", {}, X // row),
-        ("modBroadcastable", "x row", {}, X % row),
+        ("modBroadcastable", "x row", {}, np.fmod(X, row)),
         ("lessThan", "x", {"alpha": 0.5}, X < 0.5),
         ("greaterEqual", "x z", {}, X >= Z),
         ("notEqual", "mask", {}, mask != 0),

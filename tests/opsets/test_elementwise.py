@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from mil2onnx import Mil2OnnxError
-from tests.programs import Converted, Input, assert_close, main_function, normal, run_and_compare
+from tests.programs import Converted, Input, assert_close, main_function, normal, program, run_and_compare
 
 SOURCE = {"precision": "source"}
 X, Y = normal(2, 3, 4), normal(3, 1, seed=1)
@@ -19,7 +19,8 @@ UNARY = {
 }
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 BINARY = {
-    **{op: getattr(np, op) for op in ("add", "maximum", "minimum", "mod", *COMPARISONS)},
+    **{op: getattr(np, op) for op in ("add", "maximum", "minimum", *COMPARISONS)},
+    "mod": np.fmod,
     "sub": np.subtract,
     "mul": np.multiply,
     "floor_div": np.floor_divide,
@@ -74,6 +75,21 @@ def test_binary_on_integers(op):
     expected = BINARY.get(op, lambda x, y: (x / y).astype(np.int32))(INTEGERS, DIVISORS)
     run_and_compare(op, expected, x=Input(INTEGERS), y=Input(DIVISORS), flexible=False)
     run_and_compare(op, expected, x=INTEGERS, y=DIVISORS, flexible=False)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_mod_has_the_sign_of_the_dividend(dtype):
+    """These values were printed by Core ML, in apple/coremltools pull 2778."""
+    x, y, expected = np.array([[-7, 7, -7, 7], [2, -2, -2, 2], [-1, 1, -1, 1]], dtype)
+    run_and_compare("mod", expected, x=Input(x), y=Input(y), nodes=1)
+    run_and_compare("mod", expected, x=x, y=y, flexible=False)
+
+
+def test_mod_of_a_flexible_size_has_the_sign_of_the_dividend():
+    lines = "n[1] = shape(x=x)", "less[1] = sub(x=n, y=4)", "y[1] = mod(x=less, y=3)", "z[1] = mod(x=-2, y=n)"
+    converted = Converted(program("x[?]", "y, z", *lines, dtype="int32"))
+    for n in (1, 2, 5, 9):
+        assert converted.run(x=np.zeros(n, np.int32)) == [np.fmod(n - 4, 3), np.fmod(-2, n)]
 
 
 def test_integer_powers_are_exact():

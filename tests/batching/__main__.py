@@ -25,7 +25,7 @@ def main(count, first):
                 failures += 1
                 case, fault = shrink(case, fault, worker)
                 print(f"seed {seed}: {fault.kind}: {fault.detail}\n{case.options}")
-                print(case.files()[0], flush=True)
+                print(case.text(), flush=True)
             if (seed + 1 - first) % 250 == 0:
                 print(f"{seed + 1 - first} checked", file=sys.stderr)
     print(f"{failures} of {count} programs failed")

@@ -9,7 +9,8 @@ import numpy as np
 from mil2onnx.mil.program import Literal, Operation, Variable
 from mil2onnx.mil.types import DType, TensorType
 from tests.differential.case import Feed
-from tests.differential.generation import MOVES, random_case
+from tests.differential.families import FAMILIES
+from tests.differential.generation import random_case
 from tests.differential.reference import InvalidError
 from tests.differential.worker import Fault
 
@@ -17,12 +18,12 @@ _FIRST_AXIS = Literal(TensorType(DType.int32, (1,)), np.zeros(1, np.int32))
 _VARIED_RUNS = (0, 0, 1)  # Each gives one more sample of its shapes, so the batches are of 3, 2 and 1.
 
 
-def random_batch_case(seed, moves=MOVES):
+def random_batch_case(seed):
     """A stateless case. One input has a first size of 1, so no flexible size is taken for the batch."""
     chance = random.Random(seed)
-    case = random_case(seed, moves)
+    case = random_case(seed, FAMILIES["mixed"], "plain")
     while not case.feeds or any(feed.is_state for feed in case.feeds):
-        case = random_case(chance.getrandbits(60), moves)
+        case = random_case(chance.getrandbits(60), FAMILIES["mixed"], "plain")
     if not any(_starts_with_one(feed.arrays) for feed in case.feeds):
         case = _behind_new_axis(case, chance.choice(case.feeds))
     for run in _VARIED_RUNS:
@@ -74,9 +75,9 @@ class BatchingWorker:
     def __init__(self, worker):
         self._worker = worker
 
-    def run(self, files, options, feeds, optimizes=True):
+    def run(self, files, options, feeds, engine):
         size = options["batch"]
-        alone = self._worker.run(files, options | {"batch": None}, feeds, optimizes)
+        alone = self._worker.run(files, options | {"batch": None}, feeds, engine)
         joins = {
             name: np.concatenate if _starts_with_one(each[name] for each in feeds) else np.stack
             for name in feeds[0]
@@ -87,7 +88,7 @@ class BatchingWorker:
         joined = [
             {name: join([feeds[i][name] for i in call]) for name, join in joins.items()} for call in calls
         ]
-        batches = self._worker.run(files, options, joined, optimizes)
+        batches = self._worker.run(files, options, joined, engine)
         if isinstance(batches, Fault):
             return batches
         results = {}

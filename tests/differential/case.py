@@ -10,7 +10,8 @@ from mil2onnx.mil.program import Block, Function, Literal, Program, Variable
 from mil2onnx.mil.shapes import FlexibleShape
 from mil2onnx.mil.types import DType, StateType, TensorType
 from models.printer import WeightWriter, print_program
-from tests.differential.interpreter import LARGEST, Interpreter, widened
+from tests.differential.interpreter import Interpreter, widened
+from tests.differential.ranges import MILD, Ranges
 from tests.differential.reference import require
 
 # How the inputs declare the sizes that differ between runs.
@@ -42,21 +43,42 @@ class Case:
     options: dict
     flexibility: str = "tight ranges"
     declares_sizes: bool = True  # If not, each size of each result is `?`.
+    ranges: Ranges = MILD
+    engine: str = "plain"
+    keeps_state: bool = False  # If so, only the first run is fed its states.
+
+    FLOAT_TYPES = (DType.fp16, DType.fp32)
+
+    @classmethod
+    def require_holds(cls, operation, interpreter):
+        """Raises `InvalidError` for an op that this kind of model has no form for. A program has all."""
+
+    def is_valid(self):
+        return bool(self.exact)
 
     @property
     def keeps_fp16(self):
         return self.options["precision"] == "source"
 
     @property
+    def states(self):
+        return [feed.variable.name for feed in self.feeds if feed.is_state]
+
+    @property
     def outputs(self):
-        return [*self.body.outputs, *(feed.variable.name for feed in self.feeds if feed.is_state)]
+        return self.body.outputs + ([] if self.engine == "genai" else self.states)
 
     def interpret(self, run, rounding=None):
-        interpreter = Interpreter(rounding)
-        for feed in self.feeds:
-            define = interpreter.define_state if feed.is_state else interpreter.define
-            define(feed.variable, widened(feed.arrays[run]))
-        interpreter.run_block(self.body)
+        """The finished interpreter of one run."""
+        runs = self.runs[: self.runs.index(run) + 1] if self.keeps_state and self.states else [run]
+        left = {}
+        for each in runs:
+            interpreter = Interpreter(self.ranges, rounding)
+            for feed in self.feeds:
+                define = interpreter.define_state if feed.is_state else interpreter.define
+                define(feed.variable, left.get(feed.variable.name, widened(feed.arrays[each])))
+            interpreter.run_block(self.body)
+            left = {name: interpreter.values[name] for name in self.states}
         return interpreter
 
     @cached_property
@@ -64,8 +86,9 @@ class Case:
         """The finished interpreter of each run. Raises `InvalidError` if there is no defined result."""
         interpreters = {run: self.interpret(run) for run in self.runs}
         for interpreter in interpreters.values():
-            outputs = (interpreter.values[name] for name in self.outputs)
-            require(all(array.size and array.min() >= -LARGEST for array in outputs))
+            for name in self.outputs:
+                array = interpreter.values[name]
+                require(array.size and not self.ranges.is_mask(array, interpreter.dtypes[name]))
         return interpreters
 
     @cached_property
@@ -80,16 +103,31 @@ class Case:
     def onnx_dtype(self, name):
         """The element type of an input or output in the ONNX file."""
         dtype = self.exact[self.runs[0]].dtypes[name]
-        is_state = any(feed.is_state and feed.variable.name == name for feed in self.feeds)
-        return DType.fp32 if is_state and dtype == DType.fp16 and not self.keeps_fp16 else dtype
+        return DType.fp32 if name in self.states and dtype == DType.fp16 and not self.keeps_fp16 else dtype
 
     def onnx_feeds(self, run):
-        arrays = {feed.variable.name: feed.arrays[run] for feed in self.feeds}
+        is_first = run == self.runs[0] or not self.keeps_state
+        arrays = {
+            feed.variable.name: feed.arrays[run] for feed in self.feeds if is_first or not feed.is_state
+        }
         return {name: np.array(x, self.onnx_dtype(name).numpy, order="C") for name, x in arrays.items()}
 
+    def onnx_outputs(self, interpreter):
+        """The results of a run by name, in the shapes that the ONNX file gives them."""
+        return {name: interpreter.values[name] for name in self.outputs}
+
     def files(self):
-        """The text of model.mil and the bytes of weight.bin."""
+        """The model's files, by their paths."""
         weights = WeightWriter()
+        text = self.text(weights)
+        return {
+            "random.mlmodelc/model.mil": text.encode(),
+            "random.mlmodelc/weights/weight.bin": weights.to_bytes(),
+        }
+
+    def text(self, weights=None):
+        """As MIL. The long constants go to `weights`."""
+        weights = weights or WeightWriter()
         inputs, flexible = [], {}
         for feed in self.feeds:
             name = feed.variable.name
@@ -98,7 +136,7 @@ class Case:
             if None in declared.shape and self.flexibility != "undeclared":
                 flexible[name] = self._flexible_shape([feed.arrays[run].shape for run in self.runs])
         body = replace(self._declared(self.body, weights), inputs=inputs)
-        return print_program(Program({"main": Function("main", 18, body, flexible)})), weights.to_bytes()
+        return print_program(Program({"main": Function("main", 18, body, flexible)}))
 
     def _flexible_shape(self, shapes):
         if self.flexibility == "enumerated":

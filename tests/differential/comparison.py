@@ -47,7 +47,7 @@ class _Output:
 
 def wrong_value(case, run, results):
     """Describes the first wrong output of a run, if there is one."""
-    exact, rounding = case.exact[run].values, Rounding(case.keeps_fp16)
+    exact, rounding = case.onnx_outputs(case.exact[run]), Rounding(case)
     outputs = [
         _Output(name, case.onnx_dtype(name), exact[name], actual)
         for name, actual in zip(case.outputs, results, strict=True)
@@ -58,7 +58,7 @@ def wrong_value(case, run, results):
         if not outputs:
             return None
         try:
-            sample = case.interpret(run, rounding).values
+            sample = case.onnx_outputs(case.interpret(run, rounding))
         except InvalidError:
             continue
         for output in outputs:
@@ -68,7 +68,7 @@ def wrong_value(case, run, results):
 
 def may_fail_by_rounding(case):
     """Whether a tie that falls the other way can make an op invalid, or give a size that is not declared."""
-    rounding = Rounding(case.keeps_fp16)
+    rounding = Rounding(case)
     for run in case.runs * _MOST_SAMPLES:
         try:
             shapes = case.interpret(run, rounding).shapes

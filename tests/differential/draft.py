@@ -8,8 +8,9 @@ import numpy as np
 
 from mil2onnx.mil.program import Block, Literal, Operation, Variable
 from mil2onnx.mil.types import DType, TensorType
-from tests.differential.case import Feed
-from tests.differential.interpreter import LARGEST, Interpreter, widened
+from tests.differential.case import Case, Feed
+from tests.differential.interpreter import Interpreter, widened
+from tests.differential.ranges import MILD
 from tests.differential.reference import OPS, require
 from tests.programs import type_of
 
@@ -113,14 +114,16 @@ class Draft(Chance):
     """`draft.relu(x=x)` adds an op and returns its result, or raises `InvalidError`.
 
     An argument is a `Value`, a list of them, or a constant. Float constants take the op's float type.
+    `form` is the class of the case that it is for, which may be unable to hold some ops.
     """
 
-    def __init__(self, seed):
+    def __init__(self, seed, ranges=MILD, form=Case):
         super().__init__(seed)
-        self.float_type = self.choice(DType.fp16, DType.fp32)
+        self._ranges, self._form = ranges, form
+        self.float_type = self.choice(*form.FLOAT_TYPES)
         self.feeds, self.operations = [], []
         self.pool = []  # The values that any op may take, oldest first.
-        self._interpreters = [Interpreter() for _ in range(RUNS)]
+        self._interpreters = [Interpreter(ranges) for _ in range(RUNS)]
         self._count = 0
 
     def __getattr__(self, kind):
@@ -142,6 +145,8 @@ class Draft(Chance):
         operation.outputs = [self._variable(dtype) for dtype in dtypes]
         for interpreter, arrays in zip(self._interpreters, results):
             interpreter.record(operation, arrays)
+        for interpreter in self._interpreters:
+            self._form.require_holds(operation, interpreter)
         self.operations.append(operation)
         values = [self._value(variable, arrays) for variable, *arrays in zip(operation.outputs, *results)]
         return values[0] if len(values) == 1 else values
@@ -200,7 +205,7 @@ class Draft(Chance):
     def _value(self, variable, arrays, is_pooled=True):
         value = Value(self, variable.name, variable.type.dtype, arrays)
         # Masks and empty slices are only for the move that made them.
-        if is_pooled and all(array.size and array.min() >= -LARGEST for array in arrays):
+        if is_pooled and all(array.size and not self._ranges.is_mask(array, value.dtype) for array in arrays):
             self.pool.append(value)
         return value
 

@@ -7,8 +7,7 @@ import numpy as np
 from mil2onnx.mil.program import Literal
 from tests.differential.reference import OPS, InvalidError, require
 
-LARGEST = 1e4  # Well inside the range of fp16. Only a mask goes further, and only downwards.
-_MOST_ELEMENTS, _MOST_TURNS = 100_000, 8
+_MOST_TURNS = 8
 _LISTS = ("values", "loop_vars")
 # Disturbing their operands alone leaves the centred values summing to 0, which a rounded mean does not.
 _CENTRING = ("instance_norm", "layer_norm")
@@ -19,28 +18,15 @@ def widened(array):
     return array.astype({"f": np.float64, "i": np.int64, "u": np.int64}.get(array.dtype.kind, array.dtype))
 
 
-def _lowest(operands):
-    return min((x.min() for x in operands if isinstance(x, np.ndarray) and x.size), default=0)
-
-
-def check_range(array, dtype, operands):
-    require(array.ndim <= 5 and array.size <= _MOST_ELEMENTS)
-    if array.size == 0 or array.dtype == bool:
-        return
-    low, high = array.min(), array.max()
-    require(high <= LARGEST and (low >= -LARGEST or _lowest(operands) <= -LARGEST))
-    if array.dtype.kind == "i":
-        require(dtype.bounds()[0] <= low and high <= dtype.bounds()[1])
-
-
 class Interpreter:
     """One run. Without `rounding` it is exact, and it checks the values and notes their shapes."""
 
-    def __init__(self, rounding=None):
+    def __init__(self, ranges, rounding=None):
         self.values = {}  # By name. A state is one of them.
         self.dtypes = {}
         self.shapes = defaultdict(set)
-        self._rounding = rounding
+        self.constants = set()  # Their names.
+        self._ranges, self._rounding = ranges, rounding
         self._states = set()
 
     def define(self, variable, array):
@@ -77,8 +63,9 @@ class Interpreter:
                 return []
         function = OPS[operation.kind]
         if self._rounding and operation.kind in _CENTRING:
-            dtype = operation.outputs[0].type.dtype
-            arguments["round_mean"] = lambda mean: self._rounding.result("reduce_mean", mean, dtype)
+            arguments["round_mean"] = lambda mean: self._rounding.result(
+                "reduce_mean", mean, *operation.outputs
+            )
         try:
             with np.errstate(all="ignore"):
                 results = function(**arguments)
@@ -87,13 +74,15 @@ class Interpreter:
         return results if isinstance(results, list) else [np.asarray(results)]
 
     def record(self, operation, results):
+        if operation.kind.startswith("const"):
+            self.constants.add(operation.outputs[0].name)
         for variable, array in zip(operation.outputs, results, strict=True):
             if self._rounding is None:
                 operands = (self._operand(operation.kind, xs[0]) for xs in operation.arguments.values())
-                check_range(array, variable.type.dtype, operands)
+                self._ranges.check(array, variable.type.dtype, operands)
             elif array.dtype.kind == "f" and operation.kind in OPS:
                 with np.errstate(all="ignore"):
-                    array = np.asarray(self._rounding.result(operation.kind, array, variable.type.dtype))
+                    array = np.asarray(self._rounding.result(operation.kind, array, variable))
             self.define(variable, array)
 
     def _operand(self, kind, operand):

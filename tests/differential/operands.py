@@ -13,8 +13,8 @@ _ARITHMETIC = ("add", "mul", "sub", "real_div")
 
 
 class Generator(Draft):
-    def __init__(self, seed):
-        super().__init__(seed)
+    def __init__(self, seed, *kind):
+        super().__init__(seed, *kind)
         self.is_flexible = self.chance(0.65)
         self._mutation_rate = self.choice(0, 0, 0.05, 0.15)
         # A few flexible sizes recur, as a batch and a length do in a model.

@@ -484,7 +484,7 @@ def reshape(x, shape):
 
 @op
 def tile(x, reps):
-    require(len(reps) == x.ndim and (reps > 0).all() and x.size * math.prod(reps.tolist()) < 1e5)
+    require(len(reps) == x.ndim and (reps >= 0).all() and x.size * math.prod(reps.tolist()) < 1e5)
     return np.tile(x, reps)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from mil2onnx.mil.program import Block
 from tests.differential.case import Feed
 from tests.differential.checking import fault_of
+from tests.differential.engines import SkippedError
 from tests.differential.reference import InvalidError
 
 _PLAINEST_OPTIONS = {"target": "portable", "precision": "fp32", "expand_weights": False, "arch": "arm"}
@@ -61,8 +62,10 @@ def _fewer_operations(case):
 def _plainer_settings(case):
     for run in case.runs if len(case.runs) > 1 else ():
         yield replace(case, runs=tuple(other for other in case.runs if other != run))
+    if case.engine in ("session", "webgpu"):
+        yield replace(case, engine="plain")
     for name, value in _PLAINEST_OPTIONS.items():
-        if case.options[name] != value:
+        if case.options[name] != value and (name != "target" or case.engine not in ("webgpu", "genai")):
             yield replace(case, options=case.options | {name: value})
     if not case.declares_sizes:
         yield replace(case, declares_sizes=True)
@@ -71,8 +74,8 @@ def _plainer_settings(case):
 def _first_failing(candidates, kind, worker):
     for candidate in candidates:
         try:
-            fault = fault_of(candidate, worker)
-        except InvalidError:
+            fault = candidate.is_valid() and fault_of(candidate, worker)
+        except (InvalidError, SkippedError):
             continue
         if fault and fault.kind == kind:
             return candidate, fault

@@ -1,8 +1,10 @@
 """Converts and runs programs in a child process, so that a crash or a hang is a finding like any other."""
 
 import multiprocessing
+import os
 import tempfile
 import traceback
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import onnxruntime as ort
 
 import mil2onnx
 from mil2onnx.passes import multi_head, padding
+from tests.differential.engines import ENGINES, SkippedError, StepError
 
 _PATIENCE = 60  # Seconds for one program.
 
@@ -20,39 +23,37 @@ class Fault:
     detail: str
 
 
-def write_model(folder, text, weights):
-    source = Path(folder, "random.mlmodelc")
-    (source / "weights").mkdir(parents=True, exist_ok=True)
-    (source / "model.mil").write_text(text, encoding="utf-8", newline="\n")
-    (source / "weights/weight.bin").write_bytes(weights)
-    return source
+def write_model(folder, files):
+    """Writes the files, and gives the path of the model that they make up."""
+    for name, content in files.items():
+        Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(folder, name).write_bytes(content)
+    return Path(folder, Path(next(iter(files))).parts[0])
 
 
-def _convert_and_run(folder, files, options, feeds, optimizes):
+def _convert_and_run(folder, files, options, feeds, engine):
+    os.environ["MIL2ONNX_CACHE_DIR"] = str(Path(folder, "cache"))
     try:
-        report = mil2onnx.convert(write_model(folder, *files), Path(folder, "random.onnx"), **options)
+        return ENGINES[engine](write_model(folder, files), options, feeds)
+    except SkippedError:
+        return None
+    except StepError as error:
+        return Fault(*error.args)
     except mil2onnx.Mil2OnnxError as error:
         return Fault("refusal", str(error))
     except Exception:
         return Fault("exception in the converter", traceback.format_exc(limit=-4))
-    settings = ort.SessionOptions()
-    settings.intra_op_num_threads, settings.log_severity_level = 1, 4
-    if not optimizes:
-        settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    try:
-        session = ort.InferenceSession(report.path, settings, ["CPUExecutionProvider"], enable_fallback=0)
-    except Exception as error:
-        return Fault("failure to load", str(error))
-    try:
-        return [session.run(None, each) for each in feeds]
-    except Exception as error:
-        return Fault("failure to run", str(error))
 
 
-def _serve(connection, folder):
-    multi_head._LEAST_QUERIES = padding._LEAST_TOKENS = 1  # No random tensor is long enough for those rules.
+def _serve(connection, top):
+    multi_head._LEAST_QUERIES = padding._LEAST_TOKENS = (
+        1  # Few random tensors are long enough for those rules.
+    )
+    ort.set_default_logger_severity(4)
+    warnings.simplefilter("ignore")
     while job := connection.recv():
-        connection.send(_convert_and_run(folder, *job))
+        with tempfile.TemporaryDirectory(dir=top, ignore_cleanup_errors=True) as folder:
+            connection.send(_convert_and_run(folder, *job))
 
 
 class Worker:
@@ -67,12 +68,14 @@ class Worker:
         self._stop()
         self._folder.cleanup()
 
-    def run(self, files, options, feeds, optimizes=True):
+    def run(self, files, options, feeds, engine):
         """The outputs for each of the feeds, or a `Fault`."""
         try:
-            self._connection.send((files, options, feeds, optimizes))
+            self._connection.send((files, options, feeds, engine))
             if self._connection.poll(_PATIENCE):
-                return self._connection.recv()
+                if (answer := self._connection.recv()) is None:
+                    raise SkippedError
+                return answer
             fault = Fault("hang", f"no answer in {_PATIENCE} s")
         except (EOFError, ConnectionError):
             self._process.join()

@@ -1,8 +1,11 @@
 """Convolutions, pools and resizing, with the ops that runtimes fold into them."""
 
+from functools import partial
+
 import numpy as np
 
 from tests.differential.draft import per_run, size_from
+from tests.differential.moves import attempt
 from tests.differential.moves.elements import activated
 from tests.differential.moves.layout import padded
 
@@ -12,7 +15,7 @@ def _image(g, ranks=(3, 4, 4, 4, 5)):
         return g.pick(ranks=ranks, fixed=[1])
     # From 8 or 16 channels on, ONNX Runtime lays images out in blocks of channels.
     spatial = [size_from(per_run(g.size()) + g.choice(0, 2)) for _ in range(g.choice(*ranks) - 2)]
-    channels = g.choice(3, 4, 8, 16, 16, 18, 32) if len(spatial) < 3 else 2
+    channels = g.choice(3, 4, 6, 8, 16, 16, 18, 32) if len(spatial) < 3 else 2
     x = g.input([g.choice(1, 2, g.size()), channels, *spatial])
     return g.slice(x, 2, g.between(0, per_run(spatial[0]) - 1, run_time=1), None) if g.chance(0.2) else x
 
@@ -139,23 +142,26 @@ def upsampling(g):
         convolved(g, x)
 
 
-def normalization(g):
-    x = _image(g, (3, 4))
+def _normalized(g, x):
     match g.integer(0, 5):
         case 0:
-            batch_normalized(g, x)
+            return batch_normalized(g, x)
         case 1:
-            g.l2_norm(x, epsilon=g.choice(1e-6, 0.01))
+            return g.l2_norm(x, epsilon=g.choice(1e-6, 0.01))
         case 2:
-            g.local_response_norm(x, size=g.integer(1, 4), alpha=0.1, beta=0.75, k=1.0)
+            return g.local_response_norm(x, size=g.integer(1, 4), alpha=0.1, beta=0.75, k=1.0)
         case 3:
-            g.prelu(x, alpha=g.normal(x.shape[1]))
-        case _:  # AdaIN.
-            affine = _affine(g, x.shape[1]) if g.chance(0.3) else {}
-            x = g.instance_norm(x, epsilon=g.choice(1e-5, 0.01), **affine)
-            style = [g.choice(1, x.shape[0]), x.shape[1], *[1] * (x.rank - 2)]
-            for kind in g.usually(["mul", "add"], ["add", "mul"], ["add"], []):
-                x = g.binary(kind, x, g.tensor(style) if g.chance(0.8) else g.partner(x))
+            return g.prelu(x, alpha=g.normal(x.shape[1]))
+    affine = _affine(g, x.shape[1]) if g.chance(0.3) else {}
+    x = g.instance_norm(x, epsilon=g.choice(1e-5, 0.01), **affine)
+    style = [g.choice(1, x.shape[0]), x.shape[1], *[1] * (x.rank - 2)]  # As in AdaIN.
+    for kind in g.usually(["mul", "add"], ["add", "mul"], ["add"], []):
+        x = g.binary(kind, x, g.tensor(style) if g.chance(0.8) else g.partner(x))
+    return x
+
+
+def normalization(g):
+    _normalized(g, _image(g, (3, 4)))
 
 
 def blocks(g):
@@ -178,6 +184,21 @@ def blocks(g):
             regions = [g.region(4, {2: (row, end), 3: (column, None)}) for row, column in starts]
             parts = [g.slice_by_index(x, stride=[1, 1, 2, 2], **region) for region in regions]
             g.concat(values=parts, axis=g.usually(1, 0, -1))
+
+
+def image_layers(g):
+    """Layers on one image, as the oldest networks have them."""
+    spatial = [size_from(per_run(g.size()) + g.choice(0, 2, 4)) for _ in range(2)]
+    x = g.input([1, g.choice(1, 3, 4, 6, 8, 16), *spatial])
+    steps = (
+        *(_followed, _followed, _followed, convolved, convolved, pooled, upsampled, _normalized),
+        lambda g, x: convolved(g, x, "conv_transpose"),
+        lambda g, x: padded(g, x, 2),
+        lambda g, x: g.softmax(x, axis=1),
+        lambda g, x: g.binary(g.choice("maximum", "minimum", "add", "mul"), x, activated(g, x)),
+    )
+    for _ in range(g.integer(1, 6)):
+        x = attempt(g, [partial(step, x=x) for step in steps]) or x
 
 
 def wide_convolution(g):

@@ -106,7 +106,7 @@ def _copied_for_each_query(g, mask, query):
     return g.tile(mask, reps=g.vector([*[1] * (mask.rank - 2), copies, 1]))
 
 
-def _lowest(g):
+def lowest(g):
     return g.choice(-1e4, -math.inf, float(np.finfo(g.float_type.numpy).min))
 
 
@@ -114,18 +114,18 @@ def _additive_mask(g, query, key):
     if g.chance(0.3):  # A bias, as for relative positions.
         bias = g.tensor(g.broadcastable([*query.shape[:-1], key.shape[-2]]))
         return _copied_for_each_query(g, bias, query)
-    flags, lowest = _flags(g, query, key), _lowest(g)
+    flags, depth = _flags(g, query, key), lowest(g)
     flags = _copied_for_each_query(g, flags, query)
     if g.chance(0.4):
-        return g.select(cond=flags, a=0.0, b=lowest)
-    mask = (1.0 - g.cast(flags, dtype=g.float_type.name)) * lowest
+        return g.select(cond=flags, a=0.0, b=depth)
+    mask = (1.0 - g.cast(flags, dtype=g.float_type.name)) * depth
     match g.integer(0, 7):
         case 0:
             g.shape(mask)
         case 1:
-            return g.maximum(mask, y=_lowest(g))
+            return g.maximum(mask, y=lowest(g))
         case 2:
-            return g.select(cond=_flags(g, query, key), a=mask, b=lowest)
+            return g.select(cond=_flags(g, query, key), a=mask, b=depth)
     return mask
 
 
@@ -142,13 +142,13 @@ def _attended(g, query, key, value):
         scores = scores / (1 / scale) if scale and g.chance() else scores * scale
     match g.integer(0, 5):
         case 0:
-            scores = g.select(cond=_flags(g, query, key), a=scores, b=_lowest(g))
+            scores = g.select(cond=_flags(g, query, key), a=scores, b=lowest(g))
         case 1 | 2 | 3:
             scores = scores + _additive_mask(g, query, key)
     return g.matmul(g.softmax(scores, axis=g.usually(-1, -2, scores.rank - 1)), y=value)
 
 
-def _repeated_heads(g, x, count):
+def repeated_heads(g, x, count):
     """Grouped-query attention's copies of each head. The near miss repeats the whole set."""
     axis = g.usually(2, 1)
     copies = g.tile(g.expand_dims(x, axes=[axis]), reps=[count if i == axis else 1 for i in range(5)])
@@ -171,7 +171,7 @@ def attention(g):
         lead = g.broadcastable(lead)
     key, value = (g.tensor([*lead, keys, size], constant=0.1) for size in (width, g.usually(width, 3)))
     if is_grouped:
-        key, value = _repeated_heads(g, key, 2), _repeated_heads(g, value, 2)
+        key, value = repeated_heads(g, key, 2), repeated_heads(g, value, 2)
     _attended(g, query, key, value)
 
 

@@ -4,6 +4,8 @@ from typing import Any
 
 from mil2onnx.graph import dims
 from mil2onnx.graph.folding import MOST_ITEMS
+from mil2onnx.graph.graph_builder import END
+from mil2onnx.graph.inference import items
 from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.passes import attention
@@ -59,6 +61,32 @@ def _spread_planes(b: Rewriter, x: Tensor, stride: int) -> Tensor:
     return b.reshape(spread, [batch, channels, depth * stride, height, width])
 
 
+def _starts_back_inside(node: Node) -> bool:
+    steps = items(node[4]) if node.optional(4) else ()
+    return any(dims.low(step) < 0 and start != -1 for start, step in zip(items(node[1]), steps))
+
+
+@rule("Slice", concerns=_starts_back_inside)
+def backward_slice(b: Rewriter, node: Node) -> Tensor:
+    """Reverses an axis and slices it forwards, as WebGPU starts any backward slice at the last element."""
+    x, starts, ends, axes, steps = node.operands
+    goes_back = b.Less(steps, 0)
+    whole = [b.Where(goes_back, b.ints([back]), b.ints([forth])) for back, forth in ((-1, 0), (-END, END), (-1, 1))]
+    (turned,) = b.emit("Slice", [x, *whole[:2], axes, whole[2]], {}, [(x.dtype, x.shape)])
+    starts, ends = (b.Where(goes_back, b.Sub(-1, bounds), bounds) for bounds in (starts, ends))
+    return b.emit("Slice", [turned, starts, ends, axes, b.Abs(steps)], {}, [(x.dtype, node.output.shape)])[0]
+
+
+@rule("Pow")
+def flat_power(b: Rewriter, node: Node) -> Tensor | None:
+    """Broadcasts a power's operands beforehand, as WebGPU fails to stretch the last axis of a matrix."""
+    shape = node.output.shape
+    if not any(x.rank > 1 and x.shape[-1] != shape[-1] for x in node.operands):
+        return None
+    flat = (b.reshape(x if x.size == 1 else b.Expand(x, list(shape)), [-1]) for x in node.operands)
+    return b.reshape(b.Pow(*flat), shape)
+
+
 @rule("If", "Loop")
 def unshared_constants(b: Rewriter, node: Node) -> list[Tensor]:
     """Gives loops and branches their own small constants, as WebGPU fails on one that the CPU reads too."""
@@ -72,5 +100,5 @@ def unshared_constants(b: Rewriter, node: Node) -> list[Tensor]:
 
 TARGET = Target(
     before_fp16=[Sweep(Purpose.SPEED, [attention.grouped_queries])],
-    forms=[Sweep(Purpose.SAFETY, [centred_instance_norm, volume_by_planes, unshared_constants])],
+    forms=[Sweep(Purpose.SAFETY, [centred_instance_norm, volume_by_planes, backward_slice, flat_power, unshared_constants])],
 )

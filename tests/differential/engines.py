@@ -15,6 +15,7 @@ from mil2onnx.interface import STATE_SUFFIX
 from mil2onnx.runtime import providers
 
 VOCABULARY = 12  # Of a model for the genai target. The last token ends a text.
+_last_on_webgpu = []
 
 
 class StepError(Exception):
@@ -37,10 +38,13 @@ def _converted(source, options):
     return mil2onnx.convert(source, source.with_name("random.onnx"), **options).path
 
 
-def _call_file(path, calls, settings=None):
+def _loaded(path, settings=None):
+    chosen = None if settings and settings.has_providers() else ["CPUExecutionProvider"]
     with _step("failure to load"):
-        chosen = None if settings and settings.has_providers() else ["CPUExecutionProvider"]
-        session = ort.InferenceSession(path, settings, chosen, enable_fallback=0)
+        return ort.InferenceSession(path, settings, chosen, enable_fallback=0)
+
+
+def _called(session, calls):
     names, states, results = [output.name for output in session.get_outputs()], {}, []
     for feeds in calls:
         with _step("failure to run"):
@@ -55,14 +59,14 @@ def _call_file(path, calls, settings=None):
 
 def plain(source, options, calls):
     """The written file, in ONNX Runtime with its default options."""
-    return _call_file(_converted(source, options), calls)
+    return _called(_loaded(_converted(source, options)), calls)
 
 
 def unoptimized(source, options, calls):
     """The same with the runtime's optimiser off, which tells its faults from ours."""
     settings = ort.SessionOptions()
     settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return _call_file(_converted(source, options), calls, settings)
+    return _called(_loaded(_converted(source, options), settings), calls)
 
 
 def webgpu(source, options, calls):
@@ -71,7 +75,9 @@ def webgpu(source, options, calls):
         raise SkippedError
     settings = ort.SessionOptions()
     settings.add_provider_for_devices(_webgpu_devices(), {})
-    return _call_file(_converted(source, options), calls, settings)
+    # The provider keeps its device and its compiled shaders only while some session lives.
+    _last_on_webgpu[:] = [_loaded(_converted(source, options), settings)]
+    return _called(*_last_on_webgpu, calls)
 
 
 @functools.cache

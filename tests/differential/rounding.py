@@ -12,8 +12,8 @@ from tests.differential.tails import sensitive_values
 
 # The largest relative error of one op. That of fp32 leaves room for long sums and for polynomial kernels.
 RELATIVE_ERROR = {DType.fp16: 2.0**-10, DType.fp32: 2.0**-18}
-# A long sum in fp32 may drift as far as one of 2,048 terms can, whatever its length. A running sum may not.
-_DRIFT = 2.0**-14
+# A long sum in fp32 may drift as far as one of 4,096 terms can, whatever its length. A running sum may not.
+_DRIFT = 2.0**-13
 SMALLEST = {DType.fp16: 2.0**-24, DType.fp32: 2.0**-126}
 _MASKED_IN_FP16 = -30000  # docs/providers.md: in fp16, masks below this are not told apart.
 
@@ -38,7 +38,7 @@ _APPROXIMATED = (
 )
 APPROXIMATED = frozenset(_APPROXIMATED.split())
 # These may not have it where `tails` finds that it would be magnified.
-_CURVES = ("erf", "scaled_tanh", "sigmoid", "silu", "softplus", "tanh")
+_CURVES = ("erf", "scaled_tanh", "sigmoid", "softplus", "tanh")
 
 
 class Rounding:

@@ -73,7 +73,7 @@ def division(g):
 def power(g):
     x = g.pick("fi")
     if x.kind == "f" and g.chance():
-        g.pow(g.positive(x), y=g.choice(0.5, -0.5, -1.0, 1.5, g.partner(x)))
+        g.pow(g.positive(x), y=g.choice(0.5, -0.5, -1.0, 1.5, g.partner(x), g.partner(x)))
     else:
         x ** g.choice(0, 1, 2, 2, 3)
 

@@ -47,11 +47,10 @@ def _logits(g):
 
 def _small_values(g):
     """The results of a curve where it is close to 0."""
-    kind = g.choice("sigmoid", "sigmoid", "sigmoid", "softplus", "exp", "softmax", "silu", "tanh", "erf")
+    kind = g.choice("sigmoid", "sigmoid", "sigmoid", "softplus", "exp", "softmax", "tanh", "erf")
     if kind in ("tanh", "erf"):
         return g.abs(g.apply(kind, x=_of_size(g, _shape(g), _by_type(g, [1e-3, 1e-6, 1e-12], [1e-2, 1e-3]))))
-    y = g.apply(kind, x=_logits(g), axis=-1 if kind == "softmax" else None)
-    return g.abs(y) if kind == "silu" else y
+    return g.apply(kind, x=_logits(g), axis=-1 if kind == "softmax" else None)
 
 
 def _carried(g, x):

@@ -39,11 +39,14 @@ _APPROXIMATED = (
 APPROXIMATED = frozenset(_APPROXIMATED.split())
 # These may not have it where `tails` finds that it would be magnified.
 _CURVES = ("erf", "scaled_tanh", "sigmoid", "softplus", "tanh")
+# WGSL promises no more of a GPU's inverse trigonometric functions than about this.
+_COARSE_IN_WGSL, _WGSL_ERROR = ("acos", "asin", "atan"), 2.0**-13
 
 
 class Rounding:
     def __init__(self, case):
         self._keeps_fp16, self._has_long_sums = case.keeps_fp16, case.ranges == LONG
+        self._is_on_webgpu = case.engine == "webgpu"
         self._sensitive = sensitive_values(case.body)
         self._random = np.random.default_rng(0)
 
@@ -81,6 +84,8 @@ class Rounding:
         return dtype if self._keeps_fp16 else DType.fp32
 
     def _error(self, op, dtype):
+        if self._is_on_webgpu and op in _COARSE_IN_WGSL:
+            return max(RELATIVE_ERROR[dtype], _WGSL_ERROR)
         return max(RELATIVE_ERROR[dtype], _DRIFT if self._has_long_sums and op in DRIFTING else 0)
 
     def _noise(self, array, error):

@@ -6,14 +6,7 @@ from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.passes.layout import stretched
 from mil2onnx.passes.matching import either_way, unscaled
 
-HIDING_MARGIN = 9000.0  # So far below the best of its row, a mask leaves a key a weight of exactly 0.
 _ABSORBING = -1e30  # In fp32, adding this to a score gives what putting it in the score's place does.
-
-
-def hidden_keys(b: Rewriter, mask: Tensor) -> Tensor:
-    """For each element of a mask, whether it hides that key from that query."""
-    mask = b.cast(mask, F32)
-    return b.Less(mask, b.Sub(b.ReduceMax(mask, [-1]), HIDING_MARGIN))
 
 
 def _query_and_key(b: Rewriter, scores: Tensor) -> tuple[Node, float] | None:

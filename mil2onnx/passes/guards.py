@@ -7,6 +7,7 @@ One guard is elsewhere: `opsets/quantization.py` writes plain arithmetic, becaus
 DequantizeLinear would be fused into inexact kernels.
 """
 
+import math
 from collections.abc import Callable, Iterator
 
 from mil2onnx.graph import dims, folding
@@ -19,6 +20,8 @@ _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 # The runtime may move a transpose from before one of these to after it.
 _PASS_TRANSPOSES = UNARY | BROADCASTING | {"Clip", "Concat", "Pad", "Slice", "Softmax", "Split", "Transpose"}
 _MOST_LOOKED_AT = 32  # Nodes, for one question, which keeps the work linear.
+_MOST_STEPS_TO_SOFTMAX = 6
+_MODERATE_SCALE, _INVERTIBLE = 256, 1e30
 
 
 def _may_be(x: Tensor, number: int) -> bool:
@@ -179,6 +182,52 @@ def scaling_of_shared_scaling(b: Rewriter, node: Node) -> Tensor | None:
     return b.emit(node.op, [_hidden(b, x) if operand is x else operand for operand in node.operands])[0]
 
 
+def _leads_to_softmax(b: Rewriter, x: Tensor) -> bool:
+    """Whether `x` is an attention's query or key, which a product and a few more steps turn into weights."""
+    readers = [x]
+    for _ in range(_MOST_STEPS_TO_SOFTMAX):
+        users = [user for each in readers for user in b.users(each) if user][:_MOST_LOOKED_AT]
+        if any(user.op == "Softmax" for user in users):
+            return True
+        readers = [user.output for user in users]
+    return False
+
+
+@rule("Div", "Mul")
+def scaling_next_to_product(b: Rewriter, node: Node) -> Tensor | None:
+    """MatMulScaleFusion applies a scale after its product, which may then overflow, and inverts a divisor.
+
+    An attention's scale is left to it. That is close to 1, and a softmax has no use for scores near 1e38.
+    """
+    if node.output.is_constant or not node.output.is_float or not _is_scaling(node):
+        return None
+    x, factor = sorted(node.operands, key=lambda operand: operand.is_constant)
+    value = folding.evaluate(factor)
+    size = math.inf if value is None else abs(float(value.item()))
+    is_moderate = 1 / _MODERATE_SCALE <= size <= _MODERATE_SCALE
+    is_moved = _may_scale_product(b, node) and not (is_moderate and _leads_to_softmax(b, node.output))
+    is_inverted = (
+        node.op == "Div" and not 1 / _INVERTIBLE <= size <= _INVERTIBLE and any(_makers(x, "MatMul"))
+    )
+    if not (is_moved or is_inverted):
+        return None
+    # The fusion takes only a factor of one element.
+    if x.rank and isinstance(x.shape[-1], int) and x.shape[-1] > 1:
+        factors = b.Expand(factor, x.shape[-1:])
+        return b.emit(node.op, [factors if operand is factor else x for operand in node.operands])[0]
+    return _hidden(b, b.emit(node.op, [_hidden(b, x) if each is x else each for each in node.operands])[0])
+
+
+@rule("Expand")
+def expansion_to_nothing(b: Rewriter, node: Node) -> Tensor | None:
+    """ExpandElimination drops an Expand that makes no axis longer, even if it makes one empty."""
+    x, shape = node[0], node.output.shape
+    emptied = [axis for axis in range(-x.rank, 0) if shape[axis] == 0 and x.shape[axis] != 0]
+    if not emptied:
+        return None
+    return b.Expand(b.Slice(x, [0] * len(emptied), [0] * len(emptied), emptied), node[1])
+
+
 def _is_slice(b: Rewriter, indices: Node) -> bool:
     """Whether a slice with the bounds of this Range takes the same elements, and can stand in for it."""
     if indices.output.is_float or None in b.users(indices.output):
@@ -317,7 +366,9 @@ GUARDS: tuple[Rule, ...] = (
     norm_of_sum_over_several_axes,
     product_with_inverse,
     constant_that_adds_axes,
+    scaling_next_to_product,
     scaling_of_shared_scaling,
+    expansion_to_nothing,
     gather_by_range,
     transposed_operand,
     bias_next_to_product,

@@ -6,27 +6,19 @@ infinity can reach and that goes on to a softmax, whatever lies between.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
 
 from mil2onnx.graph.nodes import F16, F32, ElementType, Graph, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
-from mil2onnx.graph.simplify import RESHAPES
+from mil2onnx.passes.flow import carried, reached
 from mil2onnx.passes.matching import either_way, unscaled
 
 # Low enough to hide a score, and high enough that adding a score to it does not overflow fp16.
 MASKED_IN_FP16 = -30000.0
 
-_MOVES = "Concat Expand Gather GatherElements GatherND Pad Resize Slice Split Tile Transpose Trilu Where"
-_WRITES = "ScatterElements ScatterND SliceUpdate"
-_ARITHMETIC = "Add Cast Clip CumSum Div Max Min Mul Neg ReduceMax ReduceMin ReduceSum Sub"
-# An infinity in a float operand of these can come out in the result.
-_CARRIERS = frozenset([*RESHAPES, *_MOVES.split(), *_WRITES.split(), *_ARITHMETIC.split()])
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Exp")  # Exp is how a softmax that is written out begins.
-
-Links = Mapping[Tensor, list[Tensor]]
 
 
 def _scores(node: Node) -> Tensor | None:
@@ -34,29 +26,6 @@ def _scores(node: Node) -> Tensor | None:
     if node.op == "Attention":
         return node.optional(3)
     return node[0] if node.op in _SOFTMAXES else None
-
-
-def _carried(node: Node) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each value that a node hands on, with the value that it becomes."""
-    if node.op == "If":
-        for branch in node.subgraphs:
-            yield from zip(branch.outputs, node.outputs)
-    elif node.op == "Loop":
-        (body,) = node.subgraphs
-        for given in (node.inputs[2:], body.outputs[1:]):
-            for taken in (body.inputs[2:], node.outputs):
-                yield from ((source, result) for source, result in zip(given, taken) if source)
-    elif node.op in _CARRIERS:
-        yield from ((source, result) for source in node.operands for result in node.outputs)
-
-
-def _reached(starts: Iterable[Tensor], links: Links) -> set[Tensor]:
-    found, waiting = set(), list(starts)
-    while waiting:
-        if (tensor := waiting.pop()) not in found:
-            found.add(tensor)
-            waiting += links.get(tensor, ())
-    return found
 
 
 def _can_be_zero(x: Tensor) -> bool:
@@ -72,14 +41,14 @@ class Masks:
         self._results: dict[Tensor, list[Tensor]] = defaultdict(list)
         scores = [tensor for tensor in map(_scores, self._nodes) if tensor]
         for node in self._nodes if scores else ():
-            for source, result in _carried(node):
+            for source, result in carried(node):
                 if source.is_float and result.is_float:
                     self._sources[result].append(source)
                     self._results[source].append(result)
-        before_softmax = _reached(scores, self._sources)
+        before_softmax = reached(scores, self._sources)
         largest = {x: np.abs(x.load()).max(initial=0) for x in before_softmax if x.load}
-        infinite = _reached((x for x in largest if np.isinf(largest[x])), self._results)
-        too_large_for_fp16 = _reached((x for x in largest if largest[x] >= np.finfo(F16).max), self._results)
+        infinite = reached((x for x in largest if np.isinf(largest[x])), self._results)
+        too_large_for_fp16 = reached((x for x in largest if largest[x] >= np.finfo(F16).max), self._results)
         masks = before_softmax & (infinite | {x for x in too_large_for_fp16 if x.dtype == F16})
 
         self.softmaxes = {node for node in self._nodes if _scores(node) in masks}  # Those that have a mask.
@@ -100,14 +69,12 @@ class Masks:
         for node in self._nodes:
             if node.op not in (*_SOFTMAXES, "Shape") and node.output not in self._sources:
                 seen += node.operands[:3] if node.op == "Attention" else node.operands
-        return _reached(seen, self._sources)
+        return reached(seen, self._sources)
 
     @cached_property
     def left_infinite(self) -> set[Tensor]:
         """The values that come from a product which has to keep its infinities, as it is observed."""
-        return _reached(
-            (node.output for node in self.products if node.output in self.observed), self._results
-        )
+        return reached((node.output for node in self.products if node.output in self.observed), self._results)
 
 
 def _lowest(dtype: ElementType) -> float:

@@ -60,7 +60,7 @@ def flash_attention(b: Rewriter, node: Node) -> Tensor | None:
         general.outputs = [joined_heads(b, b.Attention(*parted, mask, scale=scale))]
     (mixed,) = b.emit(
         "If",
-        [b.And(_all(b, broadcasts_nothing), _only_pads(b, mask))],
+        [b.And(_all(b, broadcasts_nothing), _only_pads(b, node))],
         {"then_branch": fast, "else_branch": general},
         [(F32, (batch, length, heads * width))],
     )
@@ -87,10 +87,10 @@ def _adds_nothing(b: Rewriter, mask: Tensor) -> Tensor:
     return b.Equal(b.ReduceL1(b.reshape(mask, [-1, mask.shape[-1]]), [0], keepdims=0), 0)
 
 
-def _only_pads(b: Rewriter, mask: Tensor) -> Tensor:
+def _only_pads(b: Rewriter, attention: Node) -> Tensor:
     """Whether the mask adds nothing to some keys, and hides all the others from every query."""
-    is_untouched = _adds_nothing(b, mask)
-    is_plain = b.Or(is_untouched, b.Not(visible_anywhere(b, mask)))
+    is_untouched = _adds_nothing(b, attention[3])
+    is_plain = b.Or(is_untouched, b.Not(visible_anywhere(b, attention)))
     return b.And(_all(b, is_plain), b.Not(_all(b, b.Not(is_untouched))))
 
 

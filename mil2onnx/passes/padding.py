@@ -13,8 +13,8 @@ from mil2onnx.graph.inference import BROADCASTING, UNARY, axis_index
 from mil2onnx.graph.nodes import BOOL, I32, I64, Graph, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.graph.simplify import RESHAPES
-from mil2onnx.passes.attention import hidden_keys
 from mil2onnx.passes.cache_writes import known_ranges
+from mil2onnx.passes.hidden_keys import hidden_keys, hiding_depth
 from mil2onnx.passes.layout import stretched
 
 _LEAST_TOKENS = 32
@@ -25,9 +25,9 @@ _TokenAxes = dict[int, int]  # By the index of each operand that has one.
 _Readings = set[tuple[Node, int | None]]  # The nodes that read a tensor, by an axis of tokens or whole.
 
 
-def visible_anywhere(b: Rewriter, mask: Tensor) -> Tensor:
-    """For each key, whether the mask leaves it visible to any query."""
-    return _anywhere(b, b.Not(hidden_keys(b, mask)), -1)
+def visible_anywhere(b: Rewriter, attention: Node) -> Tensor:
+    """For each key, whether the attention's mask leaves it visible to any query."""
+    return _anywhere(b, b.Not(hidden_keys(b, attention[3], hiding_depth(attention))), -1)
 
 
 def _anywhere(b: Rewriter, flags: Tensor, axis: int) -> Tensor:
@@ -167,20 +167,21 @@ def unpadded_tokens(b: Rewriter, node: Node) -> Tensor | None:
         if tokens.rank < 2 or dims.high(tokens.shape[-2]) < _LEAST_TOKENS or node.operands.count(tokens) > 1:
             continue
         steps = _layers_before(b, node, tokens)
-        masks = [step.node[3] for step in steps if step.node.op == "Attention"]
+        attentions = [step.node for step in steps if step.node.op == "Attention"]
+        masks = [attention[3] for attention in attentions]
         if not masks or any(dims.low(size) < 1 for x in (tokens, *masks) for size in x.shape):
             continue
-        is_kept = _read_or_visible(b, _pooled_tokens(b, node, index), masks, tokens.shape[-2])
+        is_kept = _read_or_visible(b, _pooled_tokens(b, node, index), attentions, tokens.shape[-2])
         inputs = list(node.inputs)
         inputs[index] = _spread(b, _on_kept_tokens(b, steps, chosen_indices(b, is_kept)), is_kept)
         return b.emit(node.op, inputs, node.attributes, [(node.output.dtype, node.output.shape)])[0]
     return None
 
 
-def _read_or_visible(b: Rewriter, is_read: Tensor, masks: list[Tensor], length: Dim) -> Tensor:
+def _read_or_visible(b: Rewriter, is_read: Tensor, attentions: list[Node], length: Dim) -> Tensor:
     is_kept = b.slice(is_read, 0, 0, length)  # A single token may have been broadcast over more weights.
-    for mask in dict.fromkeys(masks):
-        is_kept = b.Or(is_kept, visible_anywhere(b, mask))
+    for is_visible in dict.fromkeys(visible_anywhere(b, attention) for attention in attentions):
+        is_kept = b.Or(is_kept, is_visible)
     # This fails the run if a mask is longer than the text, as its attention would have.
     return b.split(b.Expand(is_kept, [length]), [length], 0)[0]
 

@@ -10,9 +10,10 @@ from mil2onnx.graph.inference import Ranges
 from mil2onnx.graph.nodes import Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.graph.simplify import RESHAPES
-from mil2onnx.passes.attention import hidden_keys
 from mil2onnx.passes.cache_writes import fixed_ranges, known_ranges, past_other_writes, sliced
 from mil2onnx.passes.composites import scattered, slice_positions
+from mil2onnx.passes.hidden_keys import AS_GOOD_AS_INFINITE, hidden_keys
+from mil2onnx.passes.layout import stretched
 from mil2onnx.passes.matching import either_way, is_along
 
 _LEAST_ROWS = 128  # With fewer, finding the rows in use costs more than reading them all.
@@ -37,7 +38,7 @@ def visible_keys_only(b: Rewriter, node: Node) -> Tensor | None:
 
 
 def _visible_count(b: Rewriter, mask: Tensor, rows: int) -> Dim:
-    is_hidden = hidden_keys(b, mask)
+    is_hidden = hidden_keys(b, mask, AS_GOOD_AS_INFINITE)  # Nothing limits the keys in a state.
     (last,) = b.items(b.ReduceMax(b.Where(is_hidden, 0, b.Range(1, rows + 1, 1)), keepdims=0))
     return dims.minimum(dims.maximum(last, 1), rows)
 
@@ -104,7 +105,9 @@ def blend_as_write(b: Rewriter, node: Node) -> Tensor | None:
         return None
     rows = b.Squeeze(b.NonZero(b.reshape(chosen, [-1])), [0])
     old = b.Gather(state, rows, axis=-2)
-    chosen, new = (b.Gather(x, rows, axis=-2) if _has_rows(x) else x for x in (chosen, new))
+    chosen = b.Gather(chosen, rows, axis=-2)
+    if _has_rows(new):  # A flexible number of rows may turn out to be one, which serves for all.
+        new = b.Gather(stretched(b, new, -2, state.shape[-2]), rows, axis=-2)
     if node.op == "Where":
         update = b.Where(chosen, new, old)
     else:

@@ -15,6 +15,7 @@ from mil2onnx.interface import STATE_SUFFIX
 from mil2onnx.mil.types import Array
 from mil2onnx.output import interrupts
 from mil2onnx.output.staging import require_utf8
+from mil2onnx.passes.assertions import complaint_in
 from mil2onnx.runtime import providers, stoppable
 from mil2onnx.runtime.in_place import InPlace, overflow
 from mil2onnx.runtime.onnx_file import OnnxFile
@@ -230,8 +231,10 @@ class Engine:
             return self._run_bound(options, feeds, state)
 
     def _failure(self, error: Exception, feeds: Mapping[str, Array]) -> Mil2OnnxError:
-        if self.provider.is_fallback:
-            failure = RunError(f"the model failed on these inputs: {_message(error)}")
+        complaint = complaint_in(str(error))
+        if complaint or self.provider.is_fallback:
+            reason = printable(complaint) if complaint else _message(error)
+            failure = RunError(f"the model failed on these inputs: {reason}")
             return overflow(self.interface, feeds) or failure
         self._require_inputs_that_run(feeds)
         return self._fault_from(error, "failed while running")

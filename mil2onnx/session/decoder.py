@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 
 from mil2onnx.mil.types import Array
-from mil2onnx.passes.attention import HIDING_MARGIN
+from mil2onnx.passes.hidden_keys import AS_GOOD_AS_INFINITE
 from mil2onnx.passes.block_matrix import IN_FP32, IN_INT8
 from mil2onnx.runtime.engine import Engine
 from mil2onnx.runtime.onnx_file import OnnxFile
@@ -69,7 +69,7 @@ def _is_causal(mask: Array, tokens: int) -> bool:
     mask = mask.astype(np.float32)
     is_later = np.arange(tokens) > np.arange(tokens)[:, None]
     best_of_later = np.max(mask[..., -tokens:], -1, where=is_later, initial=-np.inf)
-    return bool((best_of_later < mask.max(-1) - HIDING_MARGIN).all())
+    return bool((best_of_later < mask.max(-1) - AS_GOOD_AS_INFINITE).all())
 
 
 def _nodes(graph: onnx.GraphProto, op: str) -> list[onnx.NodeProto]:

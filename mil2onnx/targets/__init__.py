@@ -11,6 +11,7 @@ from mil2onnx.graph.nodes import Graph
 from mil2onnx.graph.rewrite import Rule, rewrite
 from mil2onnx.interface import Interface
 from mil2onnx.options import ALL_TARGETS, Options, flag_of
+from mil2onnx.passes.size_checks import with_size_checks
 from mil2onnx.targets.sweeps import sweeps_of
 from mil2onnx.targets.target import Purpose, Storage, Target, Tuning
 
@@ -127,4 +128,7 @@ def _rewritten(
     interface = replace(interface, target=options.target, rounded_weights=rounds)
     sweeps = [sweep.purposes() for sweep in sweeps_of(find(options.target)) if sweep.when(tuning)]
     graph = rewrite(graph, ([rule for rule in sweep if wanted(rule, sweep[rule])] for sweep in sweeps))
-    return Tuned(*find(options.target).finish(graph, interface), storage)
+    graph, interface = find(options.target).finish(graph, interface)
+    if not options.is_for_running:  # A session checks the sizes itself.
+        graph = with_size_checks(graph, interface)
+    return Tuned(graph, interface, storage)

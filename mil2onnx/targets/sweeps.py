@@ -8,11 +8,14 @@ from mil2onnx.passes import (
     convolution,
     guards,
     half,
+    index_checks,
     kernels,
+    long_sums,
     masks,
     normalization,
     reshapes,
     softmax,
+    tails,
     unpacking,
     weights,
 )
@@ -42,12 +45,15 @@ def sweeps_of(target: Target) -> list[Sweep]:
         fp16_rules.append(half.widen_instance_norm)
     return [
         Sweep(Purpose.MEANING, _READINGS, for_speed=_RECOGNITION),
+        Sweep(Purpose.SAFETY, [index_checks.checked_indices]),
         *target.on_caches,
         Sweep(Purpose.SPEED, [attention.unexpanded_mask, cache_writes.forwarded_read]),
         Sweep(Purpose.SPEED, [cache_writes.scattered_once]),
         *target.before_fp16,
         Sweep(Purpose.SAFETY, fp16_rules, when=lambda tuning: tuning.keeps_fp16),
         *target.fusions,
+        Sweep(Purpose.SAFETY, tails.RULES),
+        Sweep(Purpose.SAFETY, long_sums.RULES),
         Sweep(Purpose.EXPANSION, composites.ARITHMETIC),
         Sweep(
             Purpose.STORAGE,

@@ -1,12 +1,16 @@
 """Standard ops, without the forms that ONNX Runtime's WebGPU provider rejects or gets wrong."""
 
+import math
 from typing import Any
+
+import numpy as np
 
 from mil2onnx.graph import dims
 from mil2onnx.graph.folding import MOST_ITEMS
 from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
-from mil2onnx.passes import attention
+from mil2onnx.passes import attention, channels_last
+from mil2onnx.passes.matching import with_scalar
 from mil2onnx.targets.target import Purpose, Sweep, Target
 
 
@@ -59,6 +63,15 @@ def _spread_planes(b: Rewriter, x: Tensor, stride: int) -> Tensor:
     return b.reshape(spread, [batch, channels, depth * stride, height, width])
 
 
+@rule("Log")
+def logarithm_of_zero(b: Rewriter, node: Node) -> Tensor | None:
+    """Keeps log(0 + epsilon) finite for MIL's default epsilon, which is so small that a GPU drops it."""
+    x, epsilon = with_scalar(node[0], "Add") or (node[0], 0.0)
+    if x.dtype != F32 or not 0 < epsilon < np.finfo(F32).tiny:
+        return None
+    return b.Where(b.Equal(x, 0), math.log(epsilon), b.Log(node[0]))
+
+
 @rule("If", "Loop")
 def unshared_constants(b: Rewriter, node: Node) -> list[Tensor]:
     """Gives loops and branches their own small constants, as WebGPU fails on one that the CPU reads too."""
@@ -72,5 +85,6 @@ def unshared_constants(b: Rewriter, node: Node) -> list[Tensor]:
 
 TARGET = Target(
     before_fp16=[Sweep(Purpose.SPEED, [attention.grouped_queries])],
-    forms=[Sweep(Purpose.SAFETY, [centred_instance_norm, volume_by_planes, unshared_constants])],
+    fusions=[Sweep(Purpose.SAFETY, [volume_by_planes]), Sweep(Purpose.SAFETY, channels_last.RULES)],
+    forms=[Sweep(Purpose.SAFETY, [centred_instance_norm, logarithm_of_zero, unshared_constants])],
 )

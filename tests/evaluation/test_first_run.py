@@ -35,8 +35,7 @@ def test_a_named_provider_that_disagrees_is_an_error(source, fake):
 
 
 def test_auto_tries_fp32_and_then_the_next_provider(source, fake):
-    # TF32 is on only for a file that has fp16.
-    fake.distort = lambda _, value: value * 2 if fake.loads[-1].options["use_tf32"] == "1" else value
+    fake.distort = lambda _, value: value * 2 if len(fake.loads) == 1 else value  # The first keeps fp16.
     with pytest.warns(Mil2OnnxWarning, match="trying it at fp32"):
         (session := Session(source)).run(X)
     assert (session.provider, session.interface.precision) == ("cuda", "fp32")

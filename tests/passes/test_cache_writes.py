@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mil2onnx import Session
 from tests.examples import example
-from tests.programs import Converted, normal, program
+from tests.programs import Converted, normal, program, write_program
 
 SPANS = st.integers(0, 3).flatmap(lambda start: st.tuples(st.just(start), st.integers(start + 1, 4)))
 LAYERS = st.sampled_from([(0, 1), (1, 2), (2, 3), (0, 2), (-2, -1)])
@@ -54,3 +55,22 @@ def test_an_update_that_runs_past_the_end_fails():
     converted = Converted(program("x[4], u[2], b:int32[1], e:int32[1]", "y", line))
     with pytest.raises(Exception, match="ScatterND"):
         converted.run(x=normal(4), u=normal(2), b=np.array([3], np.int32), e=np.array([5], np.int32))
+
+
+def test_a_blend_of_one_row_whose_number_is_flexible(tmp_path):
+    source = program(
+        "new[?, 4], chosen[128, 1], state<tensor<fp32, [128, 4]>> cache",
+        "y",
+        "old[128, 4] = read_state(input=cache)",
+        "rest[128, 1] = sub(x=1.0, y=chosen)",
+        "kept[128, 4] = mul(x=old, y=rest)",
+        "added[128, 4] = mul(x=new, y=chosen)",
+        "blended[128, 4] = add(x=kept, y=added)",
+        "y[?, 4] = relu(x=new)",
+    ).replace("} ->", "write_state(input = cache, data = blended);\n} ->")
+    session, expected = Session(write_program(tmp_path, source), "cpu"), np.zeros((128, 4), np.float32)
+    for position, rows in enumerate([1, 1, 128]):
+        new = normal(rows, 4, seed=position)
+        session.run({"new": new, "chosen": np.float32(np.arange(128) == position)[:, None]})
+        expected[position] = new[position % rows]
+    np.testing.assert_array_equal(session.get_state()["cache"], expected)

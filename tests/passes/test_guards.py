@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from mil2onnx.options import TARGETS
-from tests.programs import Converted, assert_close, main_function, normal, program
+from tests.programs import Converted, assert_close, main_function, normal, program, with_ranges
 
 
 def check(source, expected, **feeds):
@@ -202,7 +202,7 @@ def test_gather_by_positions_becomes_a_slice(tmp_path):
         "at:int32[?] = range_1d(start=0, end=count, step=1)",
         "y[?, 2] = gather(x=table, indices=at, axis=0)",
     )
-    ops = optimised_ops(source, tmp_path)
+    ops = optimised_ops(with_ranges(source, x=[[1, 9]]), tmp_path)
     assert (ops["Slice"], ops["Range"]) == (1, 0)
 
 
@@ -354,3 +354,27 @@ def test_gelu_of_a_scalar():
     expected = torch.nn.functional.gelu(torch.tensor(x), approximate="tanh").numpy()
     source = program("x[]", "y", "g[] = gelu(x=x, mode='TANH_APPROXIMATION')", "y[] = abs(x=g)")
     check(source, expected, x=x)
+
+
+@pytest.mark.parametrize("width", [1, 2])
+@pytest.mark.parametrize(
+    ("op", "scale", "size"), [("real_div", 0.0, 1), ("mul", 1e-20, 1e20), ("mul", 0.01, 3e19)]
+)
+def test_a_scale_stays_before_its_product(op, scale, size, width):
+    x, w = np.float32([[1, -1], [2, 1]])[:, :width] * size, np.float32([[1, 2], [3, 1]])[:width] * size
+    lines = f"s[2, {width}] = {op}(x=x, y={scale})", "y[2, 2] = matmul(x=s, y=w)"
+    with np.errstate(all="ignore"):
+        expected = (x * np.float32(scale) if op == "mul" else x / np.float32(scale)) @ w
+    check(program(f"x[2, {width}], w[{width}, 2]", "y", *lines), expected, x=x, w=w)
+
+
+def test_a_tiny_divisor_is_not_inverted():
+    x = np.float32([[1e-15, 0], [0, 2e-15]])
+    source = program("x[2, 2]", "y", "p[2, 2] = matmul(x=x, y=x)", "y[2, 2] = real_div(x=p, y=1e-39)")
+    check(source, x @ x / np.float32(1e-39), x=x)
+
+
+def test_a_row_that_is_repeated_no_times():
+    lines = "t[1, 3] = tanh(x=x)", "r[0, 3] = tile(x=t, reps=[0, 1])"
+    source = program("x[1, 3]", "y", *lines, "y[3] = reduce_sum(x=r, axes=[0])")
+    check(source, np.zeros(3), x=normal(1, 3))

@@ -52,7 +52,7 @@ def test_a_kernel_is_used_where_it_pays(form, tokens, has_kernel):
 
 
 def test_a_token_outside_the_table_fails_the_run():
-    with pytest.raises(Exception, match="out of data bounds"):
+    with pytest.raises(Exception, match="is out of range"):
         tied_model("blockwise-int4-blocks", 1)[0].run(ids=np.int32([[WORDS]]))
 
 

@@ -35,7 +35,7 @@ def load_steps(model):
 
 def test_an_fp16_table_is_widened_only_after_the_lookup():
     function, weights, feeds, expected = stored_weight_program("fp16", "Gather")
-    converted = Converted([function], weights)
+    converted = Converted([function], weights, without=["checked_indices"])
     assert [node.op_type for node in converted.model.graph.node] == ["Gather", "Cast"]
     np.testing.assert_array_equal(converted.run(**feeds)[0], expected)
 
@@ -58,7 +58,7 @@ def test_onnx_runtime_quantises_expanded_weights(name, tmp_path):
 @pytest.mark.parametrize("form", FAMILIES)
 def test_costly_weights_are_stored_dense_in_fp16(form, reader):
     function, weights, feeds, expected = stored_weight_program(form, reader)
-    converted = Converted([function], weights)
+    converted = Converted([function], weights, without=["checked_indices"])
     (stored,) = converted.model.graph.initializer
     assert stored.data_type == onnx.TensorProto.FLOAT16
     assert load_steps(converted.model) == ([] if reader == "Gather" else ["Cast"])

@@ -129,6 +129,7 @@ def test_cuda_options(fake):
         "gpu_mem_limit": "9",
     }
     assert flexible["cudnn_conv_algo_search"] == "HEURISTIC"
+    assert flexible["use_tf32"] == "0"
     assert fake.preloads == 2
 
 

@@ -5,16 +5,18 @@ import warnings
 
 import numpy as np
 import pytest
+import torch
 
 import mil2onnx
 from mil2onnx import Mil2OnnxError, Mil2OnnxWarning, Session
 from mil2onnx.runtime import providers
 from mil2onnx.runtime.engine import Engine
 from tests.examples import case, cli, example, working_provider
-from tests.programs import main_function, normal, program, snr, write_program
+from tests.programs import Input, main_function, normal, program, single_op, snr, write_program
 
 pytestmark = pytest.mark.webgpu
-FAULTY_LAYOUT = {"preferredLayout": "NHWC"}
+DEFAULT_LAYOUT = {"preferredLayout": "NHWC"}
+UNGUARDED = {"without": ["input_channels_in_fours"]}
 ROOT_OF_SQUARES = program(
     "x[2, 64]",
     "y",
@@ -117,7 +119,7 @@ def test_placement_is_real_under_either_spelling():
 @pytest.fixture
 def _faulty_convolution():
     inputs, expected = case("decoder")
-    outputs = Session(example("decoder"), "webgpu", ep_options=FAULTY_LAYOUT, no_check=True).run(inputs)
+    outputs = Session(example("decoder"), "webgpu", **UNGUARDED, no_check=True).run(inputs)
     if snr(outputs["audio"], expected["audio"]) > 35:
         pytest.skip("this plugin or driver computes convolutions correctly in the default layout")
 
@@ -126,9 +128,9 @@ def _faulty_convolution():
 def test_the_check_catches_the_convolution_fault():
     inputs, expected = case("decoder")
     with pytest.raises(Mil2OnnxError, match="first op to diverge is conv '"):
-        Session(example("decoder"), "webgpu", ep_options=FAULTY_LAYOUT).run(inputs)
+        Session(example("decoder"), "webgpu", **UNGUARDED).run(inputs)
     with pytest.warns(Mil2OnnxWarning, match="earlier run.*falling back to cpu"):
-        session = Session(example("decoder"), "webgpu", ep_options=FAULTY_LAYOUT, allow_fallback=True)
+        session = Session(example("decoder"), "webgpu", **UNGUARDED, allow_fallback=True)
     assert snr(session.run(inputs)["audio"], expected["audio"]) > 50
 
 
@@ -176,3 +178,19 @@ def test_a_tie_that_only_fp16_sees_is_no_fault(tmp_path):
     )
     with warnings.catch_warnings(action="error"):
         assert session.run({"a": [[100, 100]], "b": [[0, 0.01]]})["y"].tolist() == [0]
+
+
+@pytest.mark.parametrize("target", ["webgpu", "portable"])
+@pytest.mark.parametrize(
+    ("op", "groups", "inputs", "outputs"),
+    [("conv", 1, 6, 4), ("conv", 1, 9, 8), ("conv", 2, 3, 5), ("conv", 2, 2, 6), ("conv_transpose", 2, 8, 1)],
+)
+def test_convolutions_are_right_in_the_default_layout(op, groups, inputs, outputs, target, tmp_path):
+    x, bias = normal(2, groups * inputs, 9), normal(groups * outputs)
+    weight = normal(groups * outputs, inputs, 3) if op == "conv" else normal(groups * inputs, outputs, 3)
+    expected = getattr(torch, f"{op}1d")(*map(torch.from_numpy, (x, weight, bias)), groups=groups).numpy()
+    arguments = {"x": Input(x), "weight": weight, "bias": bias, "groups": groups, "pad_type": "valid"}
+    function, weights, feeds = single_op(op, [expected], arguments)
+    source = write_program(tmp_path, [function], weights)
+    session = Session(source, "webgpu", target=target, ep_options=DEFAULT_LAYOUT, no_check=True)
+    assert snr(session.run(feeds)["out0"], expected) > 100

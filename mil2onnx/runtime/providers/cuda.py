@@ -76,8 +76,8 @@ class Cuda(Provider):
         return device | {
             # The exhaustive search benchmarks again for every new shape.
             "cudnn_conv_algo_search": "HEURISTIC" if file.interface.is_flexible else "EXHAUSTIVE",
-            # TF32 keeps 10 bits of mantissa, no more than fp16.
-            "use_tf32": "0" if file.interface.precision == "fp32" else "1",
+            # TF32 keeps 10 bits of mantissa, no more than fp16. What a file computes in fp32 needs them all.
+            "use_tf32": "0",
         }
 
     def device(self, settings: RunSettings) -> Device:

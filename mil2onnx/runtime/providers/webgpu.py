@@ -40,7 +40,8 @@ class WebGpu(Provider):
         return f"it needs a GPU, {driver} and onnxruntime 1.24.4 or later"
 
     def prepare(self, file: OnnxFile, settings: RunSettings) -> dict[str, str]:
-        return {"preferredLayout": "NCHW"}  # In its default layout, some convolutions give wrong numbers.
+        # In its default layout some convolutions are wrong, unless the file was made to avoid them.
+        return {} if file.interface.target == "webgpu" else {"preferredLayout": "NCHW"}
 
     def device(self, settings: RunSettings) -> Device:
         return "webgpu", 0

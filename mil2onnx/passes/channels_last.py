@@ -1,0 +1,65 @@
+"""Convolutions that ONNX Runtime's WebGPU provider gets wrong in its default layout, channels last.
+
+Its kernels take the channels four at a time, and misplace them for some counts. Zeros fill those up.
+"""
+
+import math
+
+from mil2onnx.graph import dims
+from mil2onnx.graph.dims import Dim
+from mil2onnx.graph.nodes import Node, Tensor
+from mil2onnx.graph.rewrite import Rewriter, rule
+
+_VECTOR = 4
+
+
+def _filled(b: Rewriter, x: Tensor, axis: int) -> Tensor:
+    pads: list[Dim] = [0] * (2 * x.rank)
+    pads[x.rank + axis] = -x.shape[axis] % _VECTOR
+    return b.Pad(x, pads)
+
+
+def _is_read_in_threes(node: Node) -> bool:
+    """The kernel for colour pictures is chosen for any multiple of 3 channels, but is right only for 3."""
+    sizes = dims.static(node[1].shape[:2])
+    if sizes is None or node.attributes["group"] != 1 or node[0].rank > 4:
+        return False
+    outputs, inputs = sizes
+    return inputs > 3 and inputs % 3 == 0 and inputs % _VECTOR != 0 and outputs % _VECTOR == 0
+
+
+@rule("Conv", concerns=_is_read_in_threes)
+def input_channels_in_fours(b: Rewriter, node: Node) -> Tensor:
+    """Pads 6, 9, 15 or 18 input channels and the like to a multiple of 4, as WebGPU misreads them."""
+    x, weight = (_filled(b, each, 1) for each in node.operands[:2])
+    return b.Conv(x, weight, node.optional(2), **node.attributes)
+
+
+def _has_vectors_across_groups(node: Node) -> bool:
+    sizes, groups = dims.static(node[1].shape[:2]), node.attributes["group"]
+    if sizes is None or groups == 1 or node[0].rank > 4:
+        return False
+    if node.op == "ConvTranspose":
+        inputs, outputs = sizes[0] // groups, sizes[1]
+        return outputs == 1 and inputs > 1
+    outputs = sizes[0] // groups
+    return outputs > _VECTOR and outputs % math.gcd(sizes[0], _VECTOR) != 0
+
+
+@rule("Conv", "ConvTranspose", concerns=_has_vectors_across_groups)
+def group_channels_in_fours(b: Rewriter, node: Node) -> Tensor:
+    """Pads each group's output channels to a multiple of 4, where WebGPU would mix two groups."""
+    groups, (batch, channels, *space) = node.attributes["group"], node.output.shape
+
+    def filled_groups(x: Tensor) -> Tensor:
+        by_group = _filled(b, b.reshape(x, [groups, channels // groups, *x.shape[1:]]), 1)
+        return b.reshape(by_group, [groups * by_group.shape[1], *x.shape[1:]])
+
+    weight = filled_groups(node[1]) if node.op == "Conv" else _filled(b, node[1], 1)
+    bias = filled_groups(node[2]) if node.optional(2) else None
+    (wide,) = b.emit(node.op, [node[0], weight, bias], node.attributes)
+    by_group = b.reshape(wide, [batch, groups, wide.shape[1] // groups, *space])
+    return b.reshape(b.slice(by_group, 2, 0, channels // groups), node.output.shape)
+
+
+RULES = (input_channels_in_fours, group_channels_in_fours)

@@ -1,0 +1,174 @@
+"""Keeps sums of many terms from drifting.
+
+ONNX Runtime adds in fp32, one term after another. Once the total is far larger than a term, each addition
+rounds the same way: the mean of a 4K picture comes out 3% off. Short sums of short sums do not.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mil2onnx.graph import dims
+from mil2onnx.graph.dims import Dim
+from mil2onnx.graph.inference import axis_index, reduced_axes
+from mil2onnx.graph.nodes import F16, F32, F64, Node, Tensor
+from mil2onnx.graph.rewrite import Rewriter, rule
+
+# The most terms that each kind of kernel may add. At worst, it is then off by about 2 parts in 10,000.
+_MOST_IN_REDUCTION, _MOST_IN_NORM, _MOST_IN_SOFTMAX = 1 << 14, 1 << 16, 1 << 20
+# A running sum is often a phase, where the error counts and not its share of the total.
+_MOST_IN_RUNNING_SUM = 128
+_MOST_IN_STEP, _BLOCK = 4096, 512  # An axis that is longer than the first is cut into blocks of the second.
+_ANY_SIZE = 1 << 40  # More elements than a tensor can have.
+
+
+def _count(x: Tensor, axes: Sequence[int]) -> Dim:
+    return dims.product(x.shape[axis] for axis in axes)
+
+
+def _is_rounded(x: Tensor) -> bool:
+    return x.dtype in (F16, F32)
+
+
+def _where_long(
+    b: Rewriter, node: Node, axes: Sequence[int], most: int, accurate: Callable[[Tensor], Tensor]
+) -> Tensor | None:
+    """The node's result, by `accurate` if those axes have over `most` elements. That works in fp32.
+
+    Where only a call's sizes can tell, the file holds both forms, and short sums keep their kernel.
+    """
+    count, result = _count(node[0], axes), node.output
+    if not _is_rounded(node[0]) or dims.high(count) <= most or len(node.outputs) > 1:
+        return None
+
+    def long_form() -> Tensor:
+        return b.cast(b.reshape(accurate(b.cast(node[0], F32)), result.shape), result.dtype)
+
+    if dims.low(count) > most:
+        return long_form()
+    is_long, types = b.Greater(b.tensor(count), most), [(result.dtype, result.shape)]
+    with b.subgraph() as long:
+        long.outputs = [long_form()]
+    with b.subgraph() as short:
+        short.outputs = b.emit(node.op, node.inputs, node.attributes, types)
+    return b.emit("If", [is_long], {"then_branch": long, "else_branch": short}, types)[0]
+
+
+def _sum(b: Rewriter, x: Tensor, axes: Sequence[int]) -> Tensor:
+    """Adds along one axis at a time, in blocks if it is long. The axes stay, with a size of 1."""
+    for axis in sorted(axes):
+        longest = min(dims.high(x.shape[axis]), _ANY_SIZE)
+        while longest > _MOST_IN_STEP:
+            block = _block_for(x.shape[axis])
+            x, longest = _sums_of_blocks(b, x, axis, block), longest / block
+        x = x if x.shape[axis] == 1 else b.ReduceSum(x, [axis])
+    return x
+
+
+def _block_for(size: Dim) -> int:
+    """A length that needs no padding, if there is one."""
+    fitting = (block for block in range(_BLOCK, _BLOCK // 8, -1) if size % block == 0)
+    return next(fitting, _BLOCK) if isinstance(size, int) else _BLOCK
+
+
+def _sums_of_blocks(b: Rewriter, x: Tensor, axis: int, block: int) -> Tensor:
+    count = dims.ceil_div(x.shape[axis], block)
+    pads: list[Dim] = [0] * (2 * x.rank)
+    pads[x.rank + axis] = count * block - x.shape[axis]
+    blocks = b.reshape(b.Pad(x, pads), [*x.shape[:axis], count, block, *x.shape[axis + 1 :]])
+    return b.ReduceSum(blocks, [axis + 1], keepdims=0)
+
+
+def _mean(b: Rewriter, x: Tensor, axes: Sequence[int]) -> Tensor:
+    return b.Div(_sum(b, x, axes), b.cast(b.tensor(_count(x, axes)), F32))
+
+
+_REDUCTIONS: dict[str, Callable[[Rewriter, Tensor, Sequence[int]], Tensor]] = {
+    "ReduceL1": lambda b, x, axes: _sum(b, b.Abs(x), axes),
+    "ReduceL2": lambda b, x, axes: b.Sqrt(_sum(b, b.Mul(x, x), axes)),
+    "ReduceMean": _mean,
+    "ReduceSum": _sum,
+    "ReduceSumSquare": lambda b, x, axes: _sum(b, b.Mul(x, x), axes),
+}
+
+
+@rule(*_REDUCTIONS, concerns=lambda node: dims.high(node[0].size) > _MOST_IN_REDUCTION)
+def long_reduction(b: Rewriter, node: Node) -> Tensor | None:
+    """Adds the terms of a long sum, mean or norm in blocks, so that it does not drift."""
+    axes = reduced_axes(node)
+    return _where_long(b, node, axes, _MOST_IN_REDUCTION, lambda x: _REDUCTIONS[node.op](b, x, axes))
+
+
+@rule("AveragePool", concerns=lambda node: _window(node) > _MOST_IN_REDUCTION)
+def long_average_pool(b: Rewriter, node: Node) -> Tensor:
+    """Averages a large window along one axis at a time, so that it does not drift."""
+    x, rank = b.cast(node[0], F32), node[0].rank - 2
+    given: dict[str, Any] = {"strides": (1,) * rank, "pads": (0,) * 2 * rank, **node.attributes}
+    for axis, size in enumerate(given["kernel_shape"]):
+        if x.shape[axis + 2] == size and not any(given["pads"][axis::rank]) and "auto_pad" not in given:
+            x = _mean(b, x, [axis + 2])
+            continue
+        along = {
+            name: [each if index % rank == axis else neutral for index, each in enumerate(given[name])]
+            for name, neutral in (("kernel_shape", 1), ("strides", 1), ("pads", 0))
+        }
+        x = b.AveragePool(x, **(given | along))
+    return b.cast(x, node.output.dtype)
+
+
+def _window(pool: Node) -> float:
+    return dims.high(dims.product(pool.attributes["kernel_shape"]))
+
+
+@rule(
+    "InstanceNormalization",
+    "LayerNormalization",
+    "RMSNorm",
+    concerns=lambda node: dims.high(node[0].size) > _MOST_IN_NORM,
+)
+def long_norm(b: Rewriter, node: Node) -> Tensor | None:
+    """Writes out a norm over many elements, with sums that do not drift."""
+    is_by_channel = node.op == "InstanceNormalization"
+    first = 2 if is_by_channel else axis_index(node.attributes.get("axis", -1), node[0].rank)
+    axes = range(first, node[0].rank)
+
+    def spread(parameter: Tensor) -> Tensor:
+        parameter = b.cast(parameter, F32)
+        return b.Unsqueeze(parameter, [axis - 1 for axis in axes]) if is_by_channel else parameter
+
+    def normalized(x: Tensor) -> Tensor:
+        centred = x if node.op == "RMSNorm" else b.Sub(x, _mean(b, x, axes))
+        variance = _mean(b, b.Mul(centred, centred), axes)
+        y = b.Mul(b.Div(centred, b.Sqrt(b.Add(variance, node.attributes["epsilon"]))), spread(node[1]))
+        return b.Add(y, spread(node[2])) if node.optional(2) else y
+
+    return _where_long(b, node, axes, _MOST_IN_NORM, normalized)
+
+
+@rule("LogSoftmax", "Softmax", concerns=lambda node: dims.high(node[0].size) > _MOST_IN_SOFTMAX)
+def long_softmax(b: Rewriter, node: Node) -> Tensor | None:
+    """Writes out a softmax over a million elements or more, with a sum that does not drift."""
+    axes = [axis_index(node.attributes["axis"], node[0].rank)]
+    size = node[0].shape[axes[0]]
+    if not isinstance(size, int) and any(user and user.op == "MatMul" for user in b.users(node.output)):
+        return None  # This is attention, whose keys are never that many.
+
+    def softmax(x: Tensor) -> Tensor:
+        lowered = b.Sub(x, b.ReduceMax(x, axes))
+        powers = b.Exp(lowered)
+        total = _sum(b, powers, axes)
+        return b.Div(powers, total) if node.op == "Softmax" else b.Sub(lowered, b.Log(total))
+
+    return _where_long(b, node, axes, _MOST_IN_SOFTMAX, softmax)
+
+
+@rule("CumSum", concerns=lambda node: _is_rounded(node[0]))
+def long_running_sum(b: Rewriter, node: Node) -> list[Tensor] | None:
+    """Keeps a long running sum in fp64, so that a phase made of it does not drift."""
+    axis = node[1].scalar()
+    length = node[0].size if axis is None else node[0].shape[int(axis)]
+    cast = node[0].made_by("Cast")
+    only_counts = cast is not None and cast[0].dtype == bool  # That is exact.
+    return None if only_counts or dims.high(length) <= _MOST_IN_RUNNING_SUM else b.computed_in(node, F64)
+
+
+RULES = (long_reduction, long_average_pool, long_norm, long_softmax, long_running_sum)

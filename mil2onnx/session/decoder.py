@@ -14,8 +14,8 @@ import numpy as np
 import onnx
 
 from mil2onnx.mil.types import Array
-from mil2onnx.passes.hidden_keys import AS_GOOD_AS_INFINITE
 from mil2onnx.passes.block_matrix import IN_FP32, IN_INT8
+from mil2onnx.passes.hidden_keys import AS_GOOD_AS_INFINITE
 from mil2onnx.runtime.engine import Engine
 from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.processor import has_slow_int8_products

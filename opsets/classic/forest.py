@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mil2onnx.errors import Mil2OnnxError
-from mil2onnx.graph.nodes import F64, I32
+from mil2onnx.graph.nodes import F32, F64, I32
 from mil2onnx.mil.enums import enum_name
 from mil2onnx.mil.types import Array
 
@@ -33,7 +33,7 @@ class Forest:
     roots: Array
     depth: int  # The most branches on the way to a leaf.
     features: Array  # By node.
-    thresholds: Array
+    thresholds: Array  # In the type that values are compared in.
     successors: Array  # By node and relation.
     outputs: Array  # By leaf: the outputs that it adds to, and then what it adds to each.
     values: Array
@@ -61,9 +61,17 @@ def read_forest(nodes: Sequence[Any], feature_count: float, output_count: int) -
         children.append({true, false})
     roots, depth = _roots_and_depth([node.treeId for node in ordered], children)
     outputs, values = _leaf_tables(leaves, output_count)
+    if _are_fp32(thresholds) and _are_fp32(values):
+        # Apple's XGBoost converter rounds them so that Core ML compares in fp32, as XGBoost does.
+        thresholds = thresholds.astype(F32)
     return Forest(
         np.array(roots, I32), depth, features, thresholds, np.array(successors, I32), outputs, values
     )
+
+
+def _are_fp32(numbers: Array) -> bool:
+    with np.errstate(over="ignore"):
+        return np.array_equal(numbers.astype(F32), numbers, equal_nan=True)
 
 
 def _true_relations(node: Any) -> tuple[int, ...]:

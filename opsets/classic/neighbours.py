@@ -12,10 +12,7 @@ from ..selection import ranked
 from .classes import class_labels, classified
 from .values import feature_vector, matrix
 
-_SQUARED_DISTANCES = (
-    "the nearest neighbours are weighted by 1 / distance. That is taken to be the squared Euclidean "
-    "distance, the only one that the specification names; it has not been compared with Core ML"
-)
+_LEAST_DISTANCE = 1e-6  # Core ML adds this to each squared distance before it takes the inverse.
 
 
 @lowers("classic.kNearestNeighborsClassifier")
@@ -44,8 +41,6 @@ def nearest_neighbours(b: Builder, inputs: list[Tensor]) -> list[Tensor]:
 
 
 def _weights(b: Builder, distances: Tensor) -> Tensor:
-    """The distances come smallest first. Samples that equal the input take all the weight."""
     if not b.operation.params.HasField("inverseDistanceWeighting"):
         return b.full(distances.shape, 1, F64)
-    b.notices.append(_SQUARED_DISTANCES)
-    return b.Where(b.Equal(distances, 0), 1, b.Div(b.slice(distances, 0, 0, 1), distances))
+    return b.Div(1, b.Add(distances, _LEAST_DISTANCE))

@@ -32,7 +32,7 @@ _TRANSFORMS: dict[str, Callable[[Builder, Tensor], Tensor]] = {
 def _leaves(b: Builder, forest: Forest, x: Tensor) -> Tensor:
     """The leaf that each tree ends in."""
     features, thresholds = b.constant(forest.features), b.constant(forest.thresholds)
-    successors = b.constant(forest.successors.ravel())
+    successors, x = b.constant(forest.successors.ravel()), b.cast(x, thresholds.dtype)
 
     def descended(nodes: Tensor) -> Tensor:
         values, bounds = b.Gather(x, b.Gather(features, nodes)), b.Gather(thresholds, nodes)

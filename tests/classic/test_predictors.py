@@ -169,8 +169,8 @@ def neighbours(samples, labels, count, **params):
     [
         ("uniformWeighting", 3, [0, 0], [1 / 3, 2 / 3, 0]),
         ("uniformWeighting", 9, [0, 0], [1 / 4, 2 / 4, 1 / 4]),
-        ("inverseDistanceWeighting", 3, [0, 0], [1, 1 / 4 + 1 / 8, 0]),
-        ("inverseDistanceWeighting", 3, [9, 9], [0, 0, 1]),
+        ("inverseDistanceWeighting", 3, [0, 0], [1 / 1.000001, 1 / 4.000001 + 1 / 8.000001, 0]),
+        ("inverseDistanceWeighting", 3, [9, 9], [0, 1 / 98.000001 + 1 / 130.000001, 1e6]),
     ],
 )
 def test_nearest_neighbours(weighting, count, x, expected):

@@ -83,6 +83,22 @@ def test_every_kind_of_branch_with_doubles_and_missing_values(count, depth, outp
         np.testing.assert_allclose(predict(x=x)["y"], walked(nodes, base, x), atol=1e-12)
 
 
+SPLIT = float(np.float32(30.1))  # It is above the double 30.1.
+
+
+@pytest.mark.parametrize("target", ["portable", "cpu"])
+@pytest.mark.parametrize(
+    ("threshold", "high", "in_fp32"), [(SPLIT, 200, True), (30.1, 200, False), (SPLIT, 200.1, False)]
+)
+def test_values_are_compared_in_fp32_if_all_numbers_of_the_trees_are(threshold, high, in_fp32, target):
+    trees = ensemble([branch(0, 1, 2, value=threshold), leaf(1, {0: 100}), leaf(2, {0: high})], [0.0])
+    regressor = model("treeEnsembleRegressor", {"x": DOUBLE}, {"y": DOUBLE}, treeEnsemble=trees)
+    predict = predictor(regressor, target=target)
+    for x in (30.0, 30.1 - 1e-9, 30.1, SPLIT, 30.2, np.nan):
+        seen = float(np.float32(x)) if in_fp32 else x
+        assert predict(x=x)["y"].item() == (100 if seen < threshold else high)
+
+
 def test_a_walk_goes_to_the_end_of_a_long_chain():
     nodes = [leaf(200, {0: -1.0})]
     for level in range(100):

@@ -29,6 +29,7 @@ CONVOLUTION = {
     "blob_biases": BIAS,
 }
 POOL = {"type": "pool", "size_y": 3, "size_x": 3, "stride_y": 2, "stride_x": 2}
+CONSTANT = {"type": "load_constant", "bottom": "", "n": 1, "k": 1, "h": 1, "w": 1, "constant_blob": BIAS}
 CHANNELS_LAST = X.transpose(1, 2, 0)
 
 
@@ -45,6 +46,7 @@ def one_layer(folder, layer, shape, **files):
     return write_espresso(folder, [{"bottom": "x", "top": "y", **layer}], {"x": X.shape, "y": shape}, **files)
 
 
+GAMMA, BETA, MEAN, DEVIATION = NORM.T[:, :, None, None]
 KNOWN = [
     (
         {**CONVOLUTION, "pad_t": 1, "pad_r": 2, "stride_y": 2, "fused_relu": 1},
@@ -81,9 +83,6 @@ KNOWN = [
     ({"type": "sequence_concat", "bottom": "x,x", "simple_concat": 1}, np.stack([X, X])[:, None]),
     ({"type": "reduce", "mode": 0, "axis_mode": 4, "use_version": 1}, X.sum(0, keepdims=True)),
     ({"type": "slice", "axis": 2, "start": 1, "end": 99}, X[1:]),
-]
-GAMMA, BETA, MEAN, DEVIATION = NORM.T[:, :, None, None]
-GUESSED = [
     ({**CONVOLUTION, "pad_mode": 4}, convolved(1, 0, 1, 1)),
     (POOL, pooled(functional.avg_pool2d)),
     ({**POOL, "is_global": 1}, X.mean((1, 2), keepdims=True)),
@@ -92,24 +91,16 @@ GUESSED = [
     ({"type": "activation", "mode": 3}, 1 / (1 + np.exp(-X))),
     ({"type": "elementwise", "operation": 0, "alpha": 3}, X + 3),
     ({"type": "flatten", "mode": 1}, CHANNELS_LAST.reshape(-1, 1, 1)),
-    (
-        {"type": "load_constant", "bottom": "", "n": 1, "k": 6, "h": 6, "w": 2, "constant_blob": KERNEL},
-        KERNEL.reshape(6, 6, 2),
-    ),
+    ({**CONSTANT, "k": 6}, BIAS.reshape(6, 1, 1)),
+    ({**CONSTANT, "h": 2, "w": 3}, BIAS.reshape(1, 2, 3)),
     ({"type": "batchnorm", "C": 4, "blob_batchnorm_params": NORM}, GAMMA * (X - MEAN) / DEVIATION + BETA),
 ]
 
 
-@pytest.mark.parametrize(
-    ("layer", "expected", "is_guess"),
-    [(*case, False) for case in KNOWN] + [(*case, True) for case in GUESSED],
-)
-def test_each_layer(layer, expected, is_guess, tmp_path):
+@pytest.mark.parametrize(("layer", "expected"), KNOWN)
+def test_each_layer(layer, expected, tmp_path):
     predict = predictor(one_layer(tmp_path, layer, expected.shape))
     np.testing.assert_allclose(predict(x=X)["y"].ravel(), expected.ravel(), rtol=1e-5, atol=1e-5)
-    assert (
-        any("no known source confirms" in notice for notice in predict.converted.report.notices) == is_guess
-    )
 
 
 @pytest.mark.parametrize(
@@ -125,6 +116,8 @@ def test_each_layer(layer, expected, is_guess, tmp_path):
         ({**CONVOLUTION, "Nx": 1}, "blob_weights has 288 bytes, and the layer needs 144"),
         ({**CONVOLUTION, "blob_biases": 77}, "blob_biases is missing, or is not in the weights file"),
         ({**CONVOLUTION, "K": "4"}, "K is not an integer"),
+        ({**CONSTANT, "k": 2, "w": 3}, "the order of the values is not understood"),
+        ({"type": "reshape", "mode": 1}, "mode 1 is not understood"),
         ({"type": "flatten", "bottom": "z"}, "no blob 'z'"),
         ({"type": "flatten"}, r"declared as tensor<fp32, \[\?, \?, 4, 6, 6\]>, but"),
     ],
@@ -156,14 +149,41 @@ def test_a_bgr_image_takes_its_biases_by_colour(tmp_path):
     assert predictor(path)(x=np.reshape([20, 40, 60], (1, 3, 1, 1)))["y"].ravel().tolist() == [13, 22, 31]
 
 
-def test_the_oldest_compilers_keep_the_preprocessing_elsewhere(tmp_path):
-    path = write_espresso(tmp_path, COPY, PIXEL, inputs=image("RGB"))
-    with pytest.raises(Mil2OnnxError, match="says how it is preprocessed"):
-        predictor(path)
+def from_the_oldest_compiler(folder, colour_space, biases):
+    """A network that gives a quarter of its pixel, plus `biases`, which are in the order of the file."""
+    shape = (1 if colour_space == "GRAYSCALE" else 3, 1, 1)
+    path = write_espresso(folder, COPY, {"x": shape, "y": shape}, inputs=image(colour_space))
+    values = (1, colour_space == "BGR", colour_space == "GRAYSCALE", *biases, 0.25)
     (path / "model").mkdir()
-    maps = (struct.pack("<QQcf", 1, 1, b"x", value) for value in (1, 0, 0, -1, -1, -1, 0, 0.25))
-    (path / "model/coremldata.bin").write_bytes(b"".join(maps))
-    assert predictor(path)(x=np.reshape([20, 40, 60], (1, 3, 1, 1)))["y"].ravel().tolist() == [4, 9, 14]
+    (path / "model/coremldata.bin").write_bytes(b"".join(struct.pack("<QQcf", 1, 1, b"x", v) for v in values))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("colour_space", "biases", "expected"),
+    [
+        ("BGR", (-104, -117, -123, 0), [-99, -112, -118]),
+        ("RGB", (-1, -2, -1, 0), [4, 3, 4]),
+        ("GRAYSCALE", (0, 0, 0, -2), [3]),
+    ],
+)
+def test_the_oldest_compilers_keep_the_preprocessing_elsewhere(colour_space, biases, expected, tmp_path):
+    predict = predictor(from_the_oldest_compiler(tmp_path, colour_space, biases))
+    assert predict(x=np.full((1, len(expected), 1, 1), 20))["y"].ravel().tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("colour_space", "message"),
+    [("RGB", "red and blue biases differ"), ("GRAYSCALE", "whether its colour biases apply")],
+)
+def test_biases_that_no_real_file_explains_are_refused(colour_space, message, tmp_path):
+    with pytest.raises(Mil2OnnxError, match=message):
+        predictor(from_the_oldest_compiler(tmp_path, colour_space, (-1, 0, 0, 0)))
+
+
+def test_an_image_without_preprocessing_is_refused(tmp_path):
+    with pytest.raises(Mil2OnnxError, match="says how it is preprocessed"):
+        predictor(write_espresso(tmp_path, COPY, PIXEL, inputs=image("RGB")))
 
 
 @pytest.mark.parametrize(

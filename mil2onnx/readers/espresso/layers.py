@@ -29,7 +29,6 @@ class Layer(Record):
         super().__init__(value, "it")
         self.type, self.name, self.top = self.text("type"), self.text("name"), self.text("top")
         self.bottoms = self.text("bottom").split(",") if self.text("bottom") else []
-        self.guesses: list[str] = []
         self._network, self._weights, self._shapes = network, weights, shapes
         self._sources = self.bottoms
         self.ignore("debug_info", "hint_fallback_from_metal")
@@ -44,12 +43,6 @@ class Layer(Record):
 
     def values(self, key: str, count: int) -> Array:
         return self._weights.read(self, key, count)
-
-    @property
-    def input_shape(self) -> BlobShape:
-        if len(self.bottoms) != 1:
-            raise Mil2OnnxError(f"it takes one input, not {len(self.bottoms)}")
-        return self._shapes[self.bottoms[0]]
 
     def translate(self) -> None:
         if self.type not in _TRANSLATIONS:
@@ -95,16 +88,11 @@ def _borders(layer: Layer) -> list[dict[str, int]]:
     ]
 
 
-def _padding(layer: Layer, kernel: list[int]) -> dict[str, Any]:
+def _padding(layer: Layer) -> dict[str, Any]:
     mode = layer.choice("pad_mode", 0, 1, 2, 4)
     if mode in (0, 2):
         return {"valid": {"paddingAmounts": {"borderAmounts": _borders(layer)}}}
-    if mode == 1:
-        return {"same": {"asymmetryMode": "BOTTOM_RIGHT_HEAVY"}}
-    for size, window, stride in zip(layer.input_shape[-2:], kernel, _strides(layer)):
-        if max(window - (size % stride or stride), 0) % 2:
-            layer.guesses.append("pad_mode 4 puts an odd pixel at the top and left")
-    return {"same": {"asymmetryMode": "TOP_LEFT_HEAVY"}}
+    return {"same": {"asymmetryMode": "BOTTOM_RIGHT_HEAVY" if mode == 1 else "TOP_LEFT_HEAVY"}}
 
 
 def _convolution(layer: Layer) -> None:
@@ -118,7 +106,7 @@ def _convolution(layer: Layer) -> None:
         nGroups=groups,
         kernelSize=kernel,
         stride=_strides(layer),
-        **_padding(layer, kernel),
+        **_padding(layer),
     )
     _weights_and_bias(layer, params, outputs, inputs // groups * math.prod(kernel))
     _fused_relu(layer)
@@ -134,23 +122,19 @@ def _inner_product(layer: Layer) -> None:
 
 def _pool(layer: Layer) -> None:
     kind = "MAX" if layer.flag("avg_or_max") else "AVERAGE"
-    if kind == "AVERAGE":
-        layer.guesses.append("pool avg_or_max 0 is an average")
     rounds_up = layer.choice("top_shape_style", 0, 2) == 2
     if layer.flag("is_global"):
-        layer.guesses.append("pool is_global covers the whole image")
         layer.ignore("size_y", "size_x", "stride_y", "stride_x", "pad_mode", "average_count_exclude_padding")
         layer.add("pooling", type=kind, globalPooling=True, valid={})
         return
     kernel = [layer.integer(key, least=1) for key in ("size_y", "size_x")]
-    padding = _padding(layer, kernel)
+    padding = _padding(layer)
     top, bottom, left, right = (layer.integer(key) for key in ("pad_t", "pad_b", "pad_l", "pad_r"))
     if "same" in padding and (rounds_up or top or bottom or left or right):
         raise Mil2OnnxError("a pad_mode of 1 or 4 is not understood with top_shape_style or pad amounts")
     if rounds_up:
         if (top, left) != (bottom, right):
             raise Mil2OnnxError("top_shape_style 2 is not understood with uneven padding")
-        layer.guesses.append("pool top_shape_style 2 rounds sizes up")
         padding = {"includeLastPixel": {"paddingAmounts": [top, left]}}
     if kind == "MAX" or ("valid" in padding and not (top or bottom or left or right)):
         layer.ignore("average_count_exclude_padding")  # It can make no difference.
@@ -164,9 +148,7 @@ def _activation(layer: Layer) -> None:
     elif mode == 7:
         layer.add("activation", sigmoidHard={"alpha": 1})
     else:
-        name = "ReLU" if mode == 0 else "sigmoid"
-        layer.guesses.append(f"activation mode {mode} is {name}")
-        layer.add("activation", **{name: {}})
+        layer.add("activation", **{"ReLU" if mode == 0 else "sigmoid": {}})
 
 
 def _elementwise(layer: Layer) -> None:
@@ -174,11 +156,8 @@ def _elementwise(layer: Layer) -> None:
     is_unary = len(layer.bottoms) == 1
     if operation == 25:
         layer.add("unary", type="THRESHOLD", alpha=layer.number("alpha"))
-    elif operation == 1 and is_unary:
-        layer.add("multiply", alpha=layer.number("alpha"))
-    elif operation == 0 and is_unary:
-        layer.guesses.append("elementwise operation 0 with one input adds alpha")
-        layer.add("add", alpha=layer.number("alpha"))
+    elif operation in (0, 1) and is_unary:
+        layer.add("add" if operation == 0 else "multiply", alpha=layer.number("alpha"))
     else:
         layer.choice("alpha", 1, default=1)
         if operation == 10:  # An epsilon of 0 would mean the default, 1e-6.
@@ -209,20 +188,14 @@ def _transpose(layer: Layer) -> None:
     layer.add("transpose", axes=axes)
 
 
-def _element_order(layer: Layer) -> str:
-    if not layer.flag("mode"):
-        return "CHANNEL_FIRST"
-    layer.guesses.append(f"{layer.type} mode 1 is channel last")
-    return "CHANNEL_LAST"
-
-
 def _reshape(layer: Layer) -> None:
+    layer.choice("mode", 0)
     sequence, *sizes = (layer.integer(f"dst_{name}", least=-1) for name in ("seq", "k", "h", "w"))
-    layer.add("reshape", targetShape=[sequence, *sizes] if sequence else sizes, mode=_element_order(layer))
+    layer.add("reshape", targetShape=[sequence, *sizes] if sequence else sizes)
 
 
 def _flatten(layer: Layer) -> None:
-    layer.add("flatten", mode=_element_order(layer))
+    layer.add("flatten", mode="CHANNEL_LAST" if layer.flag("mode") else "CHANNEL_FIRST")
 
 
 def _concat(layer: Layer) -> None:
@@ -247,14 +220,14 @@ def _slice(layer: Layer) -> None:
 
 
 def _load_constant(layer: Layer) -> None:
-    layer.guesses.append("load_constant holds its values in (k, h, w) order")
     layer.choice("n", 1, default=1)
-    shape = [layer.integer(key, least=1) for key in "khw"]
+    channels, height, width = shape = [layer.integer(key, least=1) for key in "khw"]
+    if channels > 1 and height * width > 1:
+        raise Mil2OnnxError("the order of the values is not understood where it has both channels and pixels")
     _store(layer.add("loadConstant", shape=shape).data, layer.values("constant_blob", math.prod(shape)))
 
 
 def _batchnorm(layer: Layer) -> None:
-    layer.guesses.append("batchnorm holds gamma, beta, mean and standard deviation")
     channels = layer.integer("C", least=1)
     values = layer.values("blob_batchnorm_params", 4 * channels)
     params = layer.add("scale", shapeScale=[channels], hasBias=True, shapeBias=[channels])

@@ -30,7 +30,6 @@ def read_espresso(folder: Folder, compiled: CompiledData) -> Model:
         _read_labels(network, Cursor(compiled.rest, str(folder.path / "coremldata.bin")))
     net, shape_file = folder.read_json(_NET), folder.read_json(_SHAPE)
     weights = WeightBlobs(folder.read(_WEIGHTS, limits.PROTOBUF_BYTES), str(folder.path / _WEIGHTS))
-    guesses: list[str] = []
     try:
         entries, transforms = _contents(Record(net, _NET))
         shapes = _blob_shapes(Record(shape_file, _SHAPE))
@@ -39,7 +38,7 @@ def read_espresso(folder: Folder, compiled: CompiledData) -> Model:
             try:
                 _check_input(feature, shapes)
                 if feature.color:
-                    scaler = image_scaler(feature, transforms, folder, guesses)
+                    scaler = image_scaler(feature, transforms, folder)
                     network.preprocessing.add(featureName=feature.name, scaler=scaler)
             except Mil2OnnxError as error:
                 raise Mil2OnnxError(f"input '{printable(feature.name)}': {error}") from None
@@ -48,8 +47,6 @@ def read_espresso(folder: Folder, compiled: CompiledData) -> Model:
         raise Mil2OnnxError(f"{folder.path}, a compiled NeuralNetwork (Espresso): {error}") from None
 
     notices = []
-    if guesses := list(dict.fromkeys(guesses + [guess for layer in layers for guess in layer.guesses])):
-        notices.append(f"Espresso is undocumented, and no known source confirms that: {'; '.join(guesses)}")
     is_flexible = any(feature.shape.ranges or feature.shape.enumerated for feature in inputs)
     if is_flexible:
         notices.append(f"the model's sizes are flexible, so only channel counts are checked against {_SHAPE}")

@@ -20,15 +20,18 @@ class _Transform:
     gray_bias: float = 0
 
 
-def image_scaler(image: Feature, transforms: Record, folder: Folder, guesses: list[str]) -> dict[str, Any]:
+def image_scaler(image: Feature, transforms: Record, folder: Folder) -> dict[str, Any]:
     """The fields of Apple's NeuralNetworkImageScaler. The oldest compilers write no `transforms`."""
     older = _from_older_file(folder, image.name)
     if image.name in transforms:
         transform = _from_json(Record(transforms.take(image.name), "its transform_params"))
     elif older is not None:
         transform = older
-        if len(set(older.biases)) > 1:
-            guesses.append(f"the biases in {_OLDER_FILE} are in the order red, green, blue")
+        if image.color == "RGB" and older.biases[0] != older.biases[2]:
+            raise Mil2OnnxError(
+                f"its red and blue biases differ, and {_OLDER_FILE} is understood only for a BGR image; "
+                "convert the .mlmodel instead if you have it"
+            )
     else:
         raise Mil2OnnxError(f"neither transform_params nor {_OLDER_FILE} says how it is preprocessed")
     if transform.is_bgr != (image.color == "BGR"):
@@ -38,12 +41,10 @@ def image_scaler(image: Feature, transforms: Record, folder: Folder, guesses: li
             "channelScale": transform.scale,
             **dict(zip(("redBias", "greenBias", "blueBias"), transform.biases)),
         }
-    biases = {*transform.biases, older.gray_bias if older else 0} - {0}
-    if len(biases) > 1:
-        raise Mil2OnnxError("it is grey, and which of its biases applies is not understood")
-    if biases:
-        guesses.append("a grey image's bias is the only one that is not 0")
-    return {"channelScale": transform.scale, "grayBias": sum(biases)}
+    gray_bias = older.gray_bias if older else 0
+    if not set(transform.biases) <= {0, gray_bias}:
+        raise Mil2OnnxError("it is grey, and whether its colour biases apply is not understood")
+    return {"channelScale": transform.scale, "grayBias": gray_bias}
 
 
 def _from_json(record: Record) -> _Transform:
@@ -61,5 +62,5 @@ def _from_older_file(folder: Folder, name: str) -> _Transform | None:
     maps = [{cursor.text(): cursor.number() for _ in range(cursor.count())} for _ in range(8)]
     if any(name not in each for each in maps):
         return None
-    _, is_bgr, _, *biases, gray_bias, scale = (each[name] for each in maps)
-    return _Transform(bool(is_bgr), scale, tuple(biases), gray_bias)
+    _, is_bgr, _, blue, green, red, gray_bias, scale = (each[name] for each in maps)
+    return _Transform(bool(is_bgr), scale, (red, green, blue), gray_bias)

@@ -3,12 +3,14 @@ import json
 import numpy as np
 import onnx
 import pytest
+from coremltools.proto import Model_pb2
 from hypothesis import given
 from hypothesis import strategies as st
 
 from mil2onnx import Session
 from tests.detectors import LEAST, SCENES, compiled_detector, kept_by_stage, scene
 from tests.examples import case, cli, example
+from tests.networks import array, image, layer, network, runner
 from tests.programs import Converted
 
 # Centre and size. The first two overlap by 0.6, as do the first and third; the last stands apart.
@@ -93,3 +95,20 @@ def test_run_lists_detections_by_label(tmp_path):
     ]
     lines = cli("run", example("detector"), "--inputs", tmp_path / "in.npz").stdout.splitlines()
     assert [line.split()[0] for line in lines[:4]] == ["2", "label", "red", "blue"]
+
+
+@pytest.mark.parametrize(
+    ("between", "expected"),
+    [
+        (image(1, 4, "GRAYSCALE"), [0, 1, 7, 255]),
+        (image(1, 4, "GRAYSCALE_FLOAT16"), [-100, 1.25, 6.75, 400]),
+        (array(1, 1, 4, dataType="INT32"), [-100, 1, 6, 400]),
+    ],
+)
+def test_a_stage_gets_what_the_type_between_the_stages_can_hold(between, expected):
+    row, copy = array(1, 1, 4), {"linear": {"alpha": 1}}
+    first = network([layer("activation", "x", "z", **copy)], {"x": row}, {"z": between}, rank5=True)
+    second = network([layer("activation", "z", "y", **copy)], {"z": between}, {"y": row}, rank5=True)
+    description = {"input": first.description.input, "output": second.description.output}
+    both = Model_pb2.Model(description=description, pipeline={"models": [first, second]})
+    assert runner(both)(x=[[[-100, 1.25, 6.75, 400]]])["y"].ravel().tolist() == expected

@@ -39,6 +39,7 @@ class _Produced:
     tensor: Tensor
     dtype: ElementType  # The type that it leaves the model in, whatever it is computed in.
     keys: Keys = field(default_factory=Keys)
+    described: Feature | None = None  # As the stage that gives it describes it.
 
 
 def lower_model(
@@ -129,7 +130,10 @@ def _lower_stage(
     described = {feature.name: feature for feature in signature.outputs}
     return {
         name: _Produced(
-            tensor, _leaving_type(tensor, declared[name], described.get(name)), Keys.of(described.get(name))
+            tensor,
+            _leaving_type(tensor, declared[name], described.get(name)),
+            Keys.of(described.get(name)),
+            described.get(name),
         )
         for name, tensor in zip(function.body.outputs, results)
     }
@@ -144,12 +148,20 @@ def _argument(b: Builder, variable: Variable, features: Mapping[str, _Produced],
     if name not in features or not isinstance(declared, TensorType | Undeclared):
         raise Mil2OnnxError(f"a stage's input '{printable(name)}' cannot be a {declared}")
     b.origin = Origin(f"{name}/input", "cast")
-    tensor = features[name].tensor
+    tensor = _handed_on(b, features[name])
     if wanted.keys:
         tensor = with_keys_of(b, wanted, tensor, features[name].keys)
     if isinstance(declared, TensorType):
         tensor = b.cast(tensor, b.compute_type(declared.dtype))
     return conform(b, tensor, variable)
+
+
+def _handed_on(b: Builder, produced: _Produced) -> Tensor:
+    """What the next stage gets: only values that an 8-bit image, or an array of integers, can hold."""
+    tensor = produced.tensor
+    if tensor.is_float and produced.described and produced.described.has_8_bit_pixels:
+        return b.Round(b.Clip(tensor, 0, 255))
+    return b.cast(tensor, produced.dtype) if produced.dtype.kind == "i" else tensor
 
 
 def _leaving_type(tensor: Tensor, declared: Type, described: Feature | None) -> ElementType:

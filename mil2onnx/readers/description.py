@@ -10,7 +10,8 @@ from mil2onnx.mil.model import Description, Feature, Signature
 from mil2onnx.mil.shapes import FlexibleShape
 from mil2onnx.mil.types import DType
 
-_COLOR_CODES = {10: "GRAY", 20: "RGB", 30: "BGR", 40: "GRAY"}
+_GRAY_FP16 = 40
+_COLOR_CODES = {10: "GRAY", 20: "RGB", 30: "BGR", _GRAY_FP16: "GRAY"}
 _ARRAY_CODES = {
     65552: DType.fp16,
     65568: DType.fp32,
@@ -76,7 +77,8 @@ def _proto_feature(proto: Any) -> Feature:
             ranges if image.HasField("imageSizeRange") else (),
             [(*front, size.height, size.width) for size in image.enumeratedSizes.sizes],
         )
-        return replace(feature, dtype=DType.fp32, shape=shape, color=color)
+        is_8_bit = image.colorSpace != _GRAY_FP16
+        return replace(feature, dtype=DType.fp32, shape=shape, color=color, has_8_bit_pixels=is_8_bit)
     return replace(feature, dtype=_SCALARS.get(kind))
 
 
@@ -115,7 +117,10 @@ def _json_feature(entry: Any) -> Feature:
         space = str(entry.get("colorspace", "RGB")).upper()
         color = space if space in ("RGB", "BGR") else "GRAY"
         size = (1, 1 if color == "GRAY" else 3, entry["height"], entry["width"])
-        return replace(feature, dtype=DType.fp32, shape=_flexible(size), color=color)
+        is_8_bit = "16" not in space  # Apple calls the other kind Grayscale16Half.
+        return replace(
+            feature, dtype=DType.fp32, shape=_flexible(size), color=color, has_8_bit_pixels=is_8_bit
+        )
     if entry.get("type") == "MultiArray":
         lists = (
             json.loads(str(entry.get(key) or "[]")) for key in ("shape", "shapeRange", "enumeratedShapes")

@@ -19,8 +19,8 @@ _BOX_MODES = (
     "CENTER_SIZE_WIDTH_FIRST",
 )
 _LIMITS = (
-    "Apple's tests cover only `ALIGN_CORNERS` with boxes given by their corners. "
-    "The other modes apply `resize_bilinear`'s formulas to the box, and never sample outside it."
+    "Each sampling mode applies `resize_bilinear`'s formula to the box, as the specification says. "
+    "Apple's tests cover only `ALIGN_CORNERS` with boxes given by their corners."
 )
 
 

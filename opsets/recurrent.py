@@ -27,7 +27,7 @@ ALPHA_AND_BETA = {"HardSigmoid": (0.2, 0.5), "Affine": (1.0, 0.0), "ScaledTanh":
 _GATES = {"RNN": (0,), "GRU": (2, 0, 1), "LSTM": (0, 2, 1, 3)}
 _PEEPHOLES = 3
 _DEFAULT_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
-_LIMITS = "`scaled_tanh` is tanh and the hard sigmoid is 0.2x + 0.5, as the op has no parameters for them"
+_LIMITS = "`scaled_tanh` is tanh and the hard sigmoid is 0.2x + 0.5, as Apple's tests of `lstm` expect"
 
 
 class Weights(NamedTuple):

@@ -23,10 +23,6 @@ _ONNX_MODES = {
 }
 _EXACT_IN_FP32 = 1 << 24
 _FLOOR = "FLOOR"  # A mode of our own: a sample's position is rounded down, and not to the nearest element.
-_FRACTIONAL = (
-    "Where the sizes are not in a whole ratio, frameworks differ on which element is taken, "
-    "so Core ML may take another."
-)
 
 
 def _grid(mode: str, size: Dim, count: Dim) -> tuple[Dim, Dim, Dim]:
@@ -109,7 +105,9 @@ def _scaled_sizes(b: Builder, x: Tensor, *factors: float) -> list[Dim]:
     return sizes
 
 
-@lowers("upsample_nearest_neighbor", limits=f"Takes element `floor(i * size / new_size)`. {_FRACTIONAL}")
+@lowers(
+    "upsample_nearest_neighbor", limits="Takes element `floor(i * size / new_size)`, as Core ML's CPU does."
+)
 def upsample_nearest_neighbor(
     b: Builder, x: Tensor, scale_factor_height: float = 1, scale_factor_width: float = 1
 ) -> Tensor:
@@ -134,7 +132,7 @@ def upsample_bilinear(
     return _resized(b, x, sizes, "STRICT_ALIGN_CORNERS" if align_corners else unaligned, True)
 
 
-@lowers("resize_nearest_neighbor", limits=f"Samples at pixel centres, as TensorFlow 2 does. {_FRACTIONAL}")
+@lowers("resize_nearest_neighbor", limits="Samples at pixel centres, as Core ML and TensorFlow 2 do.")
 def resize_nearest_neighbor(b: Builder, x: Tensor, target_size_height: int, target_size_width: int) -> Tensor:
     return _resized(b, x, [target_size_height, target_size_width], "UNALIGN_CORNERS", False)
 
@@ -155,7 +153,8 @@ def resize_bilinear(
     "resize",
     since="ios17",
     limits="`LINEAR` on integers is refused, as its rounding is unspecified. `NEAREST_NEIGHBOR` is "
-    f"`resize_nearest_neighbor` in the `DEFAULT` mode, and rounds halves up in the others. {_FRACTIONAL}",
+    "`resize_nearest_neighbor` in the `DEFAULT` and `UNALIGN_CORNERS` modes. It is refused in the others, as "
+    "nothing says how they round.",
 )
 def resize(
     b: Builder,
@@ -172,9 +171,10 @@ def resize(
         raise Mil2OnnxError(f"resized_dims, {resized_dims}, exceeds the length of shape or the rank of {x}")
     if is_linear and not x.is_float:
         raise Mil2OnnxError("how interpolated integers are rounded is unspecified")
+    if not is_linear and sampling_mode not in ("DEFAULT", "UNALIGN_CORNERS"):
+        raise Mil2OnnxError(f"which element NEAREST_NEIGHBOR takes with {sampling_mode} is unspecified")
     wanted = counted_items(b, b.slice(shape, 0, shape.size - resized_dims), resized_dims)
     pairs = zip(wanted, x.shape[x.rank - resized_dims :])
     # A 0 keeps the old size. The new one may be symbolic, so that is written as arithmetic.
     sizes = [dims.maximum(new, old * dims.maximum(1 - dims.maximum(new, 0), 0)) for new, old in pairs]
-    mode = "UNALIGN_CORNERS" if sampling_mode == "DEFAULT" and not is_linear else sampling_mode
-    return _resized(b, x, sizes, mode, is_linear)
+    return _resized(b, x, sizes, sampling_mode if is_linear else "UNALIGN_CORNERS", is_linear)

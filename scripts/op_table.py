@@ -23,7 +23,8 @@ Limits that hold for all ops:
 - An index that is out of range fails the run on the CPU, whatever `validate_indices` says.
   [On a GPU](providers.md#indices-out-of-range) it can give a wrong value instead.
   A negative one counts from the end.
-- The meanings come from coremltools' definitions and tests. No result has been compared with Core ML itself.
+- The meanings come from coremltools' definitions and tests. Where a value from Core ML itself is on record
+  and differs, we follow that.
 
 """
 

@@ -11,15 +11,13 @@ from .integers import as_integers
 from .registry import layer
 from .weights import bias_if_any, weight
 
-_LIMITS = "With `int8DynamicQuantize`, the input is not rounded to 8 bits, and a notice says so."
+_LIMITS = (
+    "With `int8DynamicQuantize`, the input is not rounded to 8 bits. Apple's tests hold Core ML to within "
+    "40 dB of this product."
+)
 
 
 def _dense(b: Builder, params: Params, x: Tensor, inputs: int, outputs: int) -> Tensor:
-    if params.int8DynamicQuantize:
-        b.notices.append(
-            "Core ML rounds the input of a layer with int8DynamicQuantize to 8 bits, in a way that it does "
-            "not specify: it is left unrounded"
-        )
     return linear(b, x, weight(b, params, "weights", [outputs, inputs]), bias_if_any(b, params, outputs))
 
 

@@ -54,7 +54,6 @@ def test_half_and_signed_weights(tmp_path):
     check(layers, {"y": X @ half.T, "z": X @ codes.T / 2}, x=X)
     found = mil2onnx.inspect(saved(network(layers, {"x": array(2, 5)}, "y z"), tmp_path))
     assert found.weights == {"fp16": 30, "int8": 15}
-    assert any("left unrounded" in notice for notice in found.notices)
 
 
 def test_a_deconvolution_has_its_scales_on_the_second_axis():

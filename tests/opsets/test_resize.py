@@ -46,16 +46,24 @@ def test_resize_bilinear(sizes, counts, mode, lead):
 
 @given(st.lists(st.integers(0, 6), min_size=1, max_size=3), MODES, st.booleans(), st.booleans())
 def test_resize(counts, mode, is_linear, at_run_time):
+    is_linear = is_linear or mode not in ("DEFAULT", "UNALIGN_CORNERS")
     x = expected = normal(2, 3, 4, 5)
     for axis, count in enumerate(counts, 4 - len(counts)):
-        nearest_mode = "UNALIGN_CORNERS" if mode == "DEFAULT" else mode
-        places = grid(mode if is_linear else nearest_mode, x.shape[axis], count or x.shape[axis])
+        places = grid(mode if is_linear else "UNALIGN_CORNERS", x.shape[axis], count or x.shape[axis])
         expected = interpolated(expected, axis, places if is_linear else np.floor(places + 0.5 + 1e-9))
     run_and_compare(
         "resize", expected, x=Input(x), shape=Input([7, *counts]) if at_run_time else [7, *counts],
         resized_dims=np.uint32(len(counts)), sampling_mode=mode,
         interpolation_mode="LINEAR" if is_linear else "NEAREST_NEIGHBOR",
     )  # fmt: skip
+
+
+def test_a_nearest_element_that_nothing_specifies_is_refused():
+    with pytest.raises(Mil2OnnxError, match="NEAREST_NEIGHBOR takes with ALIGN_CORNERS is unspecified"):
+        run_and_compare(
+            "resize", normal(5), x=Input(normal(3)), shape=[5], resized_dims=np.uint32(1),
+            sampling_mode="ALIGN_CORNERS", interpolation_mode="NEAREST_NEIGHBOR",
+        )  # fmt: skip
 
 
 @given(SIZES, FACTORS, st.sampled_from([None, False, True]))

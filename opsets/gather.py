@@ -10,7 +10,7 @@ from .registry import lowers
 
 INDEX_LIMITS = (
     "Whatever `validate_indices` says, a negative index counts from the end "
-    "and one out of range fails the run on the CPU"
+    "and one out of range fails the run"
 )
 
 

@@ -54,9 +54,14 @@ def _gather_elements(node: Node, x: Array, indices: Array) -> Any:
         raise Mil2OnnxError(str(error)) from None
 
 
+def _total_type(x: Array) -> Any:
+    """A long sum of floats would drift in their own type."""
+    return np.float64 if x.dtype.kind == "f" else x.dtype
+
+
 def _running_sum(node: Node, x: Array, axis: Array) -> Any:
     flipped = (axis.item(),) if node.attributes["reverse"] else ()
-    sums = np.cumsum(np.flip(x, flipped), axis.item(), x.dtype)
+    sums = np.cumsum(np.flip(x, flipped), axis.item(), _total_type(x))
     if node.attributes["exclusive"]:
         sums = np.delete(np.insert(sums, 0, 0, axis.item()), -1, axis.item())
     return np.flip(sums, flipped)
@@ -136,7 +141,7 @@ _NUMERIC: dict[str, Callable[..., Any]] = {
     "ReduceMax": _extreme(np.max),
     "ReduceMin": _extreme(np.min),
     "ReduceProd": _reduction(np.prod),
-    "ReduceSum": _reduction(np.sum),
+    "ReduceSum": _reduction(lambda x, axis: np.sum(x, axis, _total_type(x))),
     "Unpack": _unpack,
 }
 OPS = tuple(_NUMERIC)

@@ -14,8 +14,11 @@ _VECTOR = 4
 
 
 def _filled(b: Rewriter, x: Tensor, axis: int) -> Tensor:
+    missing = -x.shape[axis] % _VECTOR
+    if x.is_constant:  # In this form it can be stored whole.
+        return b.Concat(x, b.full([*x.shape[:axis], missing, *x.shape[axis + 1 :]], 0, x.dtype), axis=axis)
     pads: list[Dim] = [0] * (2 * x.rank)
-    pads[x.rank + axis] = -x.shape[axis] % _VECTOR
+    pads[x.rank + axis] = missing
     return b.Pad(x, pads)
 
 

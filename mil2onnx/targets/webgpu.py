@@ -1,6 +1,9 @@
 """Standard ops, without the forms that ONNX Runtime's WebGPU provider rejects or gets wrong."""
 
+import math
 from typing import Any
+
+import numpy as np
 
 from mil2onnx.graph import dims
 from mil2onnx.graph.folding import MOST_ITEMS
@@ -8,7 +11,8 @@ from mil2onnx.graph.graph_builder import END
 from mil2onnx.graph.inference import items
 from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
-from mil2onnx.passes import attention
+from mil2onnx.passes import attention, channels_last
+from mil2onnx.passes.matching import with_scalar
 from mil2onnx.targets.target import Purpose, Sweep, Target
 
 
@@ -71,7 +75,9 @@ def backward_slice(b: Rewriter, node: Node) -> Tensor:
     """Reverses an axis and slices it forwards, as WebGPU starts any backward slice at the last element."""
     x, starts, ends, axes, steps = node.operands
     goes_back = b.Less(steps, 0)
-    whole = [b.Where(goes_back, b.ints([back]), b.ints([forth])) for back, forth in ((-1, 0), (-END, END), (-1, 1))]
+    whole = [
+        b.Where(goes_back, b.ints([back]), b.ints([forth])) for back, forth in ((-1, 0), (-END, END), (-1, 1))
+    ]
     (turned,) = b.emit("Slice", [x, *whole[:2], axes, whole[2]], {}, [(x.dtype, x.shape)])
     starts, ends = (b.Where(goes_back, b.Sub(-1, bounds), bounds) for bounds in (starts, ends))
     return b.emit("Slice", [turned, starts, ends, axes, b.Abs(steps)], {}, [(x.dtype, node.output.shape)])[0]
@@ -87,6 +93,15 @@ def flat_power(b: Rewriter, node: Node) -> Tensor | None:
     return b.reshape(b.Pow(*flat), shape)
 
 
+@rule("Log")
+def logarithm_of_zero(b: Rewriter, node: Node) -> Tensor | None:
+    """Keeps log(0 + epsilon) finite for MIL's default epsilon, which is so small that a GPU drops it."""
+    x, epsilon = with_scalar(node[0], "Add") or (node[0], 0.0)
+    if x.dtype != F32 or not 0 < epsilon < np.finfo(F32).tiny:
+        return None
+    return b.Where(b.Equal(x, 0), math.log(epsilon), b.Log(node[0]))
+
+
 @rule("If", "Loop")
 def unshared_constants(b: Rewriter, node: Node) -> list[Tensor]:
     """Gives loops and branches their own small constants, as WebGPU fails on one that the CPU reads too."""
@@ -100,5 +115,6 @@ def unshared_constants(b: Rewriter, node: Node) -> list[Tensor]:
 
 TARGET = Target(
     before_fp16=[Sweep(Purpose.SPEED, [attention.grouped_queries])],
-    forms=[Sweep(Purpose.SAFETY, [centred_instance_norm, volume_by_planes, backward_slice, flat_power, unshared_constants])],
+    fusions=[Sweep(Purpose.SAFETY, [volume_by_planes]), Sweep(Purpose.SAFETY, channels_last.RULES)],
+    forms=[Sweep(Purpose.SAFETY, [centred_instance_norm, logarithm_of_zero, unshared_constants])],
 )

@@ -45,5 +45,7 @@ def sensitive_values(body):
     for operation in reversed(operations):
         names |= _magnified(operation)
         if operation.kind in CARRY and any(variable.name in names for variable in operation.outputs):
-            names |= operation.names_read() - (_gates(operation, makers) if operation.kind == "mul" else set())
+            names |= operation.names_read() - (
+                _gates(operation, makers) if operation.kind == "mul" else set()
+            )
     return names

@@ -20,7 +20,15 @@ from tests.differential.worker import Fault, Worker
 from tests.examples import working_provider
 
 OPTIONS = {"target": "portable", "precision": "source", "expand_weights": False, "arch": "arm"}
-COUNTS = {"mixed": 220, "extreme": 80, "long": 12, "network": 40, "image-network": 15, "decoder": 15, "genai": 5}
+COUNTS = {
+    "mixed": 220,
+    "extreme": 80,
+    "long": 12,
+    "network": 40,
+    "image-network": 15,
+    "decoder": 15,
+    "genai": 5,
+}
 RANGES = {move: family.ranges for family in FAMILIES.values() for move in family.moves}
 
 
@@ -94,7 +102,11 @@ def test_only_an_inexact_tie_may_fall_either_way(result, is_right):
 
 @pytest.mark.parametrize(
     ("function", "is_right"),
-    [(lambda g, x: g.sigmoid(x), False), (lambda g, x: g.sigmoid(x) * 2.0, False), (lambda g, x: g.sin(g.sigmoid(x)), True)],
+    [
+        (lambda g, x: g.sigmoid(x), False),
+        (lambda g, x: g.sigmoid(x) * 2.0, False),
+        (lambda g, x: g.sin(g.sigmoid(x)), True),
+    ],
     ids=["an output", "a scaled output", "an operand"],
 )
 def test_a_tail_may_be_0_only_where_that_is_harmless(function, is_right):

@@ -1,5 +1,7 @@
 """Reading by index. Negative indices count from the end, in every opset."""
 
+from dataclasses import replace
+
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph import dims
 from mil2onnx.graph.inference import axis_index
@@ -15,9 +17,10 @@ INDEX_LIMITS = (
 
 
 def as_indices(b: Builder, indices: Tensor) -> Tensor:
-    """MIL also has 8- and 16-bit indices."""
+    """Indices from the program, in a type that ONNX takes. The op's reads and writes will check them."""
     if indices.dtype.kind not in "iu":
         raise Mil2OnnxError(f"indices must be integers, not {indices.dtype}")
+    b.origin = replace(b.origin, has_given_indices=True)
     return indices if indices.dtype == I64 else b.cast(indices, I32)
 
 

@@ -7,6 +7,7 @@ from mil2onnx.graph.nodes import I64, Tensor
 from mil2onnx.mil.types import DType
 
 from .builder import Builder
+from .gather import as_coordinates, as_indices
 from .registry import lowers
 from .shaping import only_item
 
@@ -40,12 +41,12 @@ def list_length(b: Builder, ls: Tensor) -> Tensor:
 
 @lowers("list_read")
 def list_read(b: Builder, ls: Tensor, index: Tensor) -> Tensor:
-    return b.Gather(ls, b.reshape(index, []))
+    return b.Gather(ls, as_indices(b, b.reshape(index, [])))
 
 
 @lowers("list_gather")
 def list_gather(b: Builder, ls: Tensor, indices: Tensor) -> Tensor:
-    return b.Gather(ls, indices)
+    return b.Gather(ls, as_indices(b, indices))
 
 
 @lowers("list_write", limits=_COPIES)
@@ -75,4 +76,6 @@ def _written(b: Builder, ls: Tensor, indices: Tensor, rows: Tensor, last: Dim) -
         ls.shape[0],
         *(dims.same(have, need, "element sizes") for have, need in zip(ls.shape[1:], rows.shape[1:])),
     )
-    return b.emit("ScatterND", [ls, b.Unsqueeze(b.cast(indices, I64), [1]), rows], {}, [(ls.dtype, shape)])[0]
+    return b.emit(
+        "ScatterND", [ls, b.Unsqueeze(as_coordinates(b, indices), [1]), rows], {}, [(ls.dtype, shape)]
+    )[0]

@@ -74,6 +74,8 @@ class Origin:
     name: str = ""
     kind: str = ""
     place: str = ""
+    # Its indices come from the program, and may be out of range. Those that a lowering computes are not.
+    has_given_indices: bool = field(default=False, compare=False)
 
 
 class Attributes(dict[str, Any]):

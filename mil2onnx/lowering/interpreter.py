@@ -116,10 +116,10 @@ class Interpreter:
             return [self._const(operation)]
         b, operation = self._b, as_named_op(operation)
         b.operation, b.opset = operation, operation.opset or self._function.opset
-        b.origin = Origin(operation.label, operation.kind)
         lowering = find(operation.kind, b.opset)
         if lowering is None:
             raise Mil2OnnxError("no lowering is registered for it")
+        b.origin = Origin(operation.label, operation.kind, has_given_indices=not lowering.is_built_in)
         if operation.blocks and operation.is_mil and operation.kind not in ("cond", "while_loop"):
             raise Mil2OnnxError("it takes no blocks")
         results = lowering.apply(b, self._arguments(operation, lowering))

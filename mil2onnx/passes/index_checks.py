@@ -3,12 +3,12 @@
 from functools import reduce
 
 from mil2onnx.graph import dims, folding
+from mil2onnx.graph.assertions import unless
 from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.inference import items
 from mil2onnx.graph.nodes import Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.graph.simplify import RESHAPES
-from mil2onnx.passes.assertions import zero_unless
 
 _KEEP_VALUES = (*RESHAPES, "Expand", "Gather", "GatherElements", "Slice", "Split", "Tile", "Transpose")
 _MOST_STEPS = 8
@@ -18,7 +18,14 @@ _Extent = tuple[Dim, Dim]  # The least and the greatest that a tensor's elements
 _ANYTHING: _Extent = (-_NO_LIMIT, _NO_LIMIT)
 
 
-@rule("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")
+@rule(
+    "Gather",
+    "GatherElements",
+    "GatherND",
+    "ScatterElements",
+    "ScatterND",
+    concerns=lambda node: node.origin.has_given_indices,
+)
 def checked_indices(b: Rewriter, node: Node) -> Tensor | None:
     """Fails the run if an index is out of range, which a GPU would not report."""
     indices, sizes = node[1], _indexed_sizes(node)
@@ -28,8 +35,8 @@ def checked_indices(b: Rewriter, node: Node) -> Tensor | None:
     is_wrong = b.Or(b.Less(indices, b.Neg(limits)), b.GreaterOrEqual(indices, limits))
     known = dims.static(sizes)
     extent = f" for {' by '.join(map(str, known))} entries" if known else ""
-    zero = zero_unless(b, is_wrong, f"an index of '{node.origin.name}' is out of range{extent}")
-    inputs = [node[0], b.Add(indices, b.cast(zero, indices.dtype)), *node.inputs[2:]]
+    complaint = f"an index of '{node.origin.name}' is out of range{extent}"
+    inputs = [node[0], unless(b, is_wrong, complaint, indices), *node.inputs[2:]]
     return b.emit(node.op, inputs, node.attributes, [(node.output.dtype, node.output.shape)])[0]
 
 

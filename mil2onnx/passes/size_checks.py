@@ -5,11 +5,11 @@ The graph was simplified on the strength of the declared sizes, and would give w
 
 from mil2onnx import limits
 from mil2onnx.graph import dims
+from mil2onnx.graph.assertions import unless
 from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.graph_builder import GraphBuilder
-from mil2onnx.graph.nodes import I64, Graph, Node, Origin, Tensor
+from mil2onnx.graph.nodes import Graph, Node, Origin, Tensor
 from mil2onnx.interface import Interface
-from mil2onnx.passes.assertions import zero_unless
 
 
 def with_size_checks(graph: Graph, interface: Interface) -> Graph:
@@ -37,8 +37,8 @@ def with_size_checks(graph: Graph, interface: Interface) -> Graph:
         [int(min(bound(size), limits.DIMENSION)) for size, _ in bounded] for bound in (dims.low, dims.high)
     )
     allowed = b.Min(b.Max(b.ints([first_given[size] for size, _ in bounded]), least), most)
-    zero = zero_unless(b, b.Not(b.Equal(given, allowed)), _complaint(graph, interface))
-    shape = b.Add(b.Shape(unchecked[carrier]), b.cast(zero, I64))
+    is_wrong = b.Not(b.Equal(given, allowed))
+    shape = unless(b, is_wrong, _complaint(graph, interface), b.Shape(unchecked[carrier]))
     nodes = b.finish(list(unchecked.values()), [shape]).nodes
 
     # The carrier becomes the result of a reshape, and a new input takes its place.

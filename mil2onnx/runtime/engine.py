@@ -11,11 +11,11 @@ import onnxruntime as ort
 
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, RunError, printable
+from mil2onnx.graph.assertions import complaint_in
 from mil2onnx.interface import STATE_SUFFIX
 from mil2onnx.mil.types import Array
 from mil2onnx.output import interrupts
 from mil2onnx.output.staging import require_utf8
-from mil2onnx.passes.assertions import complaint_in
 from mil2onnx.runtime import providers, stoppable
 from mil2onnx.runtime.in_place import InPlace, overflow
 from mil2onnx.runtime.onnx_file import OnnxFile

@@ -7,12 +7,13 @@ import numpy as np
 
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph import dims
+from mil2onnx.graph.assertions import unless
 from mil2onnx.graph.nodes import F64, I64, Tensor
 from mil2onnx.mil.enums import enum_name
 
 from ..builder import Builder
 from ..registry import lowers
-from .values import as_result, only, unless
+from .values import as_result, only
 
 
 def positions(b: Builder, x: Tensor, known: Sequence[Any]) -> Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph import dims
-from mil2onnx.graph.nodes import BOOL, F64, I64, ElementType, Origin, Tensor
+from mil2onnx.graph.nodes import BOOL, F64, I64, ElementType, Tensor
 from mil2onnx.mil.types import Array, DType, held_type
 
 from ..builder import Builder
@@ -67,18 +67,6 @@ def as_result(b: Builder, x: Tensor, index: int = 0) -> Tensor:
         dims.same(x.size, declared.size, "the sizes of its result and of the output that it describes")
         x = b.reshape(x, declared.static_shape)
     return b.cast(x, b.compute_type(declared.dtype))
-
-
-def unless(b: Builder, is_wrong: Tensor, reason: str, x: Tensor) -> Tensor:
-    """`x`, but the run fails if any of `is_wrong` is true.
-
-    ONNX has no assertion. Every provider refuses a Reshape to the wrong size, and names the node.
-    """
-    origin, b.origin = b.origin, Origin(f"{b.origin.name}: {reason}", b.origin.kind)
-    size = b.Add(b.ReduceSum(b.cast(b.reshape(is_wrong, [is_wrong.size]), I64), keepdims=1), 1)
-    (zero,) = b.emit("Reshape", [b.constant([0], I64), size], {}, [(I64, (dims.unknown(),))])
-    b.origin = origin
-    return b.Add(x, b.cast(b.ReduceSum(zero, keepdims=0), x.dtype))
 
 
 def repeat(

@@ -4,6 +4,7 @@ from mil2onnx.graph import dims
 from mil2onnx.graph.nodes import Tensor
 
 from ..builder import Builder
+from ..gather import gather
 from ..linear import linear, matmul
 from .fields import Params
 from .images import require_rank, within_images
@@ -58,7 +59,7 @@ def dot(b: Builder, params: Params, x: Tensor, y: Tensor) -> Tensor:
 def _looked_up(b: Builder, params: Params, tokens: Tensor, vocabulary: int, size: int) -> Tensor:
     """Each token is a column of the weights."""
     table = b.transpose(weight(b, params, "weights", [size, vocabulary]), [1, 0])
-    vectors, bias = b.Gather(table, as_integers(b, tokens)), bias_if_any(b, params, size)
+    vectors, bias = gather(b, table, as_integers(b, tokens)), bias_if_any(b, params, size)
     return b.Add(vectors, bias) if bias else vectors
 
 

@@ -12,6 +12,7 @@ from mil2onnx.mil.enums import enum_name
 
 from .. import cropping
 from ..builder import Builder
+from ..gather import gather
 from ..padding import band_part, padded
 from ..slicing import slice_by_index
 from .fields import Params, borders, one_of, pair
@@ -89,7 +90,7 @@ def slice_by_size(b: Builder, params: Params, x: Tensor, begin: Tensor) -> Tenso
     if not 0 < params.size <= dims.high(x.shape[axis]):
         raise Mil2OnnxError(f"a size of {params.size} does not suit axis {axis} of {x}")
     # Unlike a slice, this fails the run if the part does not lie within the blob.
-    return b.Gather(x, b.Add(b.arange(params.size), start), axis=axis)
+    return gather(b, x, b.Add(b.arange(params.size), start), axis)
 
 
 @layer("crop")

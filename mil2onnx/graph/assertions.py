@@ -1,7 +1,7 @@
 """Makes a run fail, on any provider, where a condition does not hold.
 
-ONNX has no op for this, and GPU kernels report nothing. But every runtime checks on the host that the
-parts of a split add up.
+ONNX has no op for this, and GPU kernels report nothing. But every provider checks on the host that the parts
+of a split add up, and its error names the node.
 """
 
 import re
@@ -10,20 +10,19 @@ from mil2onnx.graph import dims
 from mil2onnx.graph.graph_builder import GraphBuilder
 from mil2onnx.graph.nodes import I32, I64, Origin, Tensor
 
-_KIND = "assertion"
-_NAME = "assertion failed: {}"  # Of the node, as that is what a runtime's error shows.
+_NAME = "assertion failed: {}"
 _IN_ERROR = re.compile(f"Name:'{_NAME.format('(.*?)')}(?:_[0-9]+)?' Status")
 
 
-def zero_unless(b: GraphBuilder, is_wrong: Tensor, complaint: str) -> Tensor:
-    """An int32 scalar 0, whose computation fails the run if any of the flags is set."""
-    count = b.ReduceSum(b.reshape(b.cast(is_wrong, I32), [-1]), [0])
+def unless(b: GraphBuilder, is_wrong: Tensor, complaint: str, x: Tensor) -> Tensor:
+    """`x`, but the run fails if any of `is_wrong` is true."""
+    count = b.ReduceSum(b.reshape(b.cast(is_wrong, I32), [is_wrong.size]), [0])
     length = b.cast(b.Add(count, 1), I64)
-    origin, b.origin = b.origin, Origin(_NAME.format(complaint), _KIND, b.origin.place)
+    origin, b.origin = b.origin, Origin(_NAME.format(complaint), b.origin.kind)
     # With its true size of 1, the split would be simplified away.
     (zeros,) = b.emit("Split", [b.tensor([0], I32), length], {"axis": 0}, [(I32, (dims.unknown(1),))])
     b.origin = origin
-    return b.ReduceSum(zeros, [0], keepdims=0)
+    return b.Add(x, b.cast(b.ReduceSum(zeros, [0], keepdims=0), x.dtype))
 
 
 def complaint_in(error: str) -> str | None:

@@ -20,6 +20,7 @@ _MAGNIFIERS |= {"Reciprocal", "ReduceLogSum", "Sign", "Sqrt", "TopK"}
 # Each series is exact to fp32's precision on the near side of its bound, and the kernel on the far side.
 _SOFTPLUS_TAIL, _NEAR_ZERO = -4.0, 0.05
 _ODD_SERIES = {
+    "Atanh": (1, 1 / 3, 1 / 5),
     "Erf": (1.1283791671, -0.3761263890, 0.1128379167),
     "Sinh": (1, 1 / 6, 1 / 120),
     "Tanh": (1, -1 / 3, 2 / 15),
@@ -89,10 +90,23 @@ def softplus_tail(b: Rewriter, node: Node) -> Tensor | None:
 
 @rule(*_ODD_SERIES, concerns=_is_single)
 def small_odd_function(b: Rewriter, node: Node) -> Tensor | None:
-    """Keeps tanh, erf and sinh accurate near 0, and tanh within 1, before a logarithm or a division."""
-    if node.output not in b.survey(_Uses).magnified:
-        return None
-    x, (y,) = node[0], b.emit(node.op, node.inputs)
+    """Keeps odd functions accurate near 0, and tanh within 1, before a logarithm or a division."""
+    return _with_series(b, node) if node.output in b.survey(_Uses).magnified else None
+
+
+@rule(*_ODD_SERIES)
+def small_odd_result(b: Rewriter, node: Node) -> Tensor | None:
+    """Keeps tanh, erf, sinh and atanh accurate near 0 in outputs too, as WebGPU's kernels are not."""
+    uses = b.survey(_Uses)
+    is_harmless = node.op in ("Erf", "Tanh") and node.output not in uses.seen  # As a layer's activation.
+    is_dealt_with = _is_single(node) and node.output in uses.magnified  # By `small_odd_function`.
+    return None if is_harmless or is_dealt_with else b.cast(_with_series(b, node), node.output.dtype)
+
+
+def _with_series(b: Rewriter, node: Node) -> Tensor:
+    """An odd function in fp32, from its series near 0."""
+    x = b.cast(node[0], F32)
+    (y,) = b.emit(node.op, [x])
     if node.op == "Tanh":
         y = b.Clip(y, -1, 1)  # The CPU's reaches 1.0000001, where log(1 - y) is NaN.
     series = b.Mul(x, _polynomial(b, b.Mul(x, x), _ODD_SERIES[node.op]))

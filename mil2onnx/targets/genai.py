@@ -87,7 +87,7 @@ def _with_engines_ports(graph: Graph, interface: Interface) -> tuple[Graph, Inte
     after = GraphBuilder()
     after.origin = Origin("engine_logits", "cast")
     outputs = [after.cast(after.Unsqueeze(logits, [1]) if logits.rank == 2 else logits, F32)]
-    positions = 1 if outputs[0].shape[1] == 1 else "new_tokens"
+    positions = 1 if dims.high(outputs[0].shape[1]) == 1 else "new_tokens"
     nodes = (
         before.finish(inputs, list(stand_ins.values())).nodes + graph.nodes + after.finish([], outputs).nodes
     )

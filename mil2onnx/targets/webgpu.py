@@ -11,7 +11,7 @@ from mil2onnx.graph.graph_builder import END
 from mil2onnx.graph.inference import items
 from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
-from mil2onnx.passes import attention, channels_last
+from mil2onnx.passes import attention, channels_last, tails
 from mil2onnx.passes.matching import with_scalar
 from mil2onnx.targets.target import Purpose, Sweep, Target
 
@@ -93,6 +93,22 @@ def flat_power(b: Rewriter, node: Node) -> Tensor | None:
     return b.reshape(b.Pow(*flat), shape)
 
 
+def _may_lose_its_padding(node: Node) -> bool:
+    """The provider takes a kernel of 1 x 1, or as large as the image, for a matrix product."""
+    pads, sizes, kernel = node.attributes.get("pads", ()), node[0].shape[2:], node[1].shape[2:]
+    may_cover_image = all(
+        dims.low(size - taps) <= 0 <= dims.high(size - taps) for size, taps in zip(sizes, kernel)
+    )
+    return any(pads) and not any(pads[: len(sizes)]) and (set(kernel) == {1} or may_cover_image)
+
+
+@rule("Conv", concerns=_may_lose_its_padding)
+def padded_at_the_start(b: Rewriter, node: Node) -> Tensor:
+    """Pads a convolution by one step at its start, as WebGPU can overlook padding that is only at the end."""
+    pads = [node.attributes.get("strides", (1,))[0], *node.attributes["pads"][1:]]
+    return b.slice(b.Conv(*node.inputs, **(node.attributes | {"pads": pads})), 2, 1)
+
+
 @rule("Log")
 def logarithm_of_zero(b: Rewriter, node: Node) -> Tensor | None:
     """Keeps log(0 + epsilon) finite for MIL's default epsilon, which is so small that a GPU drops it."""
@@ -115,6 +131,13 @@ def unshared_constants(b: Rewriter, node: Node) -> list[Tensor]:
 
 TARGET = Target(
     before_fp16=[Sweep(Purpose.SPEED, [attention.grouped_queries])],
-    fusions=[Sweep(Purpose.SAFETY, [volume_by_planes]), Sweep(Purpose.SAFETY, channels_last.RULES)],
-    forms=[Sweep(Purpose.SAFETY, [centred_instance_norm, logarithm_of_zero, unshared_constants])],
+    fusions=[
+        Sweep(Purpose.SAFETY, [volume_by_planes]),
+        Sweep(Purpose.SAFETY, [padded_at_the_start, tails.small_odd_result]),
+        Sweep(Purpose.SAFETY, channels_last.RULES),
+    ],
+    forms=[
+        Sweep(Purpose.SAFETY, [centred_instance_norm, logarithm_of_zero, backward_slice, flat_power]),
+        Sweep(Purpose.SAFETY, [unshared_constants]),
+    ],
 )

@@ -95,6 +95,9 @@ class Chance:
     def usually(self, usual, *near_misses):
         return self.choice(*near_misses) if self.chance(self._near_miss_rate) else usual
 
+    def keep_to_patterns(self):
+        self._near_miss_rate = 0
+
     def maybe(self, value):
         return value if self.chance() else None
 

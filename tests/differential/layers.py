@@ -186,8 +186,8 @@ def _reorganized(mode):
     return lambda x, **size: Layer("reorganizeData", _image(x), mode=mode, blockSize=_fixed(*size.values()))
 
 
-_ACTIVATIONS = """elu:ELU leaky_relu:leakyReLU linear_activation:linear relu:ReLU scaled_tanh:scaledTanh sigmoid
-    sigmoid_hard:sigmoidHard softplus softsign tanh thresholded_relu:thresholdedReLU"""
+_ACTIVATIONS = """elu:ELU leaky_relu:leakyReLU linear_activation:linear relu:ReLU scaled_tanh:scaledTanh
+    sigmoid sigmoid_hard:sigmoidHard softplus softsign tanh thresholded_relu:thresholdedReLU"""
 _MODES = "l1_norm:L1 l2_norm:L2 max:MAX mean:AVG min:MIN prod:PROD sum:SUM sum_square:SUMSQUARE"
 IMAGE_LAYERS |= {
     **{op: _activation(kind) for op, kind in _pairs(_ACTIVATIONS)},
@@ -274,8 +274,8 @@ _PLAIN = """acos asin atan atanh ceil cos cosh erf exp2 floor round sign sin sin
     not_equal:notEqual less:lessThan less_equal:lessEqual greater:greaterThan greater_equal:greaterEqual
     logical_and:logicalAnd logical_not:logicalNot logical_or:logicalOr logical_xor:logicalXor"""
 _BROADCASTING = "add floor_div:floorDiv maximum:max minimum:min mod mul:multiply pow sub:subtract"
-_REDUCTIONS = """l1_norm:L1 l2_norm:L2 log_sum:LogSum log_sum_exp:LogSumExp max:Max mean:Mean min:Min prod:Prod
-    sum:Sum sum_square:SumSquare"""
+_REDUCTIONS = """l1_norm:L1 l2_norm:L2 log_sum:LogSum log_sum_exp:LogSumExp max:Max mean:Mean min:Min
+    prod:Prod sum:Sum sum_square:SumSquare"""
 _SCATTERS = "scatter scatter_along_axis:scatterAlongAxis scatter_nd:scatterND"
 ND_LAYERS |= {
     **{op: _plain(kind) for op, kind in _pairs(_PLAIN)},

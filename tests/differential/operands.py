@@ -22,6 +22,10 @@ class Generator(Draft):
         several = self.integer(2, 5)
         self._flexible_sizes.append(tuple(self.shuffled([1, several, self.choice(1, several)])))
 
+    def keep_to_patterns(self):
+        super().keep_to_patterns()
+        self._mutation_rate = 0
+
     def apply(self, kind, blocks=(), dtypes=None, **arguments):
         """Any pattern may get a near miss or a needless op in any place."""
         name = self.choice("x", "y")

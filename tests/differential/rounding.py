@@ -28,9 +28,9 @@ EXACT = frozenset(_EXACT.split())
 # IEEE 754 rounds these once, so a result that the type can hold is exact.
 ROUNDED_ONCE = frozenset({"add", "cast", "mul", "real_div", "square", "sub"})
 _SUMS = ("cumsum", "reduce_mean", "reduce_sum")
-_DRIFTING = """avg_pool conv instance_norm l2_norm l2_pool layer_norm linear matmul reduce_l1_norm reduce_l2_norm
-    reduce_log_sum reduce_log_sum_exp reduce_mean reduce_sum reduce_sum_square scaled_dot_product_attention
-    softmax"""
+_DRIFTING = """avg_pool conv instance_norm l2_norm l2_pool layer_norm linear matmul reduce_l1_norm
+    reduce_l2_norm reduce_log_sum reduce_log_sum_exp reduce_mean reduce_sum reduce_sum_square
+    scaled_dot_product_attention softmax"""
 DRIFTING = frozenset(_DRIFTING.split())
 # The kernels of these have an absolute error, which does not shrink with the result.
 _APPROXIMATED = (
@@ -38,6 +38,7 @@ _APPROXIMATED = (
 )
 APPROXIMATED = frozenset(_APPROXIMATED.split())
 # These may not have it where `tails` finds that it would be magnified.
+_KERNEL_ERROR = 1e-7
 _CURVES = ("erf", "scaled_tanh", "sigmoid", "softplus", "tanh")
 # WGSL promises no more of a GPU's inverse trigonometric functions than about this.
 _COARSE_IN_WGSL, _WGSL_ERROR = ("acos", "asin", "atan"), 2.0**-13
@@ -77,6 +78,8 @@ class Rounding:
         nearest = np.round(array)
         saturates = (np.abs(array - nearest) < error) & (self._random.random(array.shape) < 0.5)
         if op in _CURVES and variable.name in self._sensitive:
+            # No number in fp16 is finer than the kernels' error.
+            array = array + self._noise(array, _KERNEL_ERROR) if dtype == DType.fp16 else array
             return np.where(saturates & (nearest != 0), nearest, self._disturbed(array, dtype, error))
         return np.where(saturates, nearest, self._disturbed(array + self._noise(array, error), dtype, error))
 

@@ -1,7 +1,8 @@
 """Finds the values that must be accurate relative to their own size, however small that is.
 
 A kernel for a sigmoid or a like curve may have a small absolute error. That is harmless in a gate, but not
-where the value goes on to a logarithm, a root, a power, a divisor, a comparison or a ranking, or is an output.
+where the value goes on to a logarithm, a root, a power, a divisor, a comparison or a ranking, or is an
+output.
 """
 
 _MAGNIFY = """argsort equal greater greater_equal inverse less less_equal log not_equal reduce_argmax

@@ -170,7 +170,9 @@ def blended_cache(g):
 
 
 def language_model(g):
-    """From token ids to logits, as the genai target takes it."""
+    """From token ids to logits, as the genai target takes it. That refuses most near misses."""
+    if g.chance(0.8):
+        g.keep_to_patterns()
     decoder = _Sliced(g, _counts(g), is_causal=True)
     tokens = g.feed([g.numbers.integers(0, VOCABULARY, (1, count)) for count in decoder.counts], DType.int32)
     x = g.gather(g.weight(VOCABULARY, decoder.hidden), indices=tokens, axis=0)

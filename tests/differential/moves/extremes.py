@@ -116,7 +116,7 @@ def scores_against_a_mask(g):
     """One key's score is about as large as the mask is deep, so that it may show through."""
     heads, queries, keys, width = g.choice(1, 2), g.size(0.6), g.choice(4, 9, 32), g.choice(4, 16)
     depth = g.choice(-1e4, -1e4, -3e4, lowest(g), lowest(g))
-    score = _by_type(g, [5e3, 9.5e3, 1.2e4, 4e4, 1e6, 1e12], [5e3, 9.5e3, 1.2e4, 1.4e4])
+    score = _by_type(g, [5e3, 9.5e3, 1.2e4, 4e4, 1e6, 1e12], [5e3, 9.5e3, 1.2e4, 4e4])
     loud, visible = g.integer(0, keys - 1), g.integer(1, keys - 1)
 
     def draw_keys(sizes):

@@ -8,7 +8,7 @@ from tests.differential.draft import RUNS, is_fixed, per_run, size_from
 
 
 def _long_size(g, root=1):
-    """Mostly at the cheaper end. A flexible size is long in one run. `root` is 2 for the side of a picture."""
+    """Mostly at the cheaper end. A flexible size is long in one run. `root` is 2 for a picture's side."""
     size = round(10 ** ((4 + 2 * g.numbers.random() ** 1.5) / root))
     size = g.choice(size, size, 2 ** round(math.log2(size)))
     return size_from(g.shuffled([size, g.integer(2, 9), g.integer(10, 60)])) if g.chance(0.6) else size

@@ -16,6 +16,7 @@ from mil2onnx.evaluation.placement import forecast_for
 from mil2onnx.mil.program import OPSETS, Block, Function, Literal, Operation, Program, Variable
 from mil2onnx.mil.shapes import FlexibleShape
 from mil2onnx.mil.types import DType, TensorType
+from mil2onnx.passes.size_checks import SIZE_CHECK
 from mil2onnx.runtime import providers
 from models.printer import WeightWriter, print_program
 
@@ -105,14 +106,19 @@ class Converted:
             return ReferenceEvaluator(self.model).run(None, feeds)
 
     def ops(self):
-        """How many nodes of each kind run on every call; those that only expand weights do not."""
+        """How many nodes of each kind run on every call; those that expand weights or check sizes are left out."""
         constants, counts = {tensor.name for tensor in self.model.graph.initializer} | {""}, Counter()
         for node in self.model.graph.node:
             if constants.issuperset(node.input) and not node.op_type.startswith(("Random", "If", "Loop")):
                 constants.update(node.output)
-            else:
+            elif node.doc_string != SIZE_CHECK:
                 counts[node.op_type] += 1
         return counts
+
+
+def computing_ops(graph):
+    """The op of each node, but for those that check the inputs' sizes."""
+    return [node.op_type for node in graph.node if node.doc_string != SIZE_CHECK]
 
 
 def forecast(model, provider):

@@ -39,7 +39,7 @@ def input_channels_in_fours(b: Rewriter, node: Node) -> Tensor:
 
 
 def _has_vectors_across_groups(node: Node) -> bool:
-    sizes, groups = dims.static(node[1].shape[:2]), node.attributes["group"]
+    sizes, groups = dims.static(node[1].shape[:2]), int(node.attributes["group"])
     if sizes is None or groups == 1 or node[0].rank > 4:
         return False
     if node.op == "ConvTranspose":

@@ -14,7 +14,9 @@ from mil2onnx.graph.nodes import F16, F32, F64, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 
 # The most terms that each kind of kernel may add. At worst, it is then off by about 2 parts in 10,000.
-_MOST_IN_REDUCTION, _MOST_IN_NORM, _MOST_IN_SOFTMAX = 1 << 14, 1 << 16, 1 << 20
+_MOST_IN_REDUCTION = 1 << 14
+_MOST_IN_NORM = _MOST_IN_PRODUCT = 1 << 16
+_MOST_IN_SOFTMAX = 1 << 20
 # A running sum is often a phase, where the error counts and not its share of the total.
 _MOST_IN_RUNNING_SUM = 128
 _MOST_IN_STEP, _BLOCK = 4096, 512  # An axis that is longer than the first is cut into blocks of the second.
@@ -59,7 +61,7 @@ def _sum(b: Rewriter, x: Tensor, axes: Sequence[int]) -> Tensor:
         longest = min(dims.high(x.shape[axis]), _ANY_SIZE)
         while longest > _MOST_IN_STEP:
             block = _block_for(x.shape[axis])
-            x, longest = _sums_of_blocks(b, x, axis, block), longest / block
+            x, longest = b.ReduceSum(_in_blocks(b, x, axis, block), [axis + 1], keepdims=0), longest / block
         x = x if x.shape[axis] == 1 else b.ReduceSum(x, [axis])
     return x
 
@@ -70,12 +72,12 @@ def _block_for(size: Dim) -> int:
     return next(fitting, _BLOCK) if isinstance(size, int) else _BLOCK
 
 
-def _sums_of_blocks(b: Rewriter, x: Tensor, axis: int, block: int) -> Tensor:
+def _in_blocks(b: Rewriter, x: Tensor, axis: int, block: int) -> Tensor:
+    """With that axis cut in two, of which the second has the length `block`. Zeros fill the last block."""
     count = dims.ceil_div(x.shape[axis], block)
     pads: list[Dim] = [0] * (2 * x.rank)
     pads[x.rank + axis] = count * block - x.shape[axis]
-    blocks = b.reshape(b.Pad(x, pads), [*x.shape[:axis], count, block, *x.shape[axis + 1 :]])
-    return b.ReduceSum(blocks, [axis + 1], keepdims=0)
+    return b.reshape(b.Pad(x, pads), [*x.shape[:axis], count, block, *x.shape[axis + 1 :]])
 
 
 def _mean(b: Rewriter, x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -161,6 +163,23 @@ def long_softmax(b: Rewriter, node: Node) -> Tensor | None:
     return _where_long(b, node, axes, _MOST_IN_SOFTMAX, softmax)
 
 
+@rule("MatMul", concerns=lambda node: dims.high(node[0].shape[-1]) > _MOST_IN_PRODUCT)
+def long_product(b: Rewriter, node: Node) -> Tensor | None:
+    """Multiplies matrices with a very long inner axis in blocks, so that the sum does not drift."""
+    size = node[0].shape[-1]
+    if not isinstance(size, int) and node[0].made_by("Softmax"):
+        return None  # This is attention, which should stay as runtimes know it.
+
+    def product(x: Tensor) -> Tensor:
+        y = b.cast(node[1], F32)
+        x, y = (b.Unsqueeze(each, [axis]) if each.rank == 1 else each for axis, each in enumerate((x, y)))
+        rows = b.move_axis(_in_blocks(b, x, x.rank - 1, _MOST_IN_STEP), -2, -3)
+        parts = b.MatMul(rows, _in_blocks(b, y, y.rank - 2, _MOST_IN_STEP))
+        return _sum(b, parts, [parts.rank - 3])
+
+    return _where_long(b, node, [-1], _MOST_IN_PRODUCT, product)
+
+
 @rule("CumSum", concerns=lambda node: _is_rounded(node[0]))
 def long_running_sum(b: Rewriter, node: Node) -> list[Tensor] | None:
     """Keeps a long running sum in fp64, so that a phase made of it does not drift."""
@@ -171,4 +190,4 @@ def long_running_sum(b: Rewriter, node: Node) -> list[Tensor] | None:
     return None if only_counts or dims.high(length) <= _MOST_IN_RUNNING_SUM else b.computed_in(node, F64)
 
 
-RULES = (long_reduction, long_average_pool, long_norm, long_softmax, long_running_sum)
+RULES = (long_reduction, long_average_pool, long_norm, long_softmax, long_product, long_running_sum)

@@ -11,6 +11,8 @@ from mil2onnx.graph.graph_builder import GraphBuilder
 from mil2onnx.graph.nodes import Graph, Node, Origin, Tensor
 from mil2onnx.interface import Interface
 
+SIZE_CHECK = "size check"  # What these nodes have in place of a MIL op.
+
 
 def with_size_checks(graph: Graph, interface: Interface) -> Graph:
     """Checks each flexible size against its bounds, and against those that it must equal."""
@@ -22,7 +24,7 @@ def with_size_checks(graph: Graph, interface: Interface) -> Graph:
         return graph
 
     b = GraphBuilder()
-    b.origin = Origin("input_sizes", "shape")
+    b.origin = Origin("input_sizes", SIZE_CHECK)
     # With their own sizes, the builder would know the outcome of each test.
     unchecked = {x: b.input(x.dtype, tuple(map(_unbounded, x.shape))) for x in flexible}
     pairs = [

@@ -30,6 +30,7 @@ from tests.networks import (
     runner,
     saved,
 )
+from tests.programs import computing_ops
 
 PIXELS = np.arange(3 * 4 * 6, dtype=np.float32).reshape(1, 3, 4, 6)
 FILTERS, LABELS = random(3, 3, 3, 3) / 100, ["cat", "dog", "émeu"]
@@ -139,7 +140,7 @@ def test_a_flexible_image_goes_through_layers_with_no_reshape_between_them():
     x = random(1, 3, 7, 5)
     assert_close(runner(model)(x=x)["y"], convolved(convolved(x).relu() + torch.from_numpy(x)))
     graph = onnx.load_from_string(converted(model)).graph
-    assert [node.op_type for node in graph.node] == ["Conv", "Relu", "Add", "Conv"]
+    assert computing_ops(graph) == ["Conv", "Relu", "Add", "Conv"]
 
 
 @pytest.mark.parametrize(("labels", "blob"), [(LABELS, ""), ([7, 2**40, -1], "logits")])

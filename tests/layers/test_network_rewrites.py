@@ -6,10 +6,11 @@ import pytest
 import torch
 
 from tests.networks import array, assert_close, converted, flexible, layer, network, random, runner
+from tests.programs import computing_ops
 
 
 def ops(model):
-    return [node.op_type for node in onnx.load_from_string(converted(model)).graph.node]
+    return computing_ops(onnx.load_from_string(converted(model)).graph)
 
 
 @pytest.mark.parametrize(

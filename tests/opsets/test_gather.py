@@ -65,7 +65,8 @@ def test_gather_nd(data, batch, addressed, rest, picked, dtype, index_type):
 
 def test_a_lookup_is_one_node():
     table = normal(5, 3)
-    run_and_compare("gather", table[[4, 0]], x=table, indices=Input([4, 0]), opset="ios15", nodes=1)
+    unchecked = {"options": {"without": ["checked_indices"]}, "opset": "ios15"}
+    run_and_compare("gather", table[[4, 0]], x=table, indices=Input([4, 0]), nodes=1, **unchecked)
 
 
 def test_no_indices():

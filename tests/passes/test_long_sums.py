@@ -81,3 +81,11 @@ def test_a_running_sum_keeps_its_phase(reverse, flexible):
     cycles = np.full((1, 240_000), 220 / 24_000, np.float32)  # Ten seconds of one note.
     expected = cycles.cumsum(1, np.float64)[:, :: -1 if reverse else 1]
     check("cumsum", expected, flexible, 1e-7, x=Input(cycles), axis=1, reverse=reverse)
+
+
+@shapes
+@pytest.mark.parametrize(("left", "right"), [((1,), (2,)), ((), (2,)), ((2, 1), ())])
+def test_products(left, right, flexible):
+    length = FLAT.shape[1]
+    x, y = np.ones((*left, length), np.float32), np.full((length, *right), 0.7, np.float32)
+    check("matmul", x.astype(np.float64) @ y, flexible, x=Input(x), y=Input(y))

@@ -331,6 +331,8 @@ def slice_length(size: Dim, start: Dim, end: Dim, step: int) -> Dim:
             return derived("position", (index, size, first, last), first, high(last))
         return minimum(index if low(index) >= 0 else maximum(index + size, first), last)
 
+    if step > 0 and start == -1 and position(end, 0, size) == size:
+        return minimum(size, 1)  # The general formula would not show that this is at most 1.
     if step > 0:
         return ceil_div(maximum(position(end, 0, size) - position(start, 0, size), 0), step)
     return ceil_div(maximum(position(start, 0, size - 1) - position(end, -1, size - 1), 0), -step)

@@ -103,6 +103,12 @@ def small_odd_result(b: Rewriter, node: Node) -> Tensor | None:
     return None if is_harmless or is_dealt_with else b.cast(_with_series(b, node), node.output.dtype)
 
 
+@rule("Sigmoid", concerns=lambda node: not _is_single(node))
+def half_sigmoid_tail(b: Rewriter, node: Node) -> list[Tensor] | None:
+    """Computes an fp16 sigmoid in fp32 where its tail matters, as WebGPU's is 0 below -11."""
+    return b.computed_in(node, F32) if node.output in b.survey(_Uses).seen else None
+
+
 def _with_series(b: Rewriter, node: Node) -> Tensor:
     """An odd function in fp32, from its series near 0."""
     x = b.cast(node[0], F32)
@@ -122,3 +128,4 @@ def _polynomial(b: Rewriter, x: Tensor, factors: tuple[float, ...]) -> Tensor:
 
 
 RULES = (sigmoid_tail, softplus_tail, small_odd_function)
+WEBGPU_RULES = (small_odd_result, half_sigmoid_tail)

@@ -8,7 +8,7 @@ import numpy as np
 from mil2onnx.graph import dims
 from mil2onnx.graph.folding import MOST_ITEMS
 from mil2onnx.graph.graph_builder import END
-from mil2onnx.graph.inference import items
+from mil2onnx.graph.inference import axis_index, items
 from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.passes import attention, channels_last, tails
@@ -24,6 +24,14 @@ def centred_instance_norm(b: Rewriter, node: Node) -> Tensor:
     centred = b.Sub(x, b.ReduceMean(x, axes))
     deviation = b.Sqrt(b.Add(b.ReduceMean(b.Mul(centred, centred), axes), node.attributes["epsilon"]))
     return b.cast(b.Add(b.Mul(centred, b.Div(scale, deviation)), shift), node.output.dtype)
+
+
+@rule("LayerNormalization")
+def centred_layer_norm(b: Rewriter, node: Node) -> list[Tensor]:
+    """Subtracts the mean before a layer norm, as WebGPU's kernel loses the variance of values far from 0."""
+    x = node[0]
+    axes = list(range(axis_index(node.attributes.get("axis", -1), x.rank), x.rank))
+    return b.emit(node.op, [b.Sub(x, b.ReduceMean(x, axes)), *node.inputs[1:]], node.attributes)
 
 
 @rule("Conv", "ConvTranspose")
@@ -133,11 +141,11 @@ TARGET = Target(
     before_fp16=[Sweep(Purpose.SPEED, [attention.grouped_queries])],
     fusions=[
         Sweep(Purpose.SAFETY, [volume_by_planes]),
-        Sweep(Purpose.SAFETY, [padded_at_the_start, tails.small_odd_result]),
+        Sweep(Purpose.SAFETY, [padded_at_the_start, *tails.WEBGPU_RULES]),
         Sweep(Purpose.SAFETY, channels_last.RULES),
     ],
     forms=[
-        Sweep(Purpose.SAFETY, [centred_instance_norm, logarithm_of_zero, backward_slice, flat_power]),
+        Sweep(Purpose.SAFETY, [centred_instance_norm, centred_layer_norm, logarithm_of_zero, backward_slice, flat_power]),
         Sweep(Purpose.SAFETY, [unshared_constants]),
     ],
 )

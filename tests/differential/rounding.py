@@ -81,7 +81,9 @@ class Rounding:
             # No number in fp16 is finer than the kernels' error.
             array = array + self._noise(array, _KERNEL_ERROR) if dtype == DType.fp16 else array
             return np.where(saturates & (nearest != 0), nearest, self._disturbed(array, dtype, error))
-        return np.where(saturates, nearest, self._disturbed(array + self._noise(array, error), dtype, error))
+        # A silu's is that of its sigmoid times x, which is down to -8 where fp16 still has digits.
+        noise = self._noise(array, error * (4 if op == "silu" and dtype == DType.fp16 else 1))
+        return np.where(saturates, nearest, self._disturbed(array + noise, dtype, error))
 
     def _computed_as(self, dtype):
         return dtype if self._keeps_fp16 else DType.fp32

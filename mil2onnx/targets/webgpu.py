@@ -145,7 +145,10 @@ TARGET = Target(
         Sweep(Purpose.SAFETY, channels_last.RULES),
     ],
     forms=[
-        Sweep(Purpose.SAFETY, [centred_instance_norm, centred_layer_norm, logarithm_of_zero, backward_slice, flat_power]),
+        Sweep(
+            Purpose.SAFETY,
+            [centred_instance_norm, centred_layer_norm, logarithm_of_zero, backward_slice, flat_power],
+        ),
         Sweep(Purpose.SAFETY, [unshared_constants]),
     ],
 )

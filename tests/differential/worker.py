@@ -51,6 +51,7 @@ def _serve(connection, top):
     )
     ort.set_default_logger_severity(4)
     warnings.simplefilter("ignore")
+    connection.send("ready")
     while job := connection.recv():
         with tempfile.TemporaryDirectory(dir=top, ignore_cleanup_errors=True) as folder:
             connection.send(_convert_and_run(folder, *job))
@@ -90,6 +91,7 @@ class Worker:
         self._process = context.Process(target=_serve, args=(theirs, self._folder.name), daemon=True)
         self._process.start()
         theirs.close()
+        self._connection.recv()  # On a busy machine, its imports alone could look like a hang.
 
     def _stop(self):
         self._process.kill()

@@ -71,6 +71,10 @@ def test_slice_lengths_are_pythons(size, start, end, step):
     )
 
 
+def test_a_slice_of_the_last_element_has_at_most_one():
+    assert dims.high(dims.slice_length(dims.unknown(0, 512), -1, 2**63 - 1, 1)) == 1
+
+
 def test_equal_sizes_are_recognised():
     n, m = dims.unknown(1, 512), dims.unknown(1, 512)
     assert (n * 384) // 12 // 32 == n

@@ -368,6 +368,13 @@ def test_a_scale_stays_before_its_product(op, scale, size, width):
     check(program(f"x[2, {width}], w[{width}, 2]", "y", *lines), expected, x=x, w=w)
 
 
+def test_a_scale_that_adds_an_axis_stays_before_its_product():
+    x = np.float32([[1, -1], [2, 1]]) * 1e20
+    scale = "tensor<fp32, [1, 1, 1]>([[[1e-20]]])"
+    source = program("x[2, 2]", "y", f"s[1, 2, 2] = mul(x=x, y={scale})", "y[1, 2, 2] = matmul(x=x, y=s)")
+    check(source, x @ (x[None] * np.float32(1e-20)), x=x)
+
+
 def test_a_tiny_divisor_is_not_inverted():
     x = np.float32([[1e-15, 0], [0, 2e-15]])
     source = program("x[2, 2]", "y", "p[2, 2] = matmul(x=x, y=x)", "y[2, 2] = real_div(x=p, y=1e-39)")

@@ -1,0 +1,60 @@
+"""Single ops that WebGPU's kernels get wrong, unless the webgpu target rewrites them."""
+
+import math
+
+import numpy as np
+import pytest
+
+from mil2onnx import Session
+from tests.examples import working_provider
+from tests.programs import Input, normal, single_op, write_program
+
+pytestmark = pytest.mark.webgpu
+
+
+@pytest.fixture
+def check(tmp_path):
+    def check(op, expected, tolerance=1e-5, precision="fp32", **arguments):
+        function, weights, feeds = single_op(op, [expected], arguments)
+        source = write_program(tmp_path, [function], weights)
+        session = Session(source, working_provider("webgpu"), no_check=True, precision=precision)
+        np.testing.assert_allclose(session.run(feeds)["out0"], expected, rtol=tolerance)
+
+    return check
+
+
+@pytest.mark.parametrize(("begin", "end", "step"), [(5, 2, -1), (-3, 0, -2), (1, -100, -1)])
+def test_a_backward_slice_starts_at_its_start(begin, end, step, check):
+    x = normal(3, 7)
+    bounds = {"begin": [1, begin], "end": [3, end], "stride": [1, step]}
+    check("slice_by_index", x[1:, begin:end:step], x=Input(x), **bounds)
+
+
+@pytest.mark.parametrize(("bases", "exponents"), [((2, 4), (1, 1)), ((4,), (2, 1)), ((2, 1), (2, 4))])
+def test_a_power_broadcasts_its_last_axis(bases, exponents, check):
+    x, y = np.abs(normal(*bases)) + 1, normal(*exponents)
+    check("pow", x**y, x=Input(x), y=Input(y))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "expected"), [(1, [[1, 1, 0], [1, 1, 0], [0, 0, 0]]), (2, [[4, 2], [2, 1]])]
+)
+def test_a_convolution_that_is_padded_only_at_the_end(kernel, expected, check):
+    x, weight = np.ones((1, 1, 2, 2), np.float32), np.ones((1, 1, kernel, kernel), np.float32)
+    check("conv", np.float32([[expected]]), x=Input(x), weight=weight, pad_type="custom", pad=[0, 1, 0, 1])
+
+
+def test_a_layer_norm_of_values_far_from_0(check):
+    x = np.float32([[999.3, 1000.7, 1001.1, 998.9]])
+    check("layer_norm", (x - 1000) / np.float32(x.std(dtype=float)), 1e-3, x=Input(x), axes=[-1])
+
+
+@pytest.mark.parametrize("op", ["atanh", "erf", "sinh", "tanh"])
+def test_an_odd_function_near_0(op, check):
+    x = np.float32([1e-12, -1e-6, 0.03, 0.5])
+    check(op, np.float32(list(map(getattr(math, op), x))), x=Input(x))
+
+
+def test_the_tail_of_a_sigmoid_in_fp16(check):
+    x = np.float16([-12, -1])
+    check("sigmoid", np.float16(1 / (1 + np.exp(-x.astype(float)))), 2e-2, "source", x=Input(x))

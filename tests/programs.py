@@ -106,7 +106,7 @@ class Converted:
             return ReferenceEvaluator(self.model).run(None, feeds)
 
     def ops(self):
-        """How many nodes of each kind run on every call; those that expand weights or check sizes are left out."""
+        """How many nodes of each kind run on every call, but for the check of the inputs' sizes."""
         constants, counts = {tensor.name for tensor in self.model.graph.initializer} | {""}, Counter()
         for node in self.model.graph.node:
             if constants.issuperset(node.input) and not node.op_type.startswith(("Random", "If", "Loop")):

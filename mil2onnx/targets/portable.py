@@ -1,6 +1,6 @@
 """Standard ops only, for any runtime."""
 
-from mil2onnx.passes import attention, channels_last, convolution, other_runtimes
+from mil2onnx.passes import attention, convolution, other_runtimes, webgpu_convolutions
 from mil2onnx.targets.target import Purpose, Sweep, Target
 
 TARGET = Target(
@@ -8,6 +8,6 @@ TARGET = Target(
     forms=[Sweep(Purpose.SAFETY, [other_runtimes.coordinates_from_the_start])],
     fusions=[
         Sweep(Purpose.STORAGE, [convolution.large_convolution_as_matmul], when=lambda t: t.is_large),
-        Sweep(Purpose.SAFETY, channels_last.RULES),
+        *(Sweep(Purpose.SAFETY, rules) for rules in webgpu_convolutions.SWEEPS),
     ],
 )

@@ -9,7 +9,7 @@ from mil2onnx.graph import dims
 from mil2onnx.graph.folding import MOST_ITEMS
 from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
-from mil2onnx.passes import attention, channels_last
+from mil2onnx.passes import attention, webgpu_convolutions
 from mil2onnx.passes.matching import with_scalar
 from mil2onnx.targets.target import Purpose, Sweep, Target
 
@@ -85,6 +85,6 @@ def unshared_constants(b: Rewriter, node: Node) -> list[Tensor]:
 
 TARGET = Target(
     before_fp16=[Sweep(Purpose.SPEED, [attention.grouped_queries])],
-    fusions=[Sweep(Purpose.SAFETY, [volume_by_planes]), Sweep(Purpose.SAFETY, channels_last.RULES)],
+    fusions=[Sweep(Purpose.SAFETY, rules) for rules in ([volume_by_planes], *webgpu_convolutions.SWEEPS)],
     forms=[Sweep(Purpose.SAFETY, [centred_instance_norm, logarithm_of_zero, unshared_constants])],
 )

@@ -194,3 +194,21 @@ def test_convolutions_are_right_in_the_default_layout(op, groups, inputs, output
     source = write_program(tmp_path, [function], weights)
     session = Session(source, "webgpu", target=target, ep_options=DEFAULT_LAYOUT, no_check=True)
     assert snr(session.run(feeds)["out0"], expected) > 100
+
+
+@pytest.mark.parametrize("kernel", [1, 3])
+@pytest.mark.parametrize("is_apart", [False, True])
+def test_padding_at_the_end_is_not_overlooked(kernel, is_apart, tmp_path):
+    x, w, size = normal(1, 4, 3, 3), normal(4, 4, kernel, kernel), 5 - kernel
+    expected = torch.conv2d(
+        torch.from_numpy(np.pad(x, [(0, 0), (0, 0), (0, 1), (0, 1)])), torch.from_numpy(w)
+    )
+    result = f"y[1, 4, {size}, {size}]"
+    lines = [f"{result} = conv(x=x, weight=w, pad_type='custom', pad=[0, 1, 0, 1])"]
+    if is_apart:
+        lines = [
+            "p[1, 4, 4, 4] = pad(x=x, pad=[0, 1, 0, 1])",
+            f"{result} = conv(x=p, weight=w, pad_type='valid')",
+        ]
+    source = program(f"x[1, 4, 3, 3], w{list(w.shape)}", "y", *lines)
+    assert snr(run(tmp_path, source, {"x": x, "w": w}), expected) > 100

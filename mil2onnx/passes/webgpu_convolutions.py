@@ -1,6 +1,6 @@
-"""Convolutions that ONNX Runtime's WebGPU provider gets wrong in its default layout, channels last.
+"""Convolutions that ONNX Runtime's WebGPU provider gets wrong, in forms that it gets right.
 
-Its kernels take the channels four at a time, and misplace them for some counts. Zeros fill those up.
+In its default layout, its kernels take the channels four at a time, and misplace them for some counts.
 """
 
 import math
@@ -65,4 +65,28 @@ def group_channels_in_fours(b: Rewriter, node: Node) -> Tensor:
     return b.reshape(b.slice(by_group, 2, 0, channels // groups), node.output.shape)
 
 
-RULES = (input_channels_in_fours, group_channels_in_fours)
+def may_pass_for_product(x: Tensor, weight: Tensor) -> bool:
+    """Whether WebGPU may take this convolution for a matrix product, and overlook padding at the end."""
+    kernel = weight.shape[2:]
+    may_cover_input = all(
+        dims.low(size - k) <= 0 <= dims.high(size - k) for size, k in zip(x.shape[2:], kernel)
+    )
+    return may_cover_input or all(size == 1 for size in kernel)
+
+
+def _is_padded_only_at_end(node: Node) -> bool:
+    pads = node.attributes.get("pads", ())
+    return any(pads) and not any(pads[: len(pads) // 2])
+
+
+@rule("Conv", concerns=_is_padded_only_at_end)
+def padded_beforehand(b: Rewriter, node: Node) -> Tensor | None:
+    """Pads first where a convolution has padding only at the end, and WebGPU would overlook it."""
+    if not may_pass_for_product(node[0], node[1]):
+        return None
+    before, after = [0] * node[0].rank, [0, 0, *node.attributes["pads"][node[0].rank - 2 :]]
+    attributes = {name: value for name, value in node.attributes.items() if name != "pads"}
+    return b.Conv(b.Pad(node[0], before + after), *node.inputs[1:], **attributes)
+
+
+SWEEPS = ([padded_beforehand], [input_channels_in_fours, group_channels_in_fours])

@@ -15,7 +15,6 @@ from mil2onnx.graph.inference import BROADCASTING, UNARY, items, reduced_axes
 from mil2onnx.graph.nodes import F16, F32, Graph, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, Rule, rule
 from mil2onnx.passes.matching import either_way, with_scalar
-from mil2onnx.passes.webgpu_convolutions import may_pass_for_product
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 # The runtime may move a transpose from before one of these to after it.
@@ -296,24 +295,16 @@ def returned_product(b: Rewriter, node: Node) -> Tensor | None:
     return _hidden(b, b.Gemm(*node.inputs, **node.attributes))
 
 
-def _may_merge(pad: Node, user: Node | None) -> bool:
-    """Whether it is safe for the padding to become the reader's own."""
-    if user is None or pad.output in user.inputs[1:]:
-        return False
-    pads = dims.static(pad[1].items or ()) or ()
-    is_only_at_end = any(pads[2 - pad[0].rank :]) and not any(pads[: pad[0].rank])
-    if user.op == "Conv":
-        return not (is_only_at_end and may_pass_for_product(pad[0], user[1]))
-    return user.op == "Reshape"
-
-
 @rule("Pad")
 def pad_with_axes(b: Rewriter, node: Node) -> Tensor | None:
     """PadFusion merges zeros into a pool's padding, which is ignored, and pads a Conv's data for its weight.
 
     It leaves a Pad that has axes. All are named, as TransposeOptimizer fails on a Pad that has only some.
     """
-    is_safe = all(_may_merge(node, user) for user in b.users(node.output))
+    is_safe = all(
+        user and user.op in ("Conv", "Reshape") and node.output not in user.inputs[1:]
+        for user in b.users(node.output)
+    )
     if is_safe or node.optional(3):
         return None
     inputs = [node[0], node[1], node.optional(2), list(range(node[0].rank))]

@@ -65,28 +65,32 @@ def group_channels_in_fours(b: Rewriter, node: Node) -> Tensor:
     return b.reshape(b.slice(by_group, 2, 0, channels // groups), node.output.shape)
 
 
-def may_pass_for_product(x: Tensor, weight: Tensor) -> bool:
-    """Whether WebGPU may take this convolution for a matrix product, and overlook padding at the end."""
-    kernel = weight.shape[2:]
-    may_cover_input = all(
-        dims.low(size - k) <= 0 <= dims.high(size - k) for size, k in zip(x.shape[2:], kernel)
-    )
-    return may_cover_input or all(size == 1 for size in kernel)
-
-
-def _is_padded_only_at_end(node: Node) -> bool:
-    pads = node.attributes.get("pads", ())
-    return any(pads) and not any(pads[: len(pads) // 2])
-
-
-@rule("Conv", concerns=_is_padded_only_at_end)
+@rule("Conv", "Pad")
 def padded_beforehand(b: Rewriter, node: Node) -> Tensor | None:
-    """Pads first where a convolution has padding only at the end, and WebGPU would overlook it."""
-    if not may_pass_for_product(node[0], node[1]):
+    """Keeps padding at the end apart from a convolution that WebGPU would take for a plain matrix product."""
+    x, rank = node[0], node[0].rank
+    if node.op == "Pad":
+        pads, readers = dims.static(node[1].items or ()) or (), b.users(node.output)
+    else:
+        own = node.attributes.get("pads", ())
+        pads, readers = (0, 0, *own[: rank - 2], 0, 0, *own[rank - 2 :]), [node]
+    is_only_at_end = len(pads) == 2 * rank and any(pads[rank + 2 :]) and not any(pads[: rank + 2])
+    if not (is_only_at_end and any(_may_pass_for_product(x, reader) for reader in readers)):
         return None
-    before, after = [0] * node[0].rank, [0, 0, *node.attributes["pads"][node[0].rank - 2 :]]
+    axes = list(range(rank))  # The runtime merges no Pad that names its axes.
+    if node.op == "Pad":
+        return b.Pad(x, node[1], node.optional(2), node.optional(3) or axes, **node.attributes)
     attributes = {name: value for name, value in node.attributes.items() if name != "pads"}
-    return b.Conv(b.Pad(node[0], before + after), *node.inputs[1:], **attributes)
+    return b.Conv(b.Pad(x, list(pads), None, axes), *node.inputs[1:], **attributes)
+
+
+def _may_pass_for_product(x: Tensor, reader: Node | None) -> bool:
+    """Whether the reader is a convolution whose kernel is one pixel, or may be as large as `x`."""
+    if reader is None or reader.op != "Conv":
+        return False
+    kernel = reader[1].shape[2:]
+    gaps = [size - taps for size, taps in zip(x.shape[2:], kernel)]
+    return all(taps == 1 for taps in kernel) or all(dims.low(gap) <= 0 <= dims.high(gap) for gap in gaps)
 
 
 SWEEPS = ([padded_beforehand], [input_channels_in_fours, group_channels_in_fours])

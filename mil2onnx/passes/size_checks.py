@@ -1,7 +1,10 @@
 """Makes a file fail on sizes that its model does not take, as Core ML does.
 
 The graph was simplified on the strength of the declared sizes, and would give wrong numbers for others.
+The check must lie on the way to an output, or a runtime may skip it. So it gives a tensor its own shape.
 """
+
+from dataclasses import replace
 
 from mil2onnx import limits
 from mil2onnx.graph import dims
@@ -12,68 +15,72 @@ from mil2onnx.graph.nodes import Graph, Node, Origin, Tensor
 from mil2onnx.interface import Interface
 
 SIZE_CHECK = "size check"  # What these nodes have in place of a MIL op.
+_ORIGIN = Origin("input_sizes", SIZE_CHECK)
 
 
 def with_size_checks(graph: Graph, interface: Interface) -> Graph:
     """Checks each flexible size against its bounds, and against those that it must equal."""
-    read = {x for node in graph.walk() for x in node.operands}
     flexible = [x for x in graph.inputs if dims.static(x.shape) is None]
-    # The check must lie on the way to an output, or a runtime may skip it.
-    carrier = next((x for x in flexible if x in read and x not in graph.outputs), None)
-    if carrier is None:
+    sizes = [size for x in flexible for size in x.shape if not isinstance(size, int)]
+    if not any(map(_is_bounded, sizes)) and len(set(sizes)) == len(sizes):
         return graph
+    complaint = _complaint(graph, interface)
+    read = {x for node in graph.walk() for x in node.operands}.difference(graph.outputs)
+    if x := next((each for each in flexible if each in read), None):
+        # A new input takes the place of this one, which becomes the checked result.
+        given, x.name = Tensor(x.dtype, x.shape), ""
+        inputs = [given if each is x else each for each in graph.inputs]
+        return replace(graph, inputs=inputs, nodes=[*_check(inputs, given, x, complaint), *graph.nodes])
+    # An output is the second choice, as reshaping it costs a copy.
+    first, *others = graph.outputs
+    if interface.outputs[0].name in (port.name for port in interface.inputs):
+        return graph  # The file gives an input back under its own name, so no node can lie between.
+    checked = Tensor(first.dtype, first.shape)
+    nodes = [*graph.nodes, *_check(graph.inputs, first, checked, complaint)]
+    return replace(graph, nodes=nodes, outputs=[checked, *others])
 
+
+def _check(inputs: list[Tensor], x: Tensor, result: Tensor, complaint: str) -> list[Node]:
+    """The nodes that make `result` of `x`, if the inputs' sizes are right."""
     b = GraphBuilder()
-    b.origin = Origin("input_sizes", SIZE_CHECK)
-    # With their own sizes, the builder would know the outcome of each test.
-    unchecked = {x: b.input(x.dtype, tuple(map(_unbounded, x.shape))) for x in flexible}
-    pairs = [
-        pair for x in flexible for pair in zip(x.shape, unchecked[x].shape) if not isinstance(pair[0], int)
-    ]
-    first_given = dict(reversed(pairs))
-    bounded = [(size, given) for size, given in pairs if _is_bounded(size) or given != first_given[size]]
-    if not bounded:
-        return graph
-    given = b.ints([each for _, each in bounded])
-    least, most = (
-        [int(min(bound(size), limits.DIMENSION)) for size, _ in bounded] for bound in (dims.low, dims.high)
-    )
-    allowed = b.Min(b.Max(b.ints([first_given[size] for size, _ in bounded]), least), most)
-    is_wrong = b.Not(b.Equal(given, allowed))
-    shape = unless(b, is_wrong, _complaint(graph, interface), b.Shape(unchecked[carrier]))
-    nodes = b.finish(list(unchecked.values()), [shape]).nodes
+    b.origin = _ORIGIN
+    # With the declared sizes, the builder would know the outcome of each test.
+    stand_ins = {each: b.input(each.dtype, tuple(map(_unbounded, each.shape))) for each in (*inputs, x)}
+    pairs = (pair for each in inputs for pair in zip(each.shape, stand_ins[each].shape))
+    declared, given = zip(*(pair for pair in pairs if not isinstance(pair[0], int)))
+    least, most = [int(dims.low(size)) for size in declared], [_most(size) for size in declared]
+    first_alike = [given[declared.index(size)] for size in declared]
+    is_wrong = b.Not(b.Equal(b.ints(given), b.Min(b.Max(b.ints(first_alike), least), most)))
+    shape = unless(b, is_wrong, complaint, b.Shape(stand_ins[x]))
+    nodes = b.finish(list(stand_ins.values()), [shape]).nodes
 
-    # The carrier becomes the result of a reshape, and a new input takes its place.
-    inputs = {x: x for x in graph.inputs} | {carrier: Tensor(carrier.dtype, carrier.shape)}
-    real = {stand_in: inputs[x] for x, stand_in in unchecked.items()}
+    real = {stand_in: each for each, stand_in in stand_ins.items()}
     for node in nodes:
-        node.inputs = [x and real.get(x, x) for x in node.inputs]
-    carrier.node = Node("Reshape", [inputs[carrier], shape], {}, b.origin, [carrier])
-    carrier.name = ""
-    return Graph(
-        list(inputs.values()), [*nodes, carrier.node, *graph.nodes], graph.outputs, graph.state_count
-    )
+        node.inputs = [each and real.get(each, each) for each in node.inputs]
+    result.node = Node("Reshape", [x, shape], {}, _ORIGIN, [result])
+    return [*nodes, result.node]
 
 
 def _unbounded(size: Dim) -> Dim:
     return size if isinstance(size, int) else dims.unknown(kind="input")
 
 
+def _most(size: Dim) -> int:
+    return int(min(dims.high(size), limits.DIMENSION))
+
+
 def _is_bounded(size: Dim) -> bool:
-    return dims.low(size) > 0 or dims.high(size) < limits.DIMENSION
+    return dims.low(size) > 0 or _most(size) < limits.DIMENSION
 
 
 def _complaint(graph: Graph, interface: Interface) -> str:
-    def sizes(size: Dim) -> str:
-        most = dims.high(size)
-        return (
-            str(size)
-            if isinstance(size, int)
-            else f"{dims.low(size)}..{most if most < limits.DIMENSION else ''}"
-        )
+    def described(size: Dim) -> str:
+        if isinstance(size, int):
+            return str(size)
+        return f"{dims.low(size)}..{_most(size) if _most(size) < limits.DIMENSION else ''}"
 
     shapes = (
-        f"{port.name} [{', '.join(map(sizes, x.shape))}]"
+        f"{port.name} [{', '.join(map(described, x.shape))}]"
         for port, x in zip(interface.inputs, graph.inputs)
         if dims.static(x.shape) is None
     )

@@ -60,6 +60,20 @@ def test_a_size_out_of_range(target):
             converted.run(x=normal(1, columns), z=normal(rows, 1))
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["y[?] = slice_by_index(x=x, begin=[0], end=[8])"],
+        ["n:int32[1] = shape(x=x)", "y:bool[1] = less(x=n, y=9)"],
+    ],
+)
+def test_a_size_is_checked_though_no_node_is_left_to_read_the_input(lines):
+    converted = Converted(with_ranges(program("x[?]", "y", *lines), x=[[1, 8]]))
+    assert converted.run(x=normal(8))[0].all()
+    with pytest.raises(Exception, match="does not take these sizes"):
+        converted.run(x=normal(12))
+
+
 def test_sizes_that_go_together_must_be_equal():
     shapes = ", ".join(f'{{"s{n}", {{{{"a", [{n}]}}, {{"b", [{n}]}}}}}}' for n in (1, 4))
     information = (

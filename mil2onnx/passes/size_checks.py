@@ -33,7 +33,7 @@ def with_size_checks(graph: Graph, interface: Interface) -> Graph:
         return replace(graph, inputs=inputs, nodes=[*_check(inputs, given, x, complaint), *graph.nodes])
     # An output is the second choice, as reshaping it costs a copy.
     first, *others = graph.outputs
-    if interface.outputs[0].name in (port.name for port in interface.inputs):
+    if any(output.name == port.name for output in interface.outputs[:1] for port in interface.inputs):
         return graph  # The file gives an input back under its own name, so no node can lie between.
     checked = Tensor(first.dtype, first.shape)
     nodes = [*graph.nodes, *_check(graph.inputs, first, checked, complaint)]

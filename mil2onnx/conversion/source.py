@@ -171,7 +171,7 @@ class Conversion:
         self._note(found, self.paths)
         if any(model.interface.synthetic_weights for model in report.models):
             found.append(SYNTHETIC_WARNING)
-        told = list(dict.fromkeys(self.notices + found))
+        told = list(dict.fromkeys(self.notices + found + report.notices))
         return replace(report, seconds=time.perf_counter() - self._started, notices=told)
 
     def in_memory(self, options: Options) -> tuple[onnx_ir.Model, list[str]]:

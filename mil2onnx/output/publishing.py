@@ -10,6 +10,7 @@ from mil2onnx.graph.nodes import Graph
 from mil2onnx.interface import Interface
 from mil2onnx.options import Options, PathLike, Progress
 from mil2onnx.output import interrupts
+from mil2onnx.output.data_files import DataFiles
 from mil2onnx.output.staging import require_outside, require_utf8, staged
 from mil2onnx.output.writer import write_models
 
@@ -53,26 +54,28 @@ def publish(
     approve: Callable[[list[Path]], None] | None,
 ) -> Report:
     """`models` are by file name, and go beside `path`. `approve` sees them written, and may raise."""
-    paths, own_data = [path.with_name(name) for name in models], path.with_name(f"{path.name}.data")
+    paths = [path.with_name(name) for name in models]
+    data_files = DataFiles(path, paths, shares_data)
     make_companions = targets.find(options.target).companions
     companions = make_companions(*models[path.name], options) if make_companions else {}
-    written = [*paths, own_data, *map(path.with_name, companions)]
+    written = [*paths, data_files.usual, *map(path.with_name, companions)]
     require_utf8(path)
     require_outside(source_paths, *written)
     with staged(*written) as staging:
         for name, content in companions.items():
             (staging.folder / name).write_bytes(content)
-        shared_stem = path.name.removesuffix(".onnx") if shares_data else None
-        data = write_models(models, staging.folder, options, progress, shared_stem)
+        data = write_models(models, staging.folder, options, progress, data_files.name_for, shares_data)
         size = sum(file.stat().st_size for file in staging.folder.iterdir())
         if approve:
             approve([staging.folder / name for name in models])
-        leaves_data = not data and not shares_data and path.exists() and own_data.exists()
-        staging.publish([*models, *companions], data, [own_data.name] if leaves_data else [])
+        notices = data_files.notices(data)
+        staging.publish([*models, *companions], data, data_files.outdated(data))
     if options.is_for_running:
         interrupts.note_more_work()
     converted = [
         ConvertedModel(file, interface, sum(1 for _ in graph.walk()))
         for file, (graph, interface) in zip(paths, models.values())
     ]
-    return Report(models=converted, data_path=path.with_name(data) if data else None, size=size)
+    return Report(
+        models=converted, data_path=path.with_name(data) if data else None, size=size, notices=notices
+    )

@@ -1,7 +1,7 @@
 """Writes models and their weights into a folder, streaming the weights, and checks them."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -88,22 +88,25 @@ def write_models(
     folder: Path,
     options: Options,
     progress: Progress,
-    shared_stem: str | None = None,
+    name_data: Callable[[str, int], str],
+    is_shared: bool,
 ) -> str | None:
-    """Write each model under its file name. Returns the name of the data file, if there is one."""
+    """Write each model under its file name. Returns the name of the data file, if there is one.
+
+    `name_data` gives that name, from the file's digest and size.
+    """
     tensors = [tensor for graph, _ in models.values() for tensor in stored_tensors(graph)]
     offsets: dict[Tensor, int] = {}
     data_name = record = None
     large = list(filter(is_large, tensors))
-    if _is_external(sum(map(byte_size, tensors)), options, shared_stem is not None) and large:
+    if _is_external(sum(map(byte_size, tensors)), options, is_shared) and large:
         with (folder / "data").open("wb") as file:
-            data = _DataFile(file, sum(map(byte_size, large)), progress, shared_stem is not None)
+            data = _DataFile(file, sum(map(byte_size, large)), progress, is_shared)
             offsets = {tensor: data.append(tensor) for tensor in large}
             digest = data.finish()
-        # Named by its content, so that a function left from an earlier conversion never reads it.
-        shared_name = f"{shared_stem}.{digest[:12]}.onnx.data"
-        data_name = f"{next(iter(models))}.data" if shared_stem is None else shared_name
-        record = seal.DataRecord(data_name, (folder / "data").stat().st_size, digest)
+        size = (folder / "data").stat().st_size
+        data_name = name_data(digest, size)
+        record = seal.DataRecord(data_name, size, digest)
         (folder / "data").rename(folder / data_name)
 
     def store(tensor: Tensor, proto: onnx.TensorProto) -> None:

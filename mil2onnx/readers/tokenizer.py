@@ -20,7 +20,7 @@ _SETTINGS = ("generation_config.json", "config.json")  # These may name more end
 class Tokenizer:
     files: dict[str, bytes]
     size: int  # One more than its largest id.
-    special: dict[str, list[int]]  # The ids of "bos", "eos" and "pad", for those that it has.
+    special: dict[str, list[int]]  # The ids of "bos" and "eos", for those that it has.
 
 
 def read_tokenizer(name: PathLike) -> Tokenizer:
@@ -33,7 +33,7 @@ def read_tokenizer(name: PathLike) -> Tokenizer:
     settings = [folder.read_json(file) for file in _SETTINGS if folder.has(file)]
     try:
         ids, own = _ids(folder.read_json("tokenizer.json")), folder.read_json("tokenizer_config.json")
-        special = {role: _special_ids(role, ids, own, settings) for role in ("bos", "eos", "pad")}
+        special = {role: _special_ids(role, ids, own, settings) for role in ("bos", "eos")}
         return Tokenizer(
             files, max(ids.values()) + 1, {role: found for role, found in special.items() if found}
         )

@@ -157,7 +157,8 @@ def _engine_files(graph: Graph, interface: Interface, options: Options) -> dict[
         "vocab_size": vocabulary,
         "bos_token_id": tokenizer.special.get("bos", ends)[0],
         "eos_token_id": ends,
-        "pad_token_id": tokenizer.special.get("pad", ends)[0],
+        # The engine skips padding in a prompt. A batch of one has none, so this is an id that no token has.
+        "pad_token_id": vocabulary,
         "decoder": decoder,
     }
     search = {"max_length": context, "do_sample": False, "past_present_share_buffer": True}

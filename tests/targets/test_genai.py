@@ -53,6 +53,20 @@ def test_the_engine_gives_pytorch_s_logits(folder):
         assert snr(generator.get_output("logits"), expected["logits"][:, start:end]) > 45
 
 
+@pytest.mark.parametrize(
+    "turns", [[[5, 7, 99]], [[99, 5, 99, 7]], [[99, 99]], [[5, 98], [7, 99], [99]]], ids=str
+)
+def test_an_end_token_in_a_prompt_counts_as_any_other(turns, folder):
+    generator, tokens = generator_for(folder, 12), [token for turn in turns for token in turn]
+    for turn in turns:
+        generator.append_tokens(turn)
+    mask = np.triu(np.full((1, 1, len(tokens), len(tokens)), -np.inf), 1)
+    logits = mil2onnx.Session(example("llm"), "cpu").run({"input_ids": [tokens], "causal_mask": mask})[
+        "logits"
+    ]
+    assert snr(generator.get_logits(), logits[:, -1:]) > 45
+
+
 def test_its_greedy_tokens_are_a_session_s(folder):
     session, tokens = mil2onnx.Session(example("llm"), "cpu"), [5, 17, 42]
     generator, new = generator_for(folder, 16), list(tokens)

@@ -18,9 +18,10 @@ Progress: TypeAlias = Callable[[str, int, int], None]  # What is being done, how
 TARGETS = ("portable", "cpu", "cuda", "coreml", "webgpu")
 # Best first. The last is always there, and the others fall back on it.
 PROVIDERS = ("cuda", "coreml", "webgpu", "cpu")
-FOLDER_TARGETS = ("genai",)  # These write a folder for another engine, and take only some models.
+ENGINE_TARGETS = ("genai", "ultralytics")  # These write for another engine, and take only some models.
+FOLDER_TARGETS = ("genai",)  # These write a folder, and not one model.
 
-ALL_TARGETS = (*TARGETS, *FOLDER_TARGETS)
+ALL_TARGETS = (*TARGETS, *ENGINE_TARGETS)
 DEFAULT_TARGET = TARGETS[0]
 PRECISIONS = ("fp32", "source")
 QUANTIZATIONS = ("int8",)

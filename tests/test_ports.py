@@ -140,9 +140,9 @@ def test_the_flags(tmp_path):
     assert "not a number" in cli("convert", example("detector"), "--default", "a=b", status=2).stderr
 
 
-def test_ultralytics_keys_keep_their_names_if_they_are_literals(tmp_path):
+def test_ultralytics_loader_does_not_take_a_file_of_0_to_255_for_its_own(tmp_path):
     given = {"names": "{0: 'cat'}", "stride": "32", "task": "detect", "imgsz": "print(1)", "other": "1"}
     source = edited("classifier", tmp_path, lambda spec: spec.description.metadata.userDefined.update(given))
     found = metadata(Converted(source))
-    assert {key: found.get(key) for key in given} == given | {"imgsz": None, "other": None}
+    assert not given.keys() & found.keys()
     assert {key: found[f"coreml.{key}"] for key in given} == given

@@ -11,7 +11,6 @@ from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.footprint import stored_tensors
 from mil2onnx.graph.nodes import Graph, Node, Origin, Tensor
 from mil2onnx.interface import STATE_SUFFIX, Interface, Port
-from mil2onnx.output.ultralytics import ultralytics_metadata
 from mil2onnx.version import __version__
 
 _LARGEST_STORED_DEFAULT = 1 << 16  # Elements.
@@ -42,7 +41,7 @@ def to_proto(
     domains = _Exporter(graph, interface, model.graph, store).domains
     for domain in sorted(domains):
         model.opset_import.add(domain=domain, version=1 if domain else schemas.OPSET)
-    for key, value in (interface.to_metadata() | ultralytics_metadata(interface)).items():
+    for key, value in interface.to_metadata().items():
         model.metadata_props.add(key=key, value=value)
     return model
 

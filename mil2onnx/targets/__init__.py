@@ -10,7 +10,7 @@ from mil2onnx.graph.footprint import Footprint, byte_size, footprint
 from mil2onnx.graph.nodes import Graph
 from mil2onnx.graph.rewrite import Rule, rewrite
 from mil2onnx.interface import Interface
-from mil2onnx.options import ALL_TARGETS, Options, flag_of
+from mil2onnx.options import ALL_TARGETS, ENGINE_TARGETS, Options, flag_of
 from mil2onnx.targets.sweeps import sweeps_of
 from mil2onnx.targets.target import Purpose, Storage, Target, Tuning
 
@@ -75,7 +75,7 @@ def check_options(options: Options) -> None:
 
 
 def require_plain_file(options: Options, what: str) -> None:
-    if find(options.target).companions:
+    if options.target in ENGINE_TARGETS:
         raise Mil2OnnxError(
             f"{what} does not go with the {options.target} target, which is for another engine"
         )

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     metavar="auto|lowering|coreml|MODEL",
     default="auto",
     help="What to compare with; MODEL is another .onnx, or a source. Default: Core ML on a Mac "
-    "with coremltools, otherwise a simple fp32 conversion (lowering).",
+    "with coremltools, otherwise a simple conversion (lowering), in fp64 if it is small enough.",
 )
 @click.option("--min-snr", type=float, metavar="DB", help="Default: 60 where both sides are fp32, else 35.")
 @click.option(

@@ -10,6 +10,7 @@ from mil2onnx.mil.types import Array
 
 SAME_PRECISION_DB = 60.0
 HALF_PRECISION_DB = 35.0  # Where either side may have rounded to fp16.
+ONE_SIDED = "NaN or infinite on one side only"
 _MASK_MAGNITUDE = 1e30  # Masks hold a huge negative number, beside which no error would show.
 
 
@@ -50,7 +51,7 @@ def _compare_numbers(name: str, actual: Array, expected: Array, min_snr: float) 
     is_float = actual.dtype.kind == "f"
     passed, note = snr >= min_snr if is_float else not largest, None
     if strays:
-        passed, note = False, f"{strays} NaN or infinite on one side only"
+        passed, note = False, f"{strays} {ONE_SIDED}"
     elif both_nan.any():
         passed, note = passed and not both_nan.all(), f"{np.count_nonzero(both_nan)} NaN on both sides"
     elif largest and not is_float:

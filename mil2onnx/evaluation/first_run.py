@@ -103,7 +103,7 @@ def _fault(
     floor = SAME_PRECISION_DB if is_exact else HALF_PRECISION_DB
     reference = Side.reference(model.reference_file(interface.function), ours.settings.threads)
     reference = replace(reference, state=ours.state)
-    if drawn := _drawn_values(ours, reference):  # Each provider has its own generator, so both get the CPU's.
+    if drawn := reference.drawn_values(ours):  # Each provider has its own generator, so both get the CPU's.
         draws = reference.probe(feeds, drawn)
         ours, reference = ours.giving(draws), reference.giving(draws)
         actual = ours.run(feeds)
@@ -123,20 +123,6 @@ def _fault(
         if excused.issuperset(each.name for each in wrong):
             break
     return next((_described(each, floor) for each in wrong if each.name not in excused), None)
-
-
-def _drawn_values(ours: Side, reference: Side) -> list[str]:
-    """The first values after each random node that both sides have."""
-    shared = set(reference.values_shared_with(ours))
-    unshared: set[str] = set()
-    drawn = []
-    for name, node in reference.makers.items():
-        if node.is_random or not unshared.isdisjoint(node.reads):
-            if name in shared:
-                drawn.append(name)
-            else:
-                unshared.add(name)
-    return drawn
 
 
 def _is_near_tie(name: str, ours: Side, reference: Side, feeds: Mapping[str, Array], floor: float) -> bool:

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from mil2onnx.conversion import RunnableConversion
-from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.evaluation import apple
+from mil2onnx.evaluation.fp64.budget import OutOfReachError
+from mil2onnx.evaluation.fp64.side import Fp64Side
 from mil2onnx.evaluation.sides import Side
 from mil2onnx.mil.types import Array
 from mil2onnx.options import PathLike
@@ -17,6 +19,7 @@ from mil2onnx.runtime import files
 from mil2onnx.runtime.runnable import Runnable
 
 PLAIN_LOWERING = "a simple fp32 conversion on the CPU"
+FP64_LOWERING = "a simple conversion, computed in fp64 by NumPy"
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,14 @@ class Reference:
     name: str
     outputs: dict[str, Array]
     side: Side | None = None  # Where they come from a file that we can look into.
+    notes: tuple[str, ...] = ()
+
+    @property
+    def engine(self) -> str | None:
+        """What computed it, if we did."""
+        if self.side is None:
+            return None
+        return "numpy" if isinstance(self.side, Fp64Side) else "onnxruntime"
 
 
 def from_expected(expected: Mapping[str, Any] | PathLike) -> Reference:
@@ -40,8 +51,23 @@ def from_expected(expected: Mapping[str, Any] | PathLike) -> Reference:
 def from_model(model: Runnable, ours: Side, feeds: Mapping[str, Array]) -> Reference:
     """An ONNX file as it is, or a source with no rewrites for speed."""
     side = Side.reference(model.reference_file(ours.file.interface.function), ours.settings.threads)
-    name = PLAIN_LOWERING if isinstance(model, RunnableConversion) else f"{model.path} on the CPU"
-    return Reference(name, side.run(feeds), side)
+    if not isinstance(model, RunnableConversion):
+        return Reference(f"{model.path} on the CPU", side.run(feeds), side)
+    drawn = side.drawn_values(ours)
+    draws = side.probe(feeds, drawn) if drawn else {}
+    notes = (f"both sides were given the same random values: {listing(drawn)}",) if drawn else ()
+    try:
+        exact = Fp64Side.like(side).giving(draws)
+        return Reference(FP64_LOWERING, exact.run(feeds), exact, notes)
+    except OutOfReachError as error:
+        reason = f"fp64 was not used, so a fault of ONNX Runtime's kernels would not show: {error}"
+    return on_runtime(side.giving(draws), feeds, (*notes, printable(reason)))
+
+
+def on_runtime(side: Side, feeds: Mapping[str, Array], notes: tuple[str, ...]) -> Reference:
+    """The plain lowering that `side` has, as ONNX Runtime computes it."""
+    runtime = Side.reference(side.file, side.settings.threads).giving(side.given)
+    return Reference(PLAIN_LOWERING, runtime.run(feeds), runtime, notes)
 
 
 def from_source(model: Runnable, against: str, ours: Side, feeds: Mapping[str, Array]) -> Reference:

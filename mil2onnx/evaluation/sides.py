@@ -31,6 +31,8 @@ class Side:
 
     def giving(self, values: Mapping[str, Array]) -> "Side":
         """With these values of its graph given, and not computed."""
+        if not values:
+            return self
         types = {value.name: value.dtype for node in self.makers.values() for value in node.outputs}
         typed = {
             name: array if types[name] == ValueView.dtype else array.astype(types[name])
@@ -69,6 +71,19 @@ class Side:
     def values_shared_with(self, other: "Side") -> list[str]:
         """Those that have a MIL name. The steps within an op, which have a slash in theirs, may differ."""
         return [name for name in self.makers if "/" not in name and name in other.makers]
+
+    def drawn_values(self, other: "Side") -> list[str]:
+        """The first values after each random node that both sides have."""
+        shared = set(self.values_shared_with(other))
+        unshared: set[str] = set()
+        drawn = []
+        for name, node in self.makers.items():
+            if node.is_random or not unshared.isdisjoint(node.reads):
+                if name in shared:
+                    drawn.append(name)
+                else:
+                    unshared.add(name)
+        return drawn
 
     def steps_to(self, names: Iterable[str], shared: Collection[str]) -> tuple[list[NodeView], list[str]]:
         """The nodes that give `names` from the last `shared` values before them, and those values."""

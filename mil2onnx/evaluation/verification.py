@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -12,18 +12,21 @@ import numpy as np
 from mil2onnx.arguments import checked
 from mil2onnx.conversion import RunnableConversion, open_runnable
 from mil2onnx.errors import Mil2OnnxError, listing
-from mil2onnx.evaluation import rankings, references
+from mil2onnx.evaluation import rankings, references, rounding
 from mil2onnx.evaluation.comparison import HALF_PRECISION_DB, SAME_PRECISION_DB, Comparison, compare
 from mil2onnx.evaluation.divergence import Divergence, first_divergence
+from mil2onnx.evaluation.fp64.budget import OutOfReachError
+from mil2onnx.evaluation.fp64.side import Fp64Side
 from mil2onnx.evaluation.references import Reference
 from mil2onnx.evaluation.sides import Side
 from mil2onnx.interface import SYNTHETIC_WARNING
 from mil2onnx.mil.types import Array
-from mil2onnx.options import OptionKeywords, Options, PathLike, Progress
+from mil2onnx.options import ENGINE_TARGETS, OptionKeywords, Options, PathLike, Progress
 from mil2onnx.output.publishing import Report
 from mil2onnx.output.staging import require_outside
 from mil2onnx.readers import hub
 from mil2onnx.readers.coremltools_objects import ModelSource
+from mil2onnx.readers.sources import is_onnx
 from mil2onnx.runtime import providers, random_inputs, saving
 from mil2onnx.runtime.in_memory import OnnxModel
 from mil2onnx.runtime.onnx_file import OnnxFile
@@ -38,6 +41,7 @@ _NAMED_REFERENCES = ("auto", "lowering", "coreml")
 class Verification:
     passed: bool
     against: str
+    reference_engine: str | None  # "numpy" or "onnxruntime". None for expected outputs and for Core ML.
     provider: str
     target: str | None
     precision: str | None
@@ -97,6 +101,11 @@ def verify(
         stack.enter_context(random_inputs.advising(bool(made_up)))
         if expected is not None:
             reference = references.from_expected(expected)
+        elif interface.target in ENGINE_TARGETS and not is_onnx(Path(against)):
+            raise Mil2OnnxError(
+                f"a file for {interface.target} has other inputs and outputs than its source: "
+                "verify the source itself, or give --expected"
+            )
         elif against in _NAMED_REFERENCES:
             reference = references.from_source(model, against, ours, feeds)
         else:
@@ -155,6 +164,34 @@ def _default_floor(ours: Side, reference: Reference, options: Options) -> float:
 def _compared(
     model: Runnable, ours: Side, reference: Reference, feeds: Mapping[str, Array], floor: float
 ) -> Verification:
+    if reference.side and reference.side.given:  # Random values.
+        ours = ours.giving(reference.side.given)
+    result, inner = _measured(model, ours, reference, feeds, floor)
+    if all(each.passed for each in result.outputs + result.suppression_inputs) or inner is None:
+        return result
+    if isinstance(inner, Fp64Side):  # It does not round as any runtime does, which is not always a fault.
+        names = listing(each.name for each in result.outputs + result.suppression_inputs if not each.passed)
+        reason = f"fp64 gives another {names}, but only by a near tie or by what any fp32 rounding may change"
+        runtime = references.on_runtime(inner, feeds, (*reference.notes, reason))
+        second, plain = _measured(model, ours, runtime, feeds, floor)
+        with suppress(OutOfReachError):
+            if second.passed and plain and rounding.is_only_rounding(plain, inner, feeds, floor):
+                return second
+        if second.passed:
+            cause = "ONNX Runtime gives the same for a simple conversion, so the error is in its kernels"
+            result = replace(result, notes=[*result.notes, cause])
+    try:
+        divergence = first_divergence(model, ours, inner, feeds, floor)
+    except OutOfReachError as error:
+        return replace(result, notes=[*result.notes, f"no op is named, as {error}"])
+    notes = result.notes if divergence else [*result.notes, "no op's result differs"]
+    return replace(result, first_divergence=divergence, notes=notes)
+
+
+def _measured(
+    model: Runnable, ours: Side, reference: Reference, feeds: Mapping[str, Array], floor: float
+) -> tuple[Verification, Side | None]:
+    """The verdict without its cause, and the side with which values within the model can be compared."""
     interface, notes = ours.file.interface, _caveats(ours, reference)
     outputs = _compared_outputs(ours, reference.outputs, feeds, floor)
     outputs_pass = all(each.passed for each in outputs)
@@ -173,14 +210,10 @@ def _compared(
     values = sum(each.values for each in outputs + before_suppression)
     if agrees and not values:
         notes.append("every output is empty, so nothing was compared: give inputs that lead to a result")
-    divergence = None
-    if inner and not agrees:
-        divergence = first_divergence(model, ours, inner, feeds, floor)
-        if divergence is None:
-            notes.append("no op's result differs")
-    return Verification(
+    result = Verification(
         passed=agrees and values > 0,
         against=reference.name,
+        reference_engine=reference.engine,
         provider=ours.provider.name,
         target=interface.target,
         precision=interface.precision,
@@ -188,9 +221,10 @@ def _compared(
         outputs=outputs,
         suppression_inputs=before_suppression,
         values=values,
-        first_divergence=divergence,
+        first_divergence=None,
         notes=notes,
     )
+    return result, inner
 
 
 def _compared_outputs(
@@ -213,12 +247,12 @@ def _compared_outputs(
 
 
 def _caveats(ours: Side, reference: Reference) -> list[str]:
-    interface, notes = ours.file.interface, []
+    interface, notes = ours.file.interface, list(reference.notes)
     if interface.synthetic_weights:
         notes.append(SYNTHETIC_WARNING)
     if interface.precision == "source" and ours.provider.is_fallback:
         notes.append("the CPU provider computes fp16 in fp32, so an overflow elsewhere would not show")
-    if reference.name == references.PLAIN_LOWERING:
+    if reference.name in (references.PLAIN_LOWERING, references.FP64_LOWERING):
         notes.append("this checks the target, precision and provider, but is no comparison with Core ML")
     if skipped := [port.name for port in interface.outputs if port.name not in reference.outputs]:
         notes.append(f"not compared, as nothing was expected of them: {listing(skipped)}")

@@ -1,6 +1,6 @@
 """What `verify` compares with."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mil2onnx.conversion import RunnableConversion
-from mil2onnx.errors import Mil2OnnxError, listing, printable
+from mil2onnx.errors import Mil2OnnxError, listing
 from mil2onnx.evaluation import apple
 from mil2onnx.evaluation.fp64.budget import OutOfReachError
 from mil2onnx.evaluation.fp64.side import Fp64Side
@@ -27,7 +27,7 @@ class Reference:
     name: str
     outputs: dict[str, Array]
     side: Side | None = None  # Where they come from a file that we can look into.
-    notes: tuple[str, ...] = ()
+    notes: Sequence[str] = ()
 
     @property
     def engine(self) -> str | None:
@@ -53,21 +53,16 @@ def from_model(model: Runnable, ours: Side, feeds: Mapping[str, Array]) -> Refer
     side = Side.reference(model.reference_file(ours.file.interface.function), ours.settings.threads)
     if not isinstance(model, RunnableConversion):
         return Reference(f"{model.path} on the CPU", side.run(feeds), side)
-    drawn = side.drawn_values(ours)
-    draws = side.probe(feeds, drawn) if drawn else {}
-    notes = (f"both sides were given the same random values: {listing(drawn)}",) if drawn else ()
+    notes = []
+    if drawn := side.drawn_values(ours):
+        side = side.giving(side.probe(feeds, drawn))
+        notes.append(f"not compared, as both sides were given the same random values: {listing(drawn)}")
     try:
-        exact = Fp64Side.like(side).giving(draws)
+        exact = Fp64Side.like(side)
         return Reference(FP64_LOWERING, exact.run(feeds), exact, notes)
     except OutOfReachError as error:
-        reason = f"fp64 was not used, so a fault of ONNX Runtime's kernels would not show: {error}"
-    return on_runtime(side.giving(draws), feeds, (*notes, printable(reason)))
-
-
-def on_runtime(side: Side, feeds: Mapping[str, Array], notes: tuple[str, ...]) -> Reference:
-    """The plain lowering that `side` has, as ONNX Runtime computes it."""
-    runtime = Side.reference(side.file, side.settings.threads).giving(side.given)
-    return Reference(PLAIN_LOWERING, runtime.run(feeds), runtime, notes)
+        notes.append(f"fp64 was not used, so a fault of ONNX Runtime's kernels would not show: {error}")
+    return Reference(PLAIN_LOWERING, side.run(feeds), side, notes)
 
 
 def from_source(model: Runnable, against: str, ours: Side, feeds: Mapping[str, Array]) -> Reference:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from mil2onnx.evaluation import divergence
 from mil2onnx.evaluation.comparison import ONE_SIDED, Comparison
 from mil2onnx.evaluation.fp64.side import Fp64Side
-from mil2onnx.evaluation.sides import Side
 from mil2onnx.mil.types import Array
 from mil2onnx.placement.views import NodeView
 
@@ -19,13 +18,14 @@ _DECISIONS = frozenset(
 _MARGIN_DB = 20.0  # A kernel may err ten times as much as the noise that stands for a good one.
 
 
-def is_only_rounding(runtime: Side, exact: Fp64Side, feeds: Mapping[str, Array], floor: float) -> bool:
-    """Whether near ties and ordinary rounding explain all that differs between two runs of one file.
+def is_only_rounding(exact: Fp64Side, feeds: Mapping[str, Array], floor: float) -> bool:
+    """Whether near ties and ordinary rounding explain all that differs between ONNX Runtime and fp64.
 
     Both take the runtime's decisions, and must agree on what went into those and on the results. A value may
     still differ by as much as a little noise in each op moves it, as after a subtraction that cancels.
     """
-    decisions = list({node.name: node for node in runtime.makers.values() if _decides(node)}.values())
+    runtime = exact.on_runtime
+    decisions = list(filter(_decides, runtime.nodes))
     decided = [value.name for node in decisions for value in node.outputs]
     operands = [name for node in decisions for name in node.reads if name in runtime.makers]
     results = runtime.run(feeds)

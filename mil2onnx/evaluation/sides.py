@@ -63,10 +63,14 @@ class Side:
         return engine.run({**fit_all(file.interface, feeds), **self.given}, state)
 
     @cached_property
+    def nodes(self) -> list[NodeView]:
+        """Those that run on every call."""
+        return running_nodes(read_onnx(self.file.path).graph)
+
+    @cached_property
     def makers(self) -> dict[str, NodeView]:
         """The node that gives each run-time value, in the graph's order."""
-        nodes = running_nodes(read_onnx(self.file.path).graph)
-        return {value.name: node for node in nodes for value in node.outputs}
+        return {value.name: node for node in self.nodes for value in node.outputs}
 
     def values_shared_with(self, other: "Side") -> list[str]:
         """Those that have a MIL name. The steps within an op, which have a slash in theirs, may differ."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -15,7 +15,6 @@ from mil2onnx.errors import Mil2OnnxError, listing
 from mil2onnx.evaluation import rankings, references, rounding
 from mil2onnx.evaluation.comparison import HALF_PRECISION_DB, SAME_PRECISION_DB, Comparison, compare
 from mil2onnx.evaluation.divergence import Divergence, first_divergence
-from mil2onnx.evaluation.fp64.budget import OutOfReachError
 from mil2onnx.evaluation.fp64.side import Fp64Side
 from mil2onnx.evaluation.references import Reference
 from mil2onnx.evaluation.sides import Side
@@ -164,27 +163,28 @@ def _default_floor(ours: Side, reference: Reference, options: Options) -> float:
 def _compared(
     model: Runnable, ours: Side, reference: Reference, feeds: Mapping[str, Array], floor: float
 ) -> Verification:
+    """The verdict, and after a failure its cause."""
     if reference.side and reference.side.given:  # Random values.
         ours = ours.giving(reference.side.given)
     result, inner = _measured(model, ours, reference, feeds, floor)
-    if all(each.passed for each in result.outputs + result.suppression_inputs) or inner is None:
+    failed = [each.name for each in result.outputs + result.suppression_inputs if not each.passed]
+    if not failed or inner is None:
         return result
+    notes = list(result.notes)
     if isinstance(inner, Fp64Side):  # It does not round as any runtime does, which is not always a fault.
-        names = listing(each.name for each in result.outputs + result.suppression_inputs if not each.passed)
-        reason = f"fp64 gives another {names}, but only by a near tie or by what any fp32 rounding may change"
-        runtime = references.on_runtime(inner, feeds, (*reference.notes, reason))
-        second, plain = _measured(model, ours, runtime, feeds, floor)
-        with suppress(OutOfReachError):
-            if second.passed and plain and rounding.is_only_rounding(plain, inner, feeds, floor):
-                return second
+        reason = f"fp64 differs in {listing(failed)}, but only by a near tie or by ordinary fp32 rounding"
+        plain = inner.on_runtime
+        runtime = Reference(references.PLAIN_LOWERING, plain.run(feeds), plain, [*reference.notes, reason])
+        second, _ = _measured(model, ours, runtime, feeds, floor)
         if second.passed:
-            cause = "ONNX Runtime gives the same for a simple conversion, so the error is in its kernels"
-            result = replace(result, notes=[*result.notes, cause])
-    try:
-        divergence = first_divergence(model, ours, inner, feeds, floor)
-    except OutOfReachError as error:
-        return replace(result, notes=[*result.notes, f"no op is named, as {error}"])
-    notes = result.notes if divergence else [*result.notes, "no op's result differs"]
+            if rounding.is_only_rounding(inner, feeds, floor):
+                return second
+            notes.append(
+                "ONNX Runtime gives the same for a simple conversion, so the error is in its kernels"
+            )
+    divergence = first_divergence(model, ours, inner, feeds, floor)
+    if divergence is None:
+        notes.append("no op's result differs")
     return replace(result, first_divergence=divergence, notes=notes)
 
 

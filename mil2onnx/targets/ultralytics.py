@@ -23,6 +23,7 @@ _BOX_TASKS = ("detect", "segment", "pose", "obb")
 _DETR_HEAD = "RTDETRDecoder"
 _BOX_COLUMNS = 4
 _ROW_COLUMNS = 6  # An end-to-end row starts with a box, its score and its class.
+_ROWS = 300  # The loader's default `max_det`, and what its own exports with suppression give.
 _USUAL_STRIDE = 32
 _LONGEST_LITERAL = 1 << 20  # Characters.
 
@@ -146,7 +147,11 @@ def _suppressed(b: GraphBuilder, scores: Tensor, boxes: Tensor, graph: Graph, in
     reach = b.Mul(sizes, 0.5)
     best, label = b.ReduceMax(scores, [1], keepdims=1), b.cast(b.ArgMax(scores, axis=1, keepdims=1), F32)
     rows = b.Concat(b.Sub(centres, reach), b.Add(centres, reach), best, label, axis=1)
-    return _Head(task="detect", outputs=[b.Unsqueeze(rows, [0])], names=names, is_end_to_end=True)
+    # The loader stacks the results of several pictures, so each needs as many rows. It drops those of zeros.
+    rows = b.slice(b.Concat(rows, b.full([_ROWS, _ROW_COLUMNS], 0, F32), axis=0), 0, 0, _ROWS)
+    return _Head(
+        task="detect", outputs=[b.reshape(rows, [1, _ROWS, _ROW_COLUMNS])], names=names, is_end_to_end=True
+    )
 
 
 def _boxes(task: str, names: list[str], graph: Graph, interface: Interface) -> _Head:

@@ -39,7 +39,7 @@ def test_comparison(actual, expected, passed, snr):
 
 def test_it_says_what_it_compared_against():
     text = cli("verify", example("llm"), "--target", "coreml", *LOWERING).stdout
-    assert "target coreml at source precision on cpu against a simple fp32 conversion" in text
+    assert "target coreml at source precision on cpu against a simple conversion, computed in fp64" in text
     assert all(f"ok  {name}" in text for name in ("logits", "keys_out"))
 
 
@@ -152,9 +152,7 @@ def test_two_files_and_a_file_with_its_source(tmp_path):
     tuned = mil2onnx.convert(example("tagger"), tmp_path / "b.onnx", target="cpu").path
     other = mil2onnx.convert(example("tagger"), tmp_path / "c.onnx", synthetic_weights=True).path
     assert "cosine 1.0000" in cli("verify", tuned, "--ep", "cpu", "--against", plain).stdout
-    assert (
-        "simple fp32 conversion" in cli("verify", tuned, "--ep", "cpu", "--against", example("tagger")).stdout
-    )
+    assert "computed in fp64" in cli("verify", tuned, "--ep", "cpu", "--against", example("tagger")).stdout
     assert "first op to diverge" in cli("verify", other, "--ep", "cpu", "--against", plain, status=1).stdout
     assert "--against" in cli("verify", tuned, status=1).stderr
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.onnx", "a.onnx.data", "b.onnx", "c.onnx"]

@@ -86,9 +86,9 @@ def test_a_suppression_stage_gives_rows_of_corners_in_pixels(tmp_path):
     rows = np.column_stack([centres - sizes / 2, centres + sizes / 2, scores.max(1), scores.argmax(1)])
     assert len(rows)
     (got,) = Converted(source, target="ultralytics").run(images=image / 255)
-    np.testing.assert_allclose(got, rows[None], atol=1e-3)
+    np.testing.assert_allclose(got, np.pad(rows, [(0, 300 - len(rows)), (0, 0)])[None], atol=1e-3)
     strict = Converted(source, target="ultralytics", default={"confidenceThreshold": 2})
-    assert strict.run(images=image / 255)[0].shape == (1, 0, 6)
+    assert not strict.run(images=image / 255)[0].any()
 
 
 @pytest.mark.parametrize(

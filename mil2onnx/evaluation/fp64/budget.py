@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.evaluation.fp64.kernels import EXACT
 from mil2onnx.placement.views import NodeView, ValueView
 
@@ -15,7 +16,7 @@ _SLOW_ELEMENT_WORK = {"Erf": 1000, "GridSample": 500, "Pow": 300, "Resize": 200,
 Shape = Sequence[int]
 
 
-class OutOfReachError(Exception):
+class OutOfReachError(Mil2OnnxError):
     """The graph cannot be run in NumPy. The message says why."""
 
 

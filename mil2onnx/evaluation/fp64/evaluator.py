@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
+from mil2onnx.errors import printable
 from mil2onnx.evaluation.fp64 import budget
 from mil2onnx.evaluation.fp64.budget import Budget, OutOfReachError
 from mil2onnx.evaluation.fp64.kernels import EXACT, KERNELS
@@ -73,7 +74,7 @@ class Evaluator:
                 last_reader |= dict.fromkeys(step.reads - needed - known.keys(), step)
                 needed |= step.reads - known.keys()
         call, values = _Call(is_noisy), dict(known)
-        held_bytes = 0
+        held_bytes = 0  # Without the values that are asked for.
         for step in reversed(steps):
             new = {
                 name: self._load(name) for name in step.reads if name in self._stored and name not in values
@@ -81,7 +82,7 @@ class Evaluator:
             results = call.results(step, ChainMap(new, values))
             new |= {name: array for name, array in results.items() if name in needed}
             values |= new
-            held_bytes += sum(array.nbytes for array in new.values())
+            held_bytes += sum(array.nbytes for name, array in new.items() if name in last_reader)
             if held_bytes > budget.MOST_HELD_BYTES:
                 raise OutOfReachError(f"it holds over {size_text(budget.MOST_HELD_BYTES)} at once")
             done = [name for name in step.reads if last_reader.get(name) is step and name in values]
@@ -171,7 +172,7 @@ class _Call:
                 )
                 results = kernel(*operands)
         except Exception as error:  # A mode that no kernel has, or inputs on which the model fails.
-            raise OutOfReachError(f"NumPy failed at the {op} '{step.node.name}'") from error
+            raise OutOfReachError(f"NumPy failed at the {op} '{printable(step.node.name)}'") from error
         return list(map(np.asarray, results if isinstance(results, tuple) else [results]))
 
     def _from_library(self, step: _Step) -> Callable[..., Any]:

@@ -15,13 +15,23 @@ from mil2onnx.runtime.feeds import fit_all
 class Fp64Side(Side):
     """Its methods raise `OutOfReachError` for a model that is too large, or that NumPy cannot run."""
 
+    on_runtime: Side  # The same file and given values, as ONNX Runtime computes them.
     evaluator: Evaluator
     is_noisy: bool = False
 
     @classmethod
     def like(cls, side: Side) -> "Fp64Side":
-        require_affordable({node.name: node for node in side.makers.values()}.values())
-        return cls(side.file, side.provider, side.settings, side.state, evaluator=Evaluator(side.file.path))
+        require_affordable(side.nodes)
+        evaluator = Evaluator(side.file.path)
+        return cls(
+            side.file,
+            side.provider,
+            side.settings,
+            side.state,
+            side.given,
+            on_runtime=side,
+            evaluator=evaluator,
+        )
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         interface = self.file.interface

@@ -1,6 +1,6 @@
 """One side of a comparison: a file, on a provider."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -78,16 +78,19 @@ class Side:
 
     def drawn_values(self, other: "Side") -> list[str]:
         """The first values after each random node that both sides have."""
-        shared = set(self.values_shared_with(other))
+        return self.first_after(lambda node: node.is_random, set(self.values_shared_with(other)))
+
+    def first_after(self, is_chosen: Callable[[NodeView], bool], shared: Collection[str]) -> list[str]:
+        """The first `shared` values that follow from each chosen node."""
         unshared: set[str] = set()
-        drawn = []
+        found = []
         for name, node in self.makers.items():
-            if node.is_random or not unshared.isdisjoint(node.reads):
+            if is_chosen(node) or not unshared.isdisjoint(node.reads):
                 if name in shared:
-                    drawn.append(name)
+                    found.append(name)
                 else:
                     unshared.add(name)
-        return drawn
+        return found
 
     def steps_to(self, names: Iterable[str], shared: Collection[str]) -> tuple[list[NodeView], list[str]]:
         """The nodes that give `names` from the last `shared` values before them, and those values."""

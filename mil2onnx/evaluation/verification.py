@@ -170,22 +170,25 @@ def _compared(
     failed = [each.name for each in result.outputs + result.suppression_inputs if not each.passed]
     if not failed or inner is None:
         return result
-    notes = list(result.notes)
     if isinstance(inner, Fp64Side):  # It does not round as any runtime does, which is not always a fault.
-        reason = f"fp64 differs in {listing(failed)}, but only by a near tie or by ordinary fp32 rounding"
-        plain = inner.on_runtime
-        runtime = Reference(references.PLAIN_LOWERING, plain.run(feeds), plain, [*reference.notes, reason])
-        second, _ = _measured(model, ours, runtime, feeds, floor)
-        if second.passed:
+
+        def against(name: str, side: Side, note: str) -> Verification:
+            other = Reference(name, side.run(feeds), side, [*reference.notes, note])
+            return _measured(model, ours, other, feeds, floor)[0]
+
+        note = f"fp64 differs in {listing(failed)}, but only by a near tie or by ordinary fp32 rounding"
+        if (second := against(references.PLAIN_LOWERING, inner.on_runtime, note)).passed:
             if rounding.is_only_rounding(inner, feeds, floor):
                 return second
-            notes.append(
-                "ONNX Runtime gives the same for a simple conversion, so the error is in its kernels"
-            )
-    divergence = first_divergence(model, ours, inner, feeds, floor)
-    if divergence is None:
-        notes.append("no op's result differs")
-    return replace(result, first_divergence=divergence, notes=notes)
+            note = "ONNX Runtime gives the same for a simple conversion, so the error is in its kernels"
+            result = replace(result, notes=[*result.notes, note])
+        elif guided := rounding.with_ties_of(ours, inner, feeds, floor):
+            note = f"{listing(failed)} depends on near ties, which the reference broke as the model did"
+            if (second := against(reference.name, guided, note)).passed:
+                return second
+    if divergence := first_divergence(model, ours, inner, feeds, floor):
+        return replace(result, first_divergence=divergence)
+    return replace(result, notes=[*result.notes, "no op's result differs"])
 
 
 def _measured(

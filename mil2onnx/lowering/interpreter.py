@@ -10,6 +10,7 @@ from mil2onnx.graph.folding import evaluate
 from mil2onnx.graph.nodes import F32, Origin, Tensor
 from mil2onnx.lowering.declared_types import check_float_source, conform
 from mil2onnx.lowering.problems import Problems
+from mil2onnx.lowering.rolls import with_rolls_mended
 from mil2onnx.lowering.values import Binding, Value, as_python
 from mil2onnx.mil import bits
 from mil2onnx.mil.custom_layers import as_named_op
@@ -66,7 +67,7 @@ class Interpreter:
             raise Mil2OnnxError(f"a block takes {len(block.inputs)} values, and is given {len(arguments)}")
         for variable, argument in zip(block.inputs, arguments):
             self._define(variable, argument)
-        for operation in block.operations:
+        for operation in with_rolls_mended(block):
             self._lower_or_note(operation)
         return [self._tensor(self._binding(name)) for name in block.outputs]
 
@@ -115,10 +116,10 @@ class Interpreter:
             return [self._const(operation)]
         b, operation = self._b, as_named_op(operation)
         b.operation, b.opset = operation, operation.opset or self._function.opset
-        b.origin = Origin(operation.label, operation.kind)
         lowering = find(operation.kind, b.opset)
         if lowering is None:
             raise Mil2OnnxError("no lowering is registered for it")
+        b.origin = Origin(operation.label, operation.kind, has_given_indices=not lowering.is_built_in)
         if operation.blocks and operation.is_mil and operation.kind not in ("cond", "while_loop"):
             raise Mil2OnnxError("it takes no blocks")
         results = lowering.apply(b, self._arguments(operation, lowering))

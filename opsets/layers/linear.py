@@ -4,6 +4,7 @@ from mil2onnx.graph import dims
 from mil2onnx.graph.nodes import Tensor
 
 from ..builder import Builder
+from ..gather import gather
 from ..linear import linear, matmul
 from .fields import Params
 from .images import require_rank, within_images
@@ -11,15 +12,13 @@ from .integers import as_integers
 from .registry import layer
 from .weights import bias_if_any, weight
 
-_LIMITS = "With `int8DynamicQuantize`, the input is not rounded to 8 bits, and a notice says so."
+_LIMITS = (
+    "With `int8DynamicQuantize`, the input is not rounded to 8 bits. Apple's tests hold Core ML to within "
+    "40 dB of this product."
+)
 
 
 def _dense(b: Builder, params: Params, x: Tensor, inputs: int, outputs: int) -> Tensor:
-    if params.int8DynamicQuantize:
-        b.notices.append(
-            "Core ML rounds the input of a layer with int8DynamicQuantize to 8 bits, in a way that it does "
-            "not specify: it is left unrounded"
-        )
     return linear(b, x, weight(b, params, "weights", [outputs, inputs]), bias_if_any(b, params, outputs))
 
 
@@ -60,7 +59,7 @@ def dot(b: Builder, params: Params, x: Tensor, y: Tensor) -> Tensor:
 def _looked_up(b: Builder, params: Params, tokens: Tensor, vocabulary: int, size: int) -> Tensor:
     """Each token is a column of the weights."""
     table = b.transpose(weight(b, params, "weights", [size, vocabulary]), [1, 0])
-    vectors, bias = b.Gather(table, as_integers(b, tokens)), bias_if_any(b, params, size)
+    vectors, bias = gather(b, table, as_integers(b, tokens)), bias_if_any(b, params, size)
     return b.Add(vectors, bias) if bias else vectors
 
 

@@ -57,6 +57,10 @@ NODES = [
     ("ReverseSequence", [STEPS, np.int64([3, 5])], {}),
     ("LayerNormalization", [IMAGE, normal(6, 7)], {"axis": 2}),
     ("NonMaxSuppression", [BOXES, normal(2, 3, 30), np.int64([9]), *np.float32([[0.1], [0]])], {}),
+    *[
+        ("TopK", [np.rint(IMAGE), np.int64([k])], {"axis": 2, "largest": n})
+        for k, n in ((0, 1), (3, 1), (3, 0))
+    ],
     ("Div", [np.int32([7, -7]), np.int32([-2, 2])], {}),
     *[(op, [60 * IMAGE], {}) for op in ("Erf", "LogSoftmax", "Sigmoid", "Softplus")],
 ]
@@ -66,7 +70,7 @@ NODES = [
 def test_a_kernel_agrees_with_onnx_runtime(op, operands, attributes, tmp_path):
     names = ["" if x is None else f"x{index}" for index, x in enumerate(operands)]
     stored = [onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in zip(names, operands) if name]
-    node = helper.make_node(op, names, ["y"], **attributes)
+    node = helper.make_node(op, names, ["y", "indices"] if op == "TopK" else ["y"], **attributes)
     graph = helper.make_graph([node], op, [], [onnx.ValueInfoProto(name="y")], stored)
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 18)])
     onnx.save(model, tmp_path / "m.onnx")
@@ -126,6 +130,18 @@ def test_a_near_tie_or_a_cancellation_is_no_fault(lines, tmp_path):
     result = verified(tmp_path, program("x[64], whole[64]", "y", *lines), x=x, whole=whole)
     assert (result.passed, result.reference_engine) == (True, "onnxruntime")
     assert "only by a near tie" in result.notes[0]
+
+
+@pytest.mark.parametrize(("last", "passed"), [(0.9999999, True), (0.9, False)])
+def test_a_file_may_break_only_a_near_tie_its_own_way(last, passed, tmp_path):
+    def ranking(folder, weight):
+        lines = f"s[3] = mul(x=x, y=[1.0, 1.0, {weight}])", "v[1], i:int32[1] = topk(x=s, k=1)"
+        return write_program(tmp_path / folder, program("x[3]", "i", *lines))
+
+    path = mil2onnx.convert(ranking("ours", last), tmp_path / "m.onnx").path
+    result = mil2onnx.verify(path, "cpu", inputs={"x": [0, 1, 1]}, against=ranking("theirs", 1.0000001))
+    assert (result.passed, result.reference_engine) == (passed, "numpy")
+    assert any("near ties" in note for note in result.notes) == passed
 
 
 def test_the_program_s_own_overflow_and_rounding_are_kept(tmp_path):

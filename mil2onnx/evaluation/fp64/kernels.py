@@ -116,6 +116,13 @@ def _reverse_sequence(x: Array, lengths: Array, *, batch_axis: int = 1, time_axi
     return result
 
 
+def _top_k(x: Array, k: Array, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Array, Array]:
+    """Of equal elements the first comes first."""
+    falling = -x if x.dtype.kind == "f" else ~x
+    order = np.argsort(falling if largest else x, axis, kind="stable").take(np.arange(k.item()), axis)
+    return np.take_along_axis(x, order, axis), order.astype(np.int64)
+
+
 def _suppress(boxes: Array, scores: Array, most: Array, iou: Array, least: Array) -> Array:
     """Rows of an image, a class and a box. The boxes are given by their corners."""
     kept = []
@@ -156,5 +163,6 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "Sigmoid": sigmoid,
     "Slice": _slice,
     "Softplus": partial(np.logaddexp, 0),
+    "TopK": _top_k,
     **{op: partial(recurrent.layer, op) for op in ("RNN", "GRU", "LSTM")},
 }

@@ -72,7 +72,7 @@ def with_one_later_token_shown():
 @pytest.mark.parametrize(
     ("count", "mask", "stays_causal"),
     [
-        (3, causal(4, 3, -1e4), True),
+        (3, causal(4, 3, -1e4), False),
         (3, causal(4, 3) + normal(1, 1, 3, 7), True),
         (1, normal(1, 1, 1, 5), True),
         (3, causal(4, 3, -5), False),

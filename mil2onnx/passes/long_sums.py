@@ -170,14 +170,26 @@ def long_product(b: Rewriter, node: Node) -> Tensor | None:
     if not isinstance(size, int) and node[0].made_by("Softmax"):
         return None  # This is attention, which should stay as runtimes know it.
 
-    def product(x: Tensor) -> Tensor:
-        y = b.cast(node[1], F32)
-        x, y = (b.Unsqueeze(each, [axis]) if each.rank == 1 else each for axis, each in enumerate((x, y)))
-        rows = b.move_axis(_in_blocks(b, x, x.rank - 1, _MOST_IN_STEP), -2, -3)
-        parts = b.MatMul(rows, _in_blocks(b, y, y.rank - 2, _MOST_IN_STEP))
-        return _sum(b, parts, [parts.rank - 3])
+    return _where_long(b, node, [-1], _MOST_IN_PRODUCT, lambda x: _product(b, x, b.cast(node[1], F32)))
 
-    return _where_long(b, node, [-1], _MOST_IN_PRODUCT, product)
+
+def _product(b: Rewriter, x: Tensor, y: Tensor) -> Tensor:
+    """Its axes are those of the matrix product, but for some of size 1."""
+    x, y = (b.Unsqueeze(each, [axis]) if each.rank == 1 else each for axis, each in enumerate((x, y)))
+    rows = b.move_axis(_in_blocks(b, x, x.rank - 1, _MOST_IN_STEP), -2, -3)
+    parts = b.MatMul(rows, _in_blocks(b, y, y.rank - 2, _MOST_IN_STEP))
+    return _sum(b, parts, [parts.rank - 3])
+
+
+@rule("Attention", concerns=lambda node: dims.low(node[2].shape[-2]) > _MOST_IN_REDUCTION)
+def long_attention(b: Rewriter, node: Node) -> Tensor:
+    """Writes out attention that always has very many keys, in fp32 and with sums that do not drift."""
+    query, key, value, *mask = (b.cast(x, F32) for x in node.operands)
+    scores = b.MatMul(b.Mul(query, node.attributes["scale"]), b.move_axis(key, -1, -2))
+    scores = b.Add(scores, *mask) if mask else scores
+    powers = b.Exp(b.Sub(scores, b.ReduceMax(scores, [-1])))
+    mixed = _product(b, b.Div(powers, _sum(b, powers, [powers.rank - 1])), value)
+    return b.cast(b.reshape(mixed, node.output.shape), node.output.dtype)
 
 
 @rule("CumSum", concerns=lambda node: _is_rounded(node[0]))
@@ -190,4 +202,12 @@ def long_running_sum(b: Rewriter, node: Node) -> list[Tensor] | None:
     return None if only_counts or dims.high(length) <= _MOST_IN_RUNNING_SUM else b.computed_in(node, F64)
 
 
-RULES = (long_reduction, long_average_pool, long_norm, long_softmax, long_product, long_running_sum)
+RULES = (
+    long_reduction,
+    long_average_pool,
+    long_norm,
+    long_softmax,
+    long_product,
+    long_attention,
+    long_running_sum,
+)

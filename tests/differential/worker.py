@@ -46,9 +46,8 @@ def _convert_and_run(folder, files, options, feeds, engine):
 
 
 def _serve(connection, top):
-    multi_head._LEAST_QUERIES = padding._LEAST_TOKENS = (
-        1  # Few random tensors are long enough for those rules.
-    )
+    # Few random tensors are long enough for these rules.
+    multi_head._LEAST_QUERIES = padding._LEAST_TOKENS = 1
     ort.set_default_logger_severity(4)
     warnings.simplefilter("ignore")
     connection.send("ready")

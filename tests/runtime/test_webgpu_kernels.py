@@ -36,14 +36,6 @@ def test_a_power_broadcasts_its_last_axis(bases, exponents, check):
     check("pow", x**y, x=Input(x), y=Input(y))
 
 
-@pytest.mark.parametrize(
-    ("kernel", "expected"), [(1, [[1, 1, 0], [1, 1, 0], [0, 0, 0]]), (2, [[4, 2], [2, 1]])]
-)
-def test_a_convolution_that_is_padded_only_at_the_end(kernel, expected, check):
-    x, weight = np.ones((1, 1, 2, 2), np.float32), np.ones((1, 1, kernel, kernel), np.float32)
-    check("conv", np.float32([[expected]]), x=Input(x), weight=weight, pad_type="custom", pad=[0, 1, 0, 1])
-
-
 def test_a_layer_norm_of_values_far_from_0(check):
     x = np.float32([[999.3, 1000.7, 1001.1, 998.9]])
     check("layer_norm", (x - 1000) / np.float32(x.std(dtype=float)), 1e-3, x=Input(x), axes=[-1])

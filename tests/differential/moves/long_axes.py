@@ -99,7 +99,9 @@ def long_product(g):
 
 
 def long_attention(g):
+    """Attention with a flexible number of keys is left as runtimes know it, and is accurate only so far."""
     keys = _long_size(g)
+    keys = keys if is_fixed(keys) else size_from(np.minimum(keys, 2**14))
     key, value = (_long_input(g, [1, 1, keys, 2]) for _ in range(2))
     g.scaled_dot_product_attention(query=g.input([1, 1, g.choice(1, 3), 2]), key=key, value=value)
 

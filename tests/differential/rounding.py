@@ -42,6 +42,8 @@ _KERNEL_ERROR = 1e-7
 _CURVES = ("erf", "scaled_tanh", "sigmoid", "softplus", "tanh")
 # WGSL promises no more of a GPU's inverse trigonometric functions than about this.
 _COARSE_IN_WGSL, _WGSL_ERROR = ("acos", "asin", "atan"), 2.0**-13
+# At `source` precision, WebGPU adds the terms of a layer in fp16.
+_LAYERS, _HALF_SUM_ERROR = ("conv", "conv_transpose", "linear", "matmul"), 2.0**-7
 
 
 class Rounding:
@@ -89,6 +91,8 @@ class Rounding:
         return dtype if self._keeps_fp16 else DType.fp32
 
     def _error(self, op, dtype):
+        if self._is_on_webgpu and op in _LAYERS and dtype == DType.fp16:
+            return _HALF_SUM_ERROR
         if self._is_on_webgpu and op in _COARSE_IN_WGSL:
             return max(RELATIVE_ERROR[dtype], _WGSL_ERROR)
         return max(RELATIVE_ERROR[dtype], _DRIFT if self._has_long_sums and op in DRIFTING else 0)

@@ -32,12 +32,13 @@ def centred_instance_norm(b: Rewriter, node: Node) -> Tensor:
     return b.cast(b.Add(b.Mul(centred, b.Div(scale, deviation)), shift), node.output.dtype)
 
 
-@rule("LayerNormalization")
-def centred_layer_norm(b: Rewriter, node: Node) -> list[Tensor]:
+@rule("LayerNormalization", concerns=lambda node: len(node.outputs) == 1)
+def centred_layer_norm(b: Rewriter, node: Node) -> Tensor:
     """Subtracts the mean before a layer norm, as WebGPU's kernel loses the variance of values far from 0."""
-    x = node[0]
+    x, *affine = (b.cast(y, F32) for y in node.operands)
     axes = list(range(axis_index(node.attributes.get("axis", -1), x.rank), x.rank))
-    return b.emit(node.op, [b.Sub(x, b.ReduceMean(x, axes)), *node.inputs[1:]], node.attributes)
+    centred = b.Sub(x, b.ReduceMean(x, axes))
+    return b.cast(b.LayerNormalization(centred, *affine, **node.attributes), node.output.dtype)
 
 
 @rule("Conv", "ConvTranspose")

@@ -108,7 +108,7 @@ class Engine:
         self._output_names = [port.name for port in file.interface.outputs]
         self._largest_quick_inputs = 0.0  # In elements.
         self._in_place = InPlace(file) if file.interface.states and provider.is_fallback else None
-        file = self._in_place.file if self._in_place else file
+        file = provider.adapted(self._in_place.file if self._in_place else file)
         own_options = provider.prepare(file, settings)
         # Options for one provider are errors to the next.
         if provider.name == providers.candidates(settings)[0].name:

@@ -8,6 +8,7 @@ from mil2onnx.graph.rewrite import Replacement, Rewriter, rule
 from mil2onnx.passes.convolution import cropped_afterwards
 from mil2onnx.passes.layout import as_two_dimensional
 from mil2onnx.placement import coreml_facts
+from mil2onnx.targets import coreml_half
 from mil2onnx.targets.target import Purpose, Sweep, Target
 
 
@@ -135,9 +136,11 @@ TARGET = Target(
             [arithmetic, norm_as_sum, log_softmax_as_sum, four_dimensional, evenly_padded, matrices],
         ),
         Sweep(Purpose.SPEED, [int32_as_int64]),
+        Sweep(Purpose.SAFETY, coreml_half.RULES),
     ],
     last_rules=[expand_as_tile],
     norms_accumulate_in_fp32=True,  # An instance norm becomes the very op that the source has.
+    kernels_compute_in_fp32=True,  # Or as they do for the source. `coreml_half` sees to the CPU's nodes.
     inline_weight_bytes=limits.ONNX_FILE_WEIGHTS,  # Some releases of the provider fail on external data.
     content_hash_key="COREML_CACHE_KEY",  # Without it, the provider keys its cache by the file's path.
     objections=coreml_facts.objections,

@@ -154,5 +154,6 @@ TARGET = Target(
         Sweep(Purpose.SPEED, [scatter_in_pieces, symmetrically_padded]),
         Sweep(Purpose.SPEED, [from_other_functions, type_with_a_kernel]),
     ],
+    kernels_compute_in_fp32=True,
     objections=cuda_facts.objections,
 )

@@ -8,6 +8,7 @@ from mil2onnx.passes import (
     convolution,
     guards,
     half,
+    half_kernels,
     kernels,
     masks,
     normalization,
@@ -48,6 +49,7 @@ def sweeps_of(target: Target) -> list[Sweep]:
         *target.before_fp16,
         Sweep(Purpose.SAFETY, fp16_rules, when=lambda tuning: tuning.keeps_fp16),
         *target.fusions,
+        Sweep(Purpose.SAFETY, () if target.kernels_compute_in_fp32 else half_kernels.RULES),
         Sweep(Purpose.EXPANSION, composites.ARITHMETIC),
         Sweep(
             Purpose.STORAGE,

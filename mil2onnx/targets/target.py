@@ -69,6 +69,7 @@ class Target:
         interface,
     )
     norms_accumulate_in_fp32: bool = False
+    kernels_compute_in_fp32: bool = False  # Whether its fp16 kernels round only their results.
 
     # Rules that pay on some processors and lose on others. --tune tries each group on and off.
     tunable: Sequence[Sequence[str]] = ()

@@ -135,6 +135,10 @@ class Provider:
         """What to do when it is absent or fails."""
         return "pip install --force-reinstall onnxruntime"
 
+    def adapted(self, file: OnnxFile) -> OnnxFile:
+        """The file as the provider should load it on this machine."""
+        return file
+
     def prepare(self, file: OnnxFile, settings: RunSettings) -> dict[str, str]:
         """Does what must come before loading, and returns the provider's options."""
         return {}

@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 
 from mil2onnx import Session, convert
-from models.printer import WeightWriter, print_program
 from mil2onnx.runtime import providers
 from mil2onnx.runtime.onnx_file import OnnxFile, all_nodes
+from models.printer import WeightWriter
 from tests.examples import working_provider
 from tests.programs import Converted, forecast, main_function, normal, program, snr, stored, write_program
 

@@ -152,7 +152,7 @@ def test_conv_quantized(shape, dtype):
         quant_scale=scale,
         quant_bias=offset,
         options=SOURCE,
-        nodes=1,
+        nodes=3 if dtype == np.float16 else 1,  # It is computed in fp32, between two casts.
         **window_arguments(np.array([2, 1]), np.array([1, 1]), 2, "custom", np.ones(4, int)),
     )
 

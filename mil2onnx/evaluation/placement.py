@@ -11,6 +11,7 @@ from mil2onnx.graph.nodes import Tensor
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.output.export import to_proto
 from mil2onnx.placement.forecast import CpuNode, Placement, forecast
+from mil2onnx.placement.optimiser import as_offered
 from mil2onnx.placement.views import NodeView
 from mil2onnx.runtime import random_inputs
 from mil2onnx.runtime.engine import Engine
@@ -47,7 +48,9 @@ def place(model: Runnable, provider: Provider, notices: list[str]) -> Placement:
 
 
 def forecast_for(model: onnx.ModelProto, provider: Provider) -> Placement:
-    return forecast(model, provider.name, targets.find(provider.target).objections)
+    target = targets.find(provider.target)
+    offered = as_offered(model, target.claimed_ops) if target.claimed_ops else model
+    return forecast(offered, provider.name, target.objections)
 
 
 def _store_only_sizes(tensor: Tensor, proto: onnx.TensorProto) -> None:

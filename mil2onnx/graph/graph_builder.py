@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
@@ -85,6 +86,16 @@ class GraphBuilder(Emitter):
         if (known := dims.static(sizes)) is not None:
             return self.constant(known, I64)
         return self.Concat(*map(self._size_tensor, sizes), axis=0)
+
+    def ints_by_formula(self, sizes: Sequence[Dim]) -> Tensor:
+        """As `ints`, but a size that has a formula is computed, and not read from a tensor that has it."""
+        sources = self._sources
+        plain = (s for s in sources if isinstance(s, Symbolic) and s.atom and not s.atom.operands)
+        self._sources = ChainMap({size: sources[size] for size in plain})
+        try:
+            return self.ints(sizes)
+        finally:
+            self._sources = sources
 
     def items(self, tensor: Tensor) -> list[Dim]:
         """The elements of a short integer tensor, such as a shape, as sizes to compute with."""

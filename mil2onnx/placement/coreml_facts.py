@@ -1,6 +1,6 @@
 """Which nodes ONNX Runtime 1.32's CoreML provider claims in its MLProgram format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from mil2onnx.placement.forecast import partitions
 from mil2onnx.placement.views import NodeView
@@ -18,6 +18,7 @@ _TYPES = {
     "Shape": _FLOATS | {"int32", "int64"},
     "And": frozenset({"bool"}),
 }
+OPS = frozenset(_TYPES)
 INTEGER_OPS = frozenset(op for op, types in _TYPES.items() if "int64" in types)
 _OPERANDS_CONSTANT = """BatchNormalization Clip ConvTranspose GatherND Gemm InstanceNormalization
     LayerNormalization PRelu Pad ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Reshape Resize Slice
@@ -44,6 +45,12 @@ def objections(nodes: list[NodeView]) -> list[str | None]:
             for index in partition:
                 reasons[index] = TRIVIAL_PARTITION
     return reasons
+
+
+def always_refuses(op: str, dtype: str, run_time_inputs: Sequence[int]) -> bool:
+    """Whether it leaves such a node to the CPU whatever the shapes are."""
+    lacks_constant = op in _FIRST_CONSTANT and max(run_time_inputs, default=0) >= _FIRST_CONSTANT[op]
+    return lacks_constant or dtype not in _TYPES.get(op, ())
 
 
 def _objection(node: NodeView) -> str | None:
@@ -85,6 +92,7 @@ def _limits(node: NodeView) -> Iterator[tuple[object, str]]:
             yield get("batch_dims"), "it has batch dims"
         case "Gemm":
             yield get("transA") or (get("alpha", 1), get("beta", 1)) != (1, 1), "it transposes or scales"
+            yield len(given) > 2 and given[2].sizes[:-1] not in ((), (1,)), "its bias differs by row"
         case "GridSample":
             yield get("mode", b"bilinear") != b"bilinear", "it is not bilinear"
         case "MatMul":

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import onnx
 
-from mil2onnx.placement.views import SHAPE_ARITHMETIC, NodeView, Objections, running_nodes
+from mil2onnx.placement.views import SCAFFOLD, SHAPE_ARITHMETIC, NodeView, Objections, running_nodes, typed
 
 
 @dataclass(frozen=True)
@@ -24,15 +24,14 @@ class Placement:
 
 
 def forecast(model: onnx.ModelProto, provider: str, objections: Objections) -> Placement:
-    if not model.graph.value_info:
-        model = onnx.shape_inference.infer_shapes(model)
-    nodes = running_nodes(model.graph)
+    nodes = running_nodes(typed(model).graph)
     reasons = objections(nodes)
-    left = [CpuNode(node.name, node.op, reason) for node, reason in zip(nodes, reasons) if reason]
+    real = [(node, reason) for node, reason in zip(nodes, reasons) if not node.name.startswith(SCAFFOLD)]
+    left = [CpuNode(node.name, node.op, reason) for node, reason in real if reason]
     return Placement(
         provider=provider,
         is_forecast=True,
-        nodes=len(nodes) - len(left),
+        nodes=len(real) - len(left),
         partitions=len(partitions(nodes, reasons)),
         cpu_nodes=left,
     )

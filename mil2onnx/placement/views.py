@@ -53,13 +53,19 @@ class NodeView:
 # For each node, why a provider leaves it to the CPU, or None if it takes it.
 Objections: TypeAlias = Callable[[list[NodeView]], list[str | None]]
 SHAPE_ARITHMETIC = "shape arithmetic, which ONNX Runtime keeps on the CPU on purpose"
+SCAFFOLD = "mil2onnx scaffold"  # Starts the names of nodes that are only there for a forecast's sake.
+
+
+def typed(model: onnx.ModelProto) -> onnx.ModelProto:
+    """With the types of its values, which a file of ours has already."""
+    return model if model.graph.value_info else onnx.shape_inference.infer_shapes(model)
 
 
 def _dtype(code: int) -> str:
     return schemas.element_type(code).name if code in onnx.helper.get_all_tensor_dtypes() else ValueView.dtype
 
 
-def _values(graph: onnx.GraphProto) -> dict[str, ValueView]:
+def value_views(graph: onnx.GraphProto) -> dict[str, ValueView]:
     values = {}
     for tensor in graph.initializer:
         value = ValueView(tensor.name, _dtype(tensor.data_type), tuple(tensor.dims), True)
@@ -91,7 +97,7 @@ def _is_random(node: onnx.NodeProto) -> bool:
 
 def running_nodes(graph: onnx.GraphProto) -> list[NodeView]:
     """The main graph's nodes that run on every call."""
-    values, nodes = _values(graph), []
+    values, nodes = value_views(graph), []
     for node in graph.node:
         outputs = [values.get(name) or ValueView(name) for name in node.output]
         reads = [name for name in _names_read(node) if name in values and not values[name].is_constant]

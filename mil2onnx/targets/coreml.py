@@ -1,14 +1,24 @@
 """The forms that ONNX Runtime's CoreML provider claims. Each node that it leaves splits the graph."""
 
+import numpy as np
+
 from mil2onnx import limits
-from mil2onnx.graph import dims
+from mil2onnx.graph import dims, folding
 from mil2onnx.graph.inference import reduced_axes
 from mil2onnx.graph.nodes import I32, I64, Node, Tensor
 from mil2onnx.graph.rewrite import Replacement, Rewriter, rule
+from mil2onnx.graph.simplify import RESHAPES
+from mil2onnx.passes import attention, guards
 from mil2onnx.passes.convolution import cropped_afterwards
 from mil2onnx.passes.layout import as_two_dimensional
+from mil2onnx.passes.matching import either_way
 from mil2onnx.placement import coreml_facts
+from mil2onnx.targets import coreml_fences, coreml_flexible
 from mil2onnx.targets.target import Purpose, Sweep, Target
+
+_MOST_INT = 2**31 - 1
+_POSITIONS = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero")
+_SELECTIONS = (*RESHAPES, "Expand", "Gather", "GatherElements", "Slice", "Tile", "Transpose")
 
 
 def _absolute(b: Rewriter, x: Tensor) -> Tensor:
@@ -70,12 +80,15 @@ def log_softmax_as_sum(b: Rewriter, node: Node) -> Tensor:
 @rule("Expand")
 def expand_as_tile(b: Rewriter, node: Node) -> Tensor | None:
     """Writes Expand, which Core ML's provider lacks, as Tile."""
-    x, shape = node[0], dims.static(node.output.shape)
-    if not shape or 0 in shape or node.output.is_constant or dims.static(x.shape) is None:
+    x, shape = node[0], node.output.shape
+    added = list(range(len(shape) - x.rank))
+    pairs = list(zip((1,) * len(added) + x.shape, shape))
+    if not shape or 0 in shape or node.output.is_constant:
         return None
-    x = b.reshape(x, (1,) * (len(shape) - x.rank) + x.shape)
-    repeats = b.ints([new // old for new, old in zip(shape, x.shape)])
-    return b.unsimplified("Tile", [x, repeats], node.output)
+    if not all(old == new or (old == 1 and isinstance(new, int)) for old, new in pairs):
+        return None
+    repeats = b.ints([1 if old == new else new for old, new in pairs])
+    return b.unsimplified("Tile", [b.Unsqueeze(x, added) if added else x, repeats], node.output)
 
 
 @rule("AveragePool", "BatchNormalization", "MaxPool")
@@ -103,16 +116,67 @@ def evenly_padded(b: Rewriter, node: Node) -> Tensor | None:
 
 @rule("Gemm", "MatMul")
 def matrices(b: Rewriter, node: Node) -> Tensor | None:
-    """Avoids Gemm with run-time weights and MatMul with a lone vector, which Core ML's provider refuses."""
+    """Avoids Gemm, and MatMul with a lone vector. Core ML's provider takes few forms of either well."""
     x, y, bias = node[0], node[1], node.optional(2)
     if node.op == "MatMul":
         return b.Squeeze(b.MatMul(b.Unsqueeze(x, [0]), y), [-2]) if x.rank == 1 < y.rank else None
-    if all(weight.is_constant for weight in node.operands[1:]):
-        return None
     if node.attributes["transA"] or node.attributes["alpha"] != 1 or node.attributes["beta"] != 1:
         return None
     product = b.MatMul(x, b.transpose(y, [1, 0]) if node.attributes["transB"] else y)
     return b.Add(product, bias) if bias else product
+
+
+@rule("Add", "MatMul")
+def no_fused_gemm(b: Rewriter, node: Node) -> Tensor | None:
+    """Keeps MatMul from being fused into a Gemm, whose weights Core ML's provider would write out as text.
+
+    A product of two matrices is fused with nearly any sum, and one of higher rank only with a vector.
+    """
+    if not node.output.is_float or node.output.is_constant:
+        return None
+    if node.op == "MatMul":
+        x, y = node.operands
+        return b.Squeeze(b.MatMul(b.Unsqueeze(x, [0]), y), [0]) if x.rank == y.rank == 2 else None
+    for x, bias in either_way(node):
+        if bias.rank == 1 and x.rank > 2 and any(guards._makers(x, "MatMul")):
+            return b.Add(x, b.Unsqueeze(bias, list(range(x.rank - 1))))
+    return None
+
+
+def _is_never_negative(indices: Tensor, depth: int = 16) -> bool:
+    if indices.items is not None and all(dims.low(item) >= 0 for item in indices.items):
+        return True
+    if indices.is_constant:
+        value = folding.evaluate(indices)
+        return value is not None and bool((value >= 0).all())
+    node = indices.node
+    if node is None or not depth:
+        return False
+    is_exact_cast = node.op == "Cast" and node[0].dtype in (I32, I64) and indices.dtype in (I32, I64)
+    if node.op in _SELECTIONS or is_exact_cast:
+        return _is_never_negative(node[0], depth - 1)
+    return node.op in _POSITIONS or (node.op == "TopK" and indices is node.outputs[1])
+
+
+@rule("Gather")
+def indices_from_start(b: Rewriter, node: Node) -> Tensor | None:
+    """Counts negative indices from the start, as Core ML leaves a gather at one undefined."""
+    x, size = node[0], node[0].shape[node.attributes["axis"]]
+    if node.output.is_constant or _is_never_negative(node[1]):
+        return None
+    indices = b.cast(node[1], I64)
+    # One that lies before the start goes past the end, so that it stays out of range.
+    counted = b.Where(b.Less(indices, -size), size, b.Add(indices, size))
+    return b.Gather(x, b.Where(b.Less(indices, 0), counted, indices), **node.attributes)
+
+
+@rule("Concat")
+def bounds_in_32_bits(b: Rewriter, node: Node) -> Tensor | None:
+    """Clamps a slice's endless bounds to 32 bits, in which Core ML's provider holds all integers."""
+    if node.output.dtype != I64 or not all(user and user.op == "Slice" for user in b.users(node.output)):
+        return None
+    parts = [np.clip(x.load(), -_MOST_INT, _MOST_INT) if x.load else x for x in node.operands]
+    return b.Concat(*parts, **node.attributes)
 
 
 # The provider's integer Div may round down where ONNX's rounds to zero, so int32 keeps it on the CPU.
@@ -128,17 +192,25 @@ def int32_as_int64(b: Rewriter, node: Node) -> Replacement:
 
 TARGET = Target(
     precision="source",
+    before_fp16=[
+        Sweep(Purpose.SPEED, [coreml_flexible.never_empty_past, coreml_flexible.read_as_gather]),
+        Sweep(Purpose.SPEED, [coreml_flexible.write_as_gather]),
+    ],
+    fusions=[Sweep(Purpose.SPEED, [attention.grouped_queries], when=lambda tuning: tuning.has_state)],
     forms=[
-        Sweep(Purpose.SAFETY, [power_of_two]),
+        Sweep(Purpose.SAFETY, [power_of_two, indices_from_start, bounds_in_32_bits]),
         Sweep(
             Purpose.SPEED,
             [arithmetic, norm_as_sum, log_softmax_as_sum, four_dimensional, evenly_padded, matrices],
         ),
+        Sweep(Purpose.SPEED, coreml_flexible.RULES),
         Sweep(Purpose.SPEED, [int32_as_int64]),
     ],
-    last_rules=[expand_as_tile],
+    after_guards=[Sweep(Purpose.SAFETY, [no_fused_gemm], for_speed=[expand_as_tile])],
+    finish=coreml_fences.fenced,
     norms_accumulate_in_fp32=True,  # An instance norm becomes the very op that the source has.
     inline_weight_bytes=limits.ONNX_FILE_WEIGHTS,  # Some releases of the provider fail on external data.
     content_hash_key="COREML_CACHE_KEY",  # Without it, the provider keys its cache by the file's path.
+    claimed_ops=coreml_facts.OPS,
     objections=coreml_facts.objections,
 )

@@ -68,4 +68,5 @@ def sweeps_of(target: Target) -> list[Sweep]:
         Sweep(Purpose.SAFETY, kernels.RULES),
         *target.forms,
         Sweep(Purpose.SAFETY, guards.GUARDS, for_speed=[reshapes.constant_reshape, *target.last_rules]),
+        *target.after_guards,
     ]

@@ -1,6 +1,6 @@
 """What a target is made of."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -63,6 +63,7 @@ class Target:
     fusions: Sequence[Sweep] = ()  # These see the composites whole.
     forms: Sequence[Sweep] = ()  # These see only ONNX ops.
     last_rules: Sequence[Rule] = ()  # Forms that any later pass could simplify away.
+    after_guards: Sequence[Sweep] = ()  # Forms that the guards would undo.
     # What is done once the sweeps are over, which may change the file's inputs and outputs.
     finish: Callable[[Graph, Interface], tuple[Graph, Interface]] = lambda graph, interface: (
         graph,
@@ -78,4 +79,5 @@ class Target:
     inline_weight_bytes: int = 64 * limits.MIB  # Beyond this, weights go in a file of their own.
     content_hash_key: str | None = None  # The metadata key under which its provider wants a hash of the file.
 
+    claimed_ops: Collection[str] = ()  # If its provider chooses after the runtime's optimiser: those it has.
     objections: Objections = lambda nodes: [None] * len(nodes)

@@ -14,9 +14,10 @@ from mil2onnx.evaluation.comparison import HALF_PRECISION_DB, SAME_PRECISION_DB,
 from mil2onnx.evaluation.sides import Side, with_state
 from mil2onnx.mil.types import Array
 from mil2onnx.placement.views import NodeView
-from mil2onnx.runtime import cache
+from mil2onnx.runtime import cache, providers
 from mil2onnx.runtime.engine import Engine
 from mil2onnx.runtime.entries import Findings
+from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.providers import Provider, ProviderError, RunSettings
 from mil2onnx.runtime.runnable import Runnable
 from mil2onnx.runtime.state_buffers import StateBuffers
@@ -31,6 +32,14 @@ _DECISIONS = frozenset(
 
 class DisagreementError(ProviderError):
     """The provider ran the model, and gave other numbers than the CPU."""
+
+
+def with_checked_values(file: OnnxFile) -> OnnxFile:
+    """Makes a detector also give its boxes before suppression, so that the check need not load it again."""
+    cpu = providers.fallback()
+    side = Side(file, cpu, RunSettings(ep=cpu.name))
+    boxes = rankings.suppression_inputs(side, side)
+    return replace(file.probed(boxes), interface=file.interface) if boxes else file
 
 
 class FirstRunCheck:
@@ -53,7 +62,7 @@ class FirstRunCheck:
         outputs = engine.run(feeds, state)
         try:
             self._judge(
-                Side(engine.file, self._provider, self._settings, own_state),
+                Side(engine.file, self._provider, self._settings, own_state, engine=engine),
                 feeds,
                 with_state(outputs, state),
             )

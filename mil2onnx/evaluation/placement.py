@@ -8,6 +8,7 @@ from mil2onnx import targets
 from mil2onnx.conversion import RunnableConversion
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph.nodes import Tensor
+from mil2onnx.interface import Interface
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.output.export import to_proto
 from mil2onnx.placement.forecast import CpuNode, Placement, forecast
@@ -20,15 +21,42 @@ from mil2onnx.runtime.providers import Provider, RunSettings
 from mil2onnx.runtime.runnable import Runnable
 
 _UNEXPLAINED = "the runtime placed it there"
+NEW_SHAPES = "a model with state meets a new shape at every step"
+
+
+def outgrows_pinning(interface: Interface) -> bool:
+    """Whether it is known before the first call that no few sets of shapes will do."""
+    return bool(interface.states) and interface.has_ranges
+
+
+def too_divided(placement: Placement, provider: Provider) -> str | None:
+    """Why `auto` passes over a provider that would place a model so, if it does."""
+    if provider.most_partitions is None or placement.partitions <= provider.most_partitions:
+        return None
+    return (
+        f"the {provider.name} provider would run the model in {placement.partitions} partitions, "
+        f"and auto takes it for at most {provider.most_partitions}"
+    )
 
 
 def place(model: Runnable, provider: Provider, notices: list[str]) -> Placement:
+    placement = _placement(model, provider, notices)
+    if problem := too_divided(placement, provider):
+        notices.append(problem)
+    return placement
+
+
+def _placement(model: Runnable, provider: Provider, notices: list[str]) -> Placement:
     if not provider.has_forecast:
         provider.require_present()
         file = model.file_for(provider)
         return _seen_alone(Engine(file, provider, RunSettings(ep=provider.name)))
     feeds = None
-    if model.waits_for_inputs(provider):
+    if model.waits_for_inputs(provider) and outgrows_pinning(model.interface(provider)):
+        notices.append(
+            f"{NEW_SHAPES}, so a run loads one flexible file, and auto passes over {provider.name}"
+        )
+    elif model.waits_for_inputs(provider):
         feeds = random_inputs.completed(model.interface(provider), None, seed=0)
         shapes = ", ".join(f"{name} {shape_text(array.shape)}" for name, array in feeds.items())
         notices.append(f"placed with the shapes pinned, as a run pins them: {shapes}")

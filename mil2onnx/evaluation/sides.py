@@ -22,6 +22,7 @@ class Side:
     settings: RunSettings
     state: Mapping[str, Array] = field(default_factory=dict)  # What every call starts from. Empty for zeros.
     given: Mapping[str, Array] = field(default_factory=dict)  # Values of the graph that it does not compute.
+    engine: Engine | None = None  # The file, if it is loaded already.
 
     @classmethod
     def reference(cls, file: OnnxFile, threads: int | None = None) -> "Side":
@@ -46,7 +47,10 @@ class Side:
     def probe(self, feeds: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
         """These values of the graph, in one call."""
         state = self._first_state()
-        values = self._outputs(self.file.probed(names), feeds, state)
+        if self.engine and not self.given and (loaded := self.engine.giving(names)):
+            values = loaded.run(fit_all(self.file.interface, feeds), state)
+        else:
+            values = self._outputs(self.file.probed(names), feeds, state)
         # A new state among them would otherwise be a view of buffers that are about to be freed.
         return values | {name: array for name, array in with_state({}, state).items() if name in values}
 

@@ -55,7 +55,9 @@ def keep_whole(model: onnx.ModelProto, ops: Collection[str]) -> None:
             for place, name in enumerate(node.input):
                 if name in halves:
                     node.input[place] = wide = f"{SCAFFOLD} {index} {place}"
-                    before.append(onnx.helper.make_node("Cast", [name], [wide], wide, to=onnx.TensorProto.FLOAT))
+                    before.append(
+                        onnx.helper.make_node("Cast", [name], [wide], wide, to=onnx.TensorProto.FLOAT)
+                    )
             name, wide = node.output[0], f"{SCAFFOLD} {index}"
             node.output[0] = wide
             after.append(onnx.helper.make_node("Cast", [wide], [name], wide, to=onnx.TensorProto.FLOAT16))

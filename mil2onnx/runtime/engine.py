@@ -1,9 +1,10 @@
 """One ONNX file loaded on one provider, which never falls back to another by itself."""
 
+import copy
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -173,6 +174,14 @@ class Engine:
         for ep, nodes in self.groups:
             counts[ep] += len(nodes)
         return dict(+counts)
+
+    def giving(self, names: Sequence[str]) -> "Engine | None":
+        """The same loaded model with these outputs of its graph for results, if it has them all."""
+        if self.interface.states or not {value.name for value in self.session.get_outputs()} >= set(names):
+            return None
+        engine = copy.copy(self)
+        engine._output_names = list(names)
+        return engine
 
     def run(self, feeds: Mapping[str, Array], state: StateBuffers) -> dict[str, Array]:
         """A call that fails or is stopped leaves the state as it was."""

@@ -9,7 +9,8 @@ from typing import Any
 
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, printable
-from mil2onnx.evaluation.first_run import DisagreementError, FirstRunCheck
+from mil2onnx.evaluation import placement
+from mil2onnx.evaluation.first_run import DisagreementError, FirstRunCheck, with_checked_values
 from mil2onnx.interface import SYNTHETIC_WARNING, Interface, Port
 from mil2onnx.mil.types import Array
 from mil2onnx.runtime import providers
@@ -55,6 +56,10 @@ class Supervisor:
     @property
     def provider(self) -> Provider:
         return self._candidates[0]
+
+    @property
+    def _is_free_to_choose(self) -> bool:
+        return self._settings.ep == "auto" and len(self._candidates) > 1
 
     @property
     def engines(self) -> list[Engine]:
@@ -146,8 +151,8 @@ class Supervisor:
         self._warn_once(self._model.notices + self._model.advice(provider))
         if not self._model.waits_for_inputs(provider):
             self._load_for_all_shapes(interface.function)
-        elif interface.states and interface.has_ranges:
-            self._stop_pinning(interface.function, "a model with state meets a new one at every step")
+        elif placement.outgrows_pinning(interface):
+            self._stop_pinning(interface.function, placement.NEW_SHAPES)
 
     def _load_for_all_shapes(self, function: str) -> None:
         file = self._model.file_for(self.provider)
@@ -160,7 +165,7 @@ class Supervisor:
         problem = (
             f"the {self.provider.name} provider compiles a model again for every input shape, and {reason}"
         )
-        if self._settings.ep == "auto" and len(self._candidates) > 1:
+        if self._is_free_to_choose:
             raise ProviderError(problem)
         _warn(f"{problem}; using one flexible file, which leaves more nodes to the CPU")
         self._load_for_all_shapes(function)
@@ -169,6 +174,12 @@ class Supervisor:
         self._warn_once(self.provider.fault_warnings(file))
         if file.interface.cache_layers and self.provider.is_fallback:
             return Decoder(file, self.provider, settings)
+        if self._is_free_to_choose and self.provider.most_partitions is not None:
+            expected = placement.forecast_for(file.read(), self.provider)
+            if problem := placement.too_divided(expected, self.provider):
+                raise ProviderError(f"{problem} (see 'mil2onnx inspect --ep {self.provider.name}')")
+        if self.provider.compiles_partitions:  # Whether a check is due or not, so that it is compiled once.
+            file = with_checked_values(file)
         engine = Engine(file, self.provider, settings)
         if not (engine.knows_placement or engine.provider.is_fallback):
             self._warn_once(

@@ -10,8 +10,10 @@ from itertools import groupby
 import numpy as np
 
 from mil2onnx.graph.emitter import RANDOM, Emitter
+from mil2onnx.graph.inference import BROADCASTING, UNARY
 from mil2onnx.graph.nodes import BOOL, CONTROL_FLOW, I64, Graph, Node, Tensor
 from mil2onnx.graph.rewrite import rewrite
+from mil2onnx.graph.simplify import RESHAPES
 from mil2onnx.interface import Interface
 from mil2onnx.passes.guards import cast_read_by_subgraph
 from mil2onnx.placement import coreml_facts
@@ -19,6 +21,7 @@ from mil2onnx.targets.emptiness import possibly_empty
 
 # The provider lacks all of these, and comparisons of results look for the rankings in the main graph.
 _LEFT_OUTSIDE = (*CONTROL_FLOW, *RANDOM, "NonMaxSuppression", "TopK")
+_ELEMENTWISE = UNARY | BROADCASTING | {*RESHAPES, "Expand"}
 
 
 def fenced(graph: Graph, interface: Interface) -> tuple[Graph, Interface]:
@@ -62,11 +65,12 @@ def _is_refused(node: Node) -> bool:
 
 
 def _input_arithmetic(graph: Graph) -> list[Node]:
-    """The nodes that compute integers or truths from the inputs alone, for a node that the CPU runs."""
-    early: set[Tensor] = set(graph.inputs)
+    """The nodes that compute sizes, positions and masks from the inputs, for a node that the CPU runs."""
+    inputs, early = set(graph.inputs), set[Tensor]()
     for node in graph.nodes:
-        is_early = all(x in early or x.is_constant for x in node.operands) and not node.output.is_constant
-        if is_early and node.output.dtype.kind in "iub" and not node.op.startswith(_LEFT_OUTSIDE):
+        read = {x for x in node.operands if not x.is_constant} - early
+        is_light = not node.output.is_float or (node.op in _ELEMENTWISE and not read)
+        if is_light and read <= inputs and not (node.output.is_constant or node.op.startswith(_LEFT_OUTSIDE)):
             early.update(node.outputs)
     wanted: set[Tensor] = set()
     found = []
@@ -103,7 +107,9 @@ def _one_turn(nodes: list[Node], results: list[Tensor], stored: Emitter) -> Node
     """A Loop that gives `results`. It carries them, as the values of each turn would gain an axis."""
     made = {x for node in nodes for x in node.outputs}
     body = Graph([], nodes, results).copy({x: x for node in nodes for x in node.operands if x not in made})
-    blanks = [stored.constant(np.full((1,) * x.rank, "" if x.dtype == object else 0, x.dtype)) for x in results]
+    blanks = [
+        stored.constant(np.full((1,) * x.rank, "" if x.dtype == object else 0, x.dtype)) for x in results
+    ]
     goes_on = Tensor(BOOL, ())
     body.inputs = [Tensor(I64, ()), goes_on, *(Tensor(x.dtype, x.shape) for x in blanks)]
     body.outputs.insert(0, goes_on)

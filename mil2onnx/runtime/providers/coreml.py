@@ -39,6 +39,8 @@ class CoreML(Provider):
     )
     needs_fixed_shapes = True
     compiles_partitions = True
+    # Each partition is compiled by itself, and has its tensors copied in and out on every call.
+    most_partitions = 8
 
     def cure(self) -> str:
         if sys.platform != "darwin":

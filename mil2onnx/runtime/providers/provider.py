@@ -83,6 +83,7 @@ class Provider:
     setup_words: tuple[str, ...] = ()  # An error with one of these is about the machine, and not the model.
     needs_fixed_shapes = False  # If so, a flexible source is converted for each set of input shapes.
     compiles_partitions = False  # Whether it is handed groups of nodes, and not single ones.
+    most_partitions: int | None = None  # `auto` passes over it for a model that is forecast to have more.
     has_forecast = False  # Whether its target knows which nodes it takes.
     may_lower_precision = False  # Whether it may compute an fp32 graph in fp16.
     old_faults: tuple[OldFault, ...] = ()

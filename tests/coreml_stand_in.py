@@ -49,8 +49,6 @@ def _partitions(nodes, taken):
 
 
 class CoreMLProvider:
-    """Raises `BrokenRuleError` as it loads a model, or as it checks a call."""
-
     def __init__(self, model):
         model = onnx.ModelProto.FromString(typed(model).SerializeToString())
         optimiser.keep_whole(model, coreml_facts.OPS)
@@ -66,13 +64,11 @@ class CoreMLProvider:
         ]
         self._nodes = [nodes[index] for index in sorted(taken)]
         self._session = None
-        for node in self._nodes:
-            if node.op == "Gemm" and not node.attributes.get("transB"):
-                raise BrokenRuleError(
-                    f"the weights of '{node.name}' would be written into the program's text"
-                )
+        # It writes the weights of these into the program's text. That is no failure, but takes gigabytes.
+        self.inlined = [n.name for n in self._nodes if n.op == "Gemm" and not n.attributes.get("transB")]
 
     def check(self, feeds):
+        """Raises `BrokenRuleError` if the real provider would fail this call, or could get it wrong."""
         tensors = self._tensors(feeds)
         for node in self._nodes:
             # The builders read constant bounds and axes themselves, and so never narrow them.

@@ -56,12 +56,13 @@ def fake(monkeypatch):
             self.name, settings = providers[0]
             self.fault = machine.fault if self.name != CPU else None
             file = None if isinstance(path, bytes) else Path(path)
-            if (file or self.name == COREML) and options.graph_optimization_level != UNOPTIMIZED:
-                machine.loads.append(SimpleNamespace(path=file, provider=self.name, options=settings))
+            self.core_ml = CoreMLProvider(_with_weights(path, options)) if self.name == COREML else None
+            if (file or self.core_ml) and options.graph_optimization_level != UNOPTIMIZED:
+                load = SimpleNamespace(path=file, provider=self.name, options=settings, core_ml=self.core_ml)
+                machine.loads.append(load)
             if self.fault == "load":
                 raise RuntimeError("out of resources")
             self.real = real_session(path, options, providers=[CPU], **others)
-            self.core_ml = CoreMLProvider(_with_weights(path, options)) if self.name == COREML else None
 
         def get_providers(self):
             return [CPU] if self.fault == "libraries" else [self.name, CPU]

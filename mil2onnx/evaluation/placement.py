@@ -11,6 +11,7 @@ from mil2onnx.graph.nodes import Tensor
 from mil2onnx.interface import Interface
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.output.export import to_proto
+from mil2onnx.output.writer import is_large, store_inline
 from mil2onnx.placement.forecast import CpuNode, Placement, forecast
 from mil2onnx.placement.optimiser import as_offered
 from mil2onnx.placement.views import NodeView
@@ -62,7 +63,7 @@ def _placement(model: Runnable, provider: Provider, notices: list[str]) -> Place
         notices.append(f"placed with the shapes pinned, as a run pins them: {shapes}")
     # A forecast needs no weights written.
     if isinstance(model, RunnableConversion) and not provider.is_present():
-        proto = to_proto(*model.tuned(model.options_for(provider, feeds)), _store_only_sizes)
+        proto = to_proto(*model.tuned(model.options_for(provider, feeds)), _store_if_small)
         return forecast_for(proto, provider)
     file = model.file_for(provider, feeds)
     expected = forecast_for(read_onnx(file.path), provider)
@@ -81,9 +82,9 @@ def forecast_for(model: onnx.ModelProto, provider: Provider) -> Placement:
     return forecast(offered, provider.name, target.objections)
 
 
-def _store_only_sizes(tensor: Tensor, proto: onnx.TensorProto) -> None:
-    if tensor.items is not None and tensor.load:
-        proto.raw_data = tensor.load().tobytes()
+def _store_if_small(tensor: Tensor, proto: onnx.TensorProto) -> None:
+    if not is_large(tensor):
+        store_inline(tensor, proto)
 
 
 def _seen_alone(engine: Engine) -> Placement:

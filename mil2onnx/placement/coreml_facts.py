@@ -35,6 +35,7 @@ _IMAGES_ONLY = (
 )
 _LARGEST_CONVOLVED = 16384
 _TRIVIAL_OPS = ("Cast", "Ceil", "Identity", "Reshape", "Squeeze", "Tile", "Transpose", "Unsqueeze")
+FENCE = "fence"  # The source op of a Loop that the target adds to keep nodes from the provider.
 TRIVIAL_PARTITION = "its partition has only trivial ops, which are not worth a call to Core ML"
 
 
@@ -54,6 +55,8 @@ def always_refuses(op: str, dtype: str, run_time_inputs: Sequence[int]) -> bool:
 
 
 def _objection(node: NodeView) -> str | None:
+    if node.source_op == FENCE:
+        return "it holds arithmetic on sizes and indices, or tensors that can be empty"
     if node.op not in _TYPES:
         return "the provider lacks this op"
     if node.data.dtype not in _TYPES[node.op]:

@@ -39,6 +39,10 @@ class OnnxFile:
         return onnx.ModelProto.FromString(self.edited) if self.edited else read_onnx(self.path)
 
     def edited_to(self, model: onnx.ModelProto) -> "OnnxFile":
+        ports = ascii([value.name for value in (*model.graph.input, *model.graph.output)])
+        for entry in model.metadata_props:
+            if entry.key == "COREML_CACHE_KEY":  # Or that provider would reuse what it compiled for the file.
+                entry.value = hashlib.sha256(ascii((entry.value, ports)).encode()).hexdigest()[:32]
         return replace(self, edited=model.SerializeToString())
 
     def probed(self, names: Sequence[str]) -> "OnnxFile":

@@ -1,7 +1,7 @@
 """Keeps nodes from Core ML's provider, by putting them in a Loop of one turn, which it does not look into.
 
 It fails any call in which a tensor of flexible shape is empty, so the nodes that can meet one are fenced off.
-So is the integer arithmetic on the inputs that a CPU node waits for: it would be a partition of its own.
+So are the sizes, positions and masks that a CPU node waits for, which would be a partition of their own.
 """
 
 from collections.abc import Collection, Sequence
@@ -11,7 +11,7 @@ import numpy as np
 
 from mil2onnx.graph.emitter import RANDOM, Emitter
 from mil2onnx.graph.inference import BROADCASTING, UNARY
-from mil2onnx.graph.nodes import BOOL, CONTROL_FLOW, I64, Graph, Node, Tensor
+from mil2onnx.graph.nodes import BOOL, CONTROL_FLOW, I64, Graph, Node, Origin, Tensor
 from mil2onnx.graph.rewrite import rewrite
 from mil2onnx.graph.simplify import RESHAPES
 from mil2onnx.interface import Interface
@@ -22,6 +22,7 @@ from mil2onnx.targets.emptiness import possibly_empty
 # The provider lacks all of these, and comparisons of results look for the rankings in the main graph.
 _LEFT_OUTSIDE = (*CONTROL_FLOW, *RANDOM, "NonMaxSuppression", "TopK")
 _ELEMENTWISE = UNARY | BROADCASTING | {*RESHAPES, "Expand"}
+_ORIGIN = Origin("kept_on_cpu", coreml_facts.FENCE)
 
 
 def fenced(graph: Graph, interface: Interface) -> tuple[Graph, Interface]:
@@ -39,7 +40,7 @@ def fenced(graph: Graph, interface: Interface) -> tuple[Graph, Interface]:
     last_run |= dict.fromkeys(graph.outputs, len(runs))
     nodes, stored = [], Emitter()
     for index, (is_fenced, run) in enumerate(runs):
-        if is_fenced and not all(map(_is_refused, run)):
+        if is_fenced and run:
             results = [x for node in run for x in node.outputs if last_run.get(x, index) > index]
             nodes.append(_one_turn(run, results, stored))
         else:
@@ -59,7 +60,7 @@ def _reads(node: Node) -> list[Tensor]:
 
 
 def _is_refused(node: Node) -> bool:
-    data = node[1 if node.op == "Where" else 0] if node.inputs else node.output
+    data = node.optional(1 if node.op == "Where" else 0) or node.output
     given_later = [index for index, x in enumerate(node.inputs) if x and not x.is_constant]
     return coreml_facts.always_refuses(node.op, data.dtype.name, given_later)
 
@@ -80,7 +81,7 @@ def _input_arithmetic(graph: Graph) -> list[Node]:
             wanted.update(node.operands)
         elif _is_refused(node):
             wanted.update(_reads(node))
-    return found[::-1]
+    return [] if all(map(_is_refused, found)) else found[::-1]
 
 
 def _near_empty(nodes: Sequence[Node], empty: set[Tensor]) -> set[Node]:
@@ -113,7 +114,7 @@ def _one_turn(nodes: list[Node], results: list[Tensor], stored: Emitter) -> Node
     goes_on = Tensor(BOOL, ())
     body.inputs = [Tensor(I64, ()), goes_on, *(Tensor(x.dtype, x.shape) for x in blanks)]
     body.outputs.insert(0, goes_on)
-    loop = Node("Loop", [stored.constant(1, I64), None, *blanks], {"body": body}, nodes[-1].origin, results)
+    loop = Node("Loop", [stored.constant(1, I64), None, *blanks], {"body": body}, _ORIGIN, results)
     for x in results:
         x.node = loop
     return loop

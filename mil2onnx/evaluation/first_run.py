@@ -39,6 +39,9 @@ def with_checked_values(file: OnnxFile) -> OnnxFile:
     cpu = providers.fallback()
     side = Side(file, cpu, RunSettings(ep=cpu.name))
     boxes = rankings.suppression_inputs(side, side)
+    for name in boxes:  # The reference has fewer casts, and so may know a value by its name before one.
+        if side.makers[name].op == "Cast":
+            boxes += [read for read in side.makers[name].reads if read in side.makers and read not in boxes]
     return replace(file.probed(boxes), interface=file.interface) if boxes else file
 
 

@@ -14,10 +14,9 @@ from mil2onnx.evaluation.comparison import HALF_PRECISION_DB, SAME_PRECISION_DB,
 from mil2onnx.evaluation.sides import Side, with_state
 from mil2onnx.mil.types import Array
 from mil2onnx.placement.views import NodeView
-from mil2onnx.runtime import cache, providers
+from mil2onnx.runtime import cache
 from mil2onnx.runtime.engine import Engine
 from mil2onnx.runtime.entries import Findings
-from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.providers import Provider, ProviderError, RunSettings
 from mil2onnx.runtime.runnable import Runnable
 from mil2onnx.runtime.state_buffers import StateBuffers
@@ -32,17 +31,6 @@ _DECISIONS = frozenset(
 
 class DisagreementError(ProviderError):
     """The provider ran the model, and gave other numbers than the CPU."""
-
-
-def with_checked_values(file: OnnxFile) -> OnnxFile:
-    """Makes a detector also give its boxes before suppression, so that the check need not load it again."""
-    cpu = providers.fallback()
-    side = Side(file, cpu, RunSettings(ep=cpu.name))
-    boxes = rankings.suppression_inputs(side, side)
-    for name in boxes:  # The reference has fewer casts, and so may know a value by its name before one.
-        if side.makers[name].op == "Cast":
-            boxes += [read for read in side.makers[name].reads if read in side.makers and read not in boxes]
-    return replace(file.probed(boxes), interface=file.interface) if boxes else file
 
 
 class FirstRunCheck:

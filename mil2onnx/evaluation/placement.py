@@ -14,10 +14,10 @@ from mil2onnx.output.export import to_proto
 from mil2onnx.output.writer import is_large, store_inline
 from mil2onnx.placement.forecast import CpuNode, Placement, forecast
 from mil2onnx.placement.optimiser import as_offered
-from mil2onnx.placement.views import NodeView
+from mil2onnx.placement.views import NodeView, running_nodes
 from mil2onnx.runtime import random_inputs
 from mil2onnx.runtime.engine import Engine
-from mil2onnx.runtime.onnx_file import read_onnx
+from mil2onnx.runtime.onnx_file import OnnxFile, read_onnx
 from mil2onnx.runtime.providers import Provider, RunSettings
 from mil2onnx.runtime.runnable import Runnable
 
@@ -64,9 +64,11 @@ def _placement(model: Runnable, provider: Provider, notices: list[str]) -> Place
     # A forecast needs no weights written.
     if isinstance(model, RunnableConversion) and not provider.is_present():
         proto = to_proto(*model.tuned(model.options_for(provider, feeds)), _store_if_small)
+        if provider.compiles_partitions:
+            _add_boxes_as_outputs(proto.graph)
         return forecast_for(proto, provider)
-    file = model.file_for(provider, feeds)
-    expected = forecast_for(read_onnx(file.path), provider)
+    file = as_loaded(model.file_for(provider, feeds), provider)
+    expected = forecast_for(file.read(), provider)
     if not provider.is_present():
         return expected
     try:
@@ -80,6 +82,34 @@ def forecast_for(model: onnx.ModelProto, provider: Provider) -> Placement:
     target = targets.find(provider.target)
     offered = as_offered(model, target.claimed_ops) if target.claimed_ops else model
     return forecast(offered, provider.name, target.objections)
+
+
+def as_loaded(file: OnnxFile, provider: Provider) -> OnnxFile:
+    """The file as a session loads it.
+
+    The first-run check compares a detector's boxes before suppression. Where loading means compiling, they
+    are outputs from the start, whether a check is due or not, so that the model is compiled once.
+    """
+    if not provider.compiles_partitions:
+        return file
+    model = file.read()
+    return file.edited_to(model) if _add_boxes_as_outputs(model.graph) else file
+
+
+def _add_boxes_as_outputs(graph: onnx.GraphProto) -> bool:
+    """Adds the last values before a suppression that have MIL names, and says whether there were any."""
+    nodes = running_nodes(graph)
+    needed = {name for node in nodes if node.op == "NonMaxSuppression" for name in node.reads}
+    boxes = set()
+    for node in reversed(nodes):
+        names = needed.intersection(value.name for value in node.outputs)
+        named = {name for name in names if "/" not in name}
+        boxes |= named
+        if names - named or (names and node.op == "Cast"):  # The check's reference may lack a cast.
+            needed.update(node.reads)
+    added = [info for info in graph.value_info if info.name in boxes]
+    graph.output.extend(added)
+    return bool(added)
 
 
 def _store_if_small(tensor: Tensor, proto: onnx.TensorProto) -> None:

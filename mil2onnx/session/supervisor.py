@@ -10,7 +10,7 @@ from typing import Any
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, printable
 from mil2onnx.evaluation import placement
-from mil2onnx.evaluation.first_run import DisagreementError, FirstRunCheck, with_checked_values
+from mil2onnx.evaluation.first_run import DisagreementError, FirstRunCheck
 from mil2onnx.interface import SYNTHETIC_WARNING, Interface, Port
 from mil2onnx.mil.types import Array
 from mil2onnx.runtime import providers
@@ -174,12 +174,11 @@ class Supervisor:
         self._warn_once(self.provider.fault_warnings(file))
         if file.interface.cache_layers and self.provider.is_fallback:
             return Decoder(file, self.provider, settings)
+        file = placement.as_loaded(file, self.provider)
         if self._is_free_to_choose and self.provider.most_partitions is not None:
             expected = placement.forecast_for(file.read(), self.provider)
             if problem := placement.too_divided(expected, self.provider):
                 raise ProviderError(f"{problem} (see 'mil2onnx inspect --ep {self.provider.name}')")
-        if self.provider.compiles_partitions:  # Whether a check is due or not, so that it is compiled once.
-            file = with_checked_values(file)
         engine = Engine(file, self.provider, settings)
         if not (engine.knows_placement or engine.provider.is_fallback):
             self._warn_once(

@@ -126,7 +126,11 @@ def test_a_detector_is_compiled_once_whether_it_is_checked_or_not(fake):
 
 EMPTY = {
     "found": (
-        ["c:bool[?] = greater(x=x, y=9.0)", "i:int32[?, 1] = non_zero(x=c)", "e[?] = gather_nd(x=x, indices=i)"],
+        [
+            "c:bool[?] = greater(x=x, y=9.0)",
+            "i:int32[?, 1] = non_zero(x=c)",
+            "e[?] = gather_nd(x=x, indices=i)",
+        ],
         lambda x, _: x[x > 9],
     ),
     "tail": (["e[?] = slice_by_index(x=x, begin=[3], end=[0], end_mask=[true])"], lambda x, _: x[3:]),
@@ -158,7 +162,9 @@ def test_an_input_whose_range_starts_at_zero_may_be_empty():
 @pytest.mark.parametrize("size", ["4", "?"])
 @pytest.mark.parametrize("indices", ["i", "[-1, 0, -4]"])
 def test_no_negative_index_reaches_the_provider(indices, size):
-    source = program(f"x[{size}], i:int32[3]", "y", "a[?] = sin(x=x)", f"y[3] = gather(x=a, indices={indices})")
+    source = program(
+        f"x[{size}], i:int32[3]", "y", "a[?] = sin(x=x)", f"y[3] = gather(x=a, indices={indices})"
+    )
     file, x, places = Deployed(source), normal(4), np.int32([-1, 0, -4])
     assert_close(file.run(x=x, i=places)[0], np.sin(x)[places])
     with pytest.raises(BrokenRuleError, match="negative index"):

@@ -33,6 +33,10 @@ def checked_indices(b: Rewriter, node: Node) -> Tensor | None:
     return b.emit(node.op, inputs, node.attributes, [(node.output.dtype, node.output.shape)])[0]
 
 
+def may_be_negative(indices: Tensor) -> bool:
+    return dims.low(_extent(indices, _MOST_STEPS)[0]) < 0
+
+
 def _indexed_sizes(node: Node) -> list[Dim]:
     x, indices = node[0], node[1]
     if not node.op.endswith("ND"):

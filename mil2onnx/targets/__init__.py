@@ -131,4 +131,4 @@ def _rewritten(
     graph, interface = find(options.target).finish(graph, interface)
     if not options.is_for_running:  # A session checks the sizes itself.
         graph = with_size_checks(graph, interface)
-    return Tuned(graph, interface, storage)
+    return Tuned(find(options.target).fenced(graph, interface), interface, storage)

@@ -3,13 +3,13 @@
 import numpy as np
 
 from mil2onnx import limits
-from mil2onnx.graph import dims, folding
+from mil2onnx.graph import dims
 from mil2onnx.graph.inference import reduced_axes
 from mil2onnx.graph.nodes import I32, I64, Node, Tensor
 from mil2onnx.graph.rewrite import Replacement, Rewriter, rule
-from mil2onnx.graph.simplify import RESHAPES
-from mil2onnx.passes import attention, guards
+from mil2onnx.passes import attention
 from mil2onnx.passes.convolution import cropped_afterwards
+from mil2onnx.passes.index_checks import may_be_negative
 from mil2onnx.passes.layout import as_two_dimensional
 from mil2onnx.passes.matching import either_way
 from mil2onnx.placement import coreml_facts
@@ -17,8 +17,6 @@ from mil2onnx.targets import coreml_fences, coreml_flexible
 from mil2onnx.targets.target import Purpose, Sweep, Target
 
 _MOST_INT = 2**31 - 1
-_POSITIONS = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero")
-_SELECTIONS = (*RESHAPES, "Expand", "Gather", "GatherElements", "Slice", "Tile", "Transpose")
 
 
 def _absolute(b: Rewriter, x: Tensor) -> Tensor:
@@ -138,31 +136,18 @@ def no_fused_gemm(b: Rewriter, node: Node) -> Tensor | None:
         x, y = node.operands
         return b.Squeeze(b.MatMul(b.Unsqueeze(x, [0]), y), [0]) if x.rank == y.rank == 2 else None
     for x, bias in either_way(node):
-        if bias.rank == 1 and x.rank > 2 and any(guards._makers(x, "MatMul")):
+        if (
+            x.rank > 2 and bias.shape == x.shape[-1:]
+        ):  # Nodes between `x` and a product may be optimised away.
             return b.Add(x, b.Unsqueeze(bias, list(range(x.rank - 1))))
     return None
-
-
-def _is_never_negative(indices: Tensor, depth: int = 16) -> bool:
-    if indices.items is not None and all(dims.low(item) >= 0 for item in indices.items):
-        return True
-    if indices.is_constant:
-        value = folding.evaluate(indices)
-        return value is not None and bool((value >= 0).all())
-    node = indices.node
-    if node is None or not depth:
-        return False
-    is_exact_cast = node.op == "Cast" and node[0].dtype in (I32, I64) and indices.dtype in (I32, I64)
-    if node.op in _SELECTIONS or is_exact_cast:
-        return _is_never_negative(node[0], depth - 1)
-    return node.op in _POSITIONS or (node.op == "TopK" and indices is node.outputs[1])
 
 
 @rule("Gather")
 def indices_from_start(b: Rewriter, node: Node) -> Tensor | None:
     """Counts negative indices from the start, as Core ML leaves a gather at one undefined."""
     x, size = node[0], node[0].shape[node.attributes["axis"]]
-    if node.output.is_constant or _is_never_negative(node[1]):
+    if node.output.is_constant or not may_be_negative(node[1]):
         return None
     indices = b.cast(node[1], I64)
     # One that lies before the start goes past the end, so that it stays out of range.
@@ -207,7 +192,7 @@ TARGET = Target(
         Sweep(Purpose.SPEED, [int32_as_int64]),
     ],
     after_guards=[Sweep(Purpose.SAFETY, [no_fused_gemm], for_speed=[expand_as_tile])],
-    finish=coreml_fences.fenced,
+    fenced=coreml_fences.fenced,
     norms_accumulate_in_fp32=True,  # An instance norm becomes the very op that the source has.
     inline_weight_bytes=limits.ONNX_FILE_WEIGHTS,  # Some releases of the provider fail on external data.
     content_hash_key="COREML_CACHE_KEY",  # Without it, the provider keys its cache by the file's path.

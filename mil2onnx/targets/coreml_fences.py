@@ -25,7 +25,7 @@ _ELEMENTWISE = UNARY | BROADCASTING | {*RESHAPES, "Expand"}
 _ORIGIN = Origin("kept_on_cpu", coreml_facts.FENCE)
 
 
-def fenced(graph: Graph, interface: Interface) -> tuple[Graph, Interface]:
+def fenced(graph: Graph, interface: Interface) -> Graph:
     # An input that declares no range is taken to have elements, or no node could go to the provider.
     unranged = {x for x, port in zip(graph.inputs, interface.inputs) if not port.flexible.ranges}
     empty = possibly_empty(graph, never_empty=unranged)
@@ -46,7 +46,7 @@ def fenced(graph: Graph, interface: Interface) -> tuple[Graph, Interface]:
         else:
             nodes += run
     graph = Graph(graph.inputs, nodes, graph.outputs, graph.state_count)
-    return rewrite(graph, [[cast_read_by_subgraph]]), interface
+    return rewrite(graph, [[cast_read_by_subgraph]])
 
 
 def _without(nodes: Sequence[Node], unwanted: Collection[Node]) -> list[Node]:
@@ -70,7 +70,8 @@ def _input_arithmetic(graph: Graph) -> list[Node]:
     inputs, early = set(graph.inputs), set[Tensor]()
     for node in graph.nodes:
         read = {x for x in node.operands if not x.is_constant} - early
-        is_light = not node.output.is_float or (node.op in _ELEMENTWISE and not read)
+        is_moved = node.op == "Reshape" and _is_refused(node)  # As by the check of the inputs' sizes.
+        is_light = not node.output.is_float or (node.op in _ELEMENTWISE and not read) or is_moved
         if is_light and read <= inputs and not (node.output.is_constant or node.op.startswith(_LEFT_OUTSIDE)):
             early.update(node.outputs)
     wanted: set[Tensor] = set()
@@ -85,10 +86,10 @@ def _input_arithmetic(graph: Graph) -> list[Node]:
 
 
 def _near_empty(nodes: Sequence[Node], empty: set[Tensor]) -> set[Node]:
-    """The nodes that can take or give an empty tensor, and the arithmetic on sizes that follows them."""
+    """The nodes that can take or give an empty tensor, and the integer arithmetic that follows them."""
     found: set[Node] = set()
     for node in nodes:
-        counts = node.output.items is not None and any(x.node in found for x in node.operands)
+        counts = not node.output.is_float and any(x.node in found for x in node.operands)
         is_near = counts or not empty.isdisjoint((*node.operands, *node.outputs))
         if is_near and not node.op.startswith(_LEFT_OUTSIDE):
             found.add(node)

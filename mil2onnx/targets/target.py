@@ -69,6 +69,8 @@ class Target:
         graph,
         interface,
     )
+    # The very last step, which keeps from its provider the nodes that it must not get.
+    fenced: Callable[[Graph, Interface], Graph] = lambda graph, _: graph
     norms_accumulate_in_fp32: bool = False
 
     # Rules that pay on some processors and lose on others. --tune tries each group on and off.

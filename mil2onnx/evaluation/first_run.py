@@ -53,7 +53,7 @@ class FirstRunCheck:
         outputs = engine.run(feeds, state)
         try:
             self._judge(
-                Side(engine.file, self._provider, self._settings, own_state),
+                Side(engine.file, self._provider, self._settings, own_state, engine=engine),
                 feeds,
                 with_state(outputs, state),
             )

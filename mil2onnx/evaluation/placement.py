@@ -8,35 +8,67 @@ from mil2onnx import targets
 from mil2onnx.conversion import RunnableConversion
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph.nodes import Tensor
+from mil2onnx.interface import Interface
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.output.export import to_proto
+from mil2onnx.output.writer import is_large, store_inline
 from mil2onnx.placement.forecast import CpuNode, Placement, forecast
-from mil2onnx.placement.views import NodeView
+from mil2onnx.placement.optimiser import as_offered
+from mil2onnx.placement.views import NodeView, running_nodes
 from mil2onnx.runtime import random_inputs
 from mil2onnx.runtime.engine import Engine
-from mil2onnx.runtime.onnx_file import read_onnx
+from mil2onnx.runtime.onnx_file import OnnxFile, read_onnx
 from mil2onnx.runtime.providers import Provider, RunSettings
 from mil2onnx.runtime.runnable import Runnable
 
 _UNEXPLAINED = "the runtime placed it there"
+NEW_SHAPES = "a model with state meets a new shape at every step"
+
+
+def outgrows_pinning(interface: Interface) -> bool:
+    """Whether it is known before the first call that no few sets of shapes will do."""
+    return bool(interface.states) and interface.has_ranges
+
+
+def too_divided(placement: Placement, provider: Provider) -> str | None:
+    """Why `auto` passes over a provider that would place a model so, if it does."""
+    if provider.most_partitions is None or placement.partitions <= provider.most_partitions:
+        return None
+    return (
+        f"the {provider.name} provider would run the model in {placement.partitions} partitions, "
+        f"and auto takes it for at most {provider.most_partitions}"
+    )
 
 
 def place(model: Runnable, provider: Provider, notices: list[str]) -> Placement:
+    placement = _placement(model, provider, notices)
+    if problem := too_divided(placement, provider):
+        notices.append(problem)
+    return placement
+
+
+def _placement(model: Runnable, provider: Provider, notices: list[str]) -> Placement:
     if not provider.has_forecast:
         provider.require_present()
         file = model.file_for(provider)
         return _seen_alone(Engine(file, provider, RunSettings(ep=provider.name)))
     feeds = None
-    if model.waits_for_inputs(provider):
+    if model.waits_for_inputs(provider) and outgrows_pinning(model.interface(provider)):
+        notices.append(
+            f"{NEW_SHAPES}, so a run loads one flexible file, and auto passes over {provider.name}"
+        )
+    elif model.waits_for_inputs(provider):
         feeds = random_inputs.completed(model.interface(provider), None, seed=0)
         shapes = ", ".join(f"{name} {shape_text(array.shape)}" for name, array in feeds.items())
         notices.append(f"placed with the shapes pinned, as a run pins them: {shapes}")
     # A forecast needs no weights written.
     if isinstance(model, RunnableConversion) and not provider.is_present():
-        proto = to_proto(*model.tuned(model.options_for(provider, feeds)), _store_only_sizes)
+        proto = to_proto(*model.tuned(model.options_for(provider, feeds)), _store_if_small)
+        if provider.compiles_partitions:
+            _add_boxes_as_outputs(proto.graph)
         return forecast_for(proto, provider)
-    file = model.file_for(provider, feeds)
-    expected = forecast_for(read_onnx(file.path), provider)
+    file = as_loaded(model.file_for(provider, feeds), provider)
+    expected = forecast_for(file.read(), provider)
     if not provider.is_present():
         return expected
     try:
@@ -47,12 +79,42 @@ def place(model: Runnable, provider: Provider, notices: list[str]) -> Placement:
 
 
 def forecast_for(model: onnx.ModelProto, provider: Provider) -> Placement:
-    return forecast(model, provider.name, targets.find(provider.target).objections)
+    target = targets.find(provider.target)
+    offered = as_offered(model, target.claimed_ops) if target.claimed_ops else model
+    return forecast(offered, provider.name, target.objections)
 
 
-def _store_only_sizes(tensor: Tensor, proto: onnx.TensorProto) -> None:
-    if tensor.items is not None and tensor.load:
-        proto.raw_data = tensor.load().tobytes()
+def as_loaded(file: OnnxFile, provider: Provider) -> OnnxFile:
+    """The file as a session loads it.
+
+    The first-run check compares a detector's boxes before suppression. Where loading means compiling, they
+    are outputs from the start, whether a check is due or not, so that the model is compiled once.
+    """
+    if not provider.compiles_partitions:
+        return file
+    model = file.read()
+    return file.edited_to(model) if _add_boxes_as_outputs(model.graph) else file
+
+
+def _add_boxes_as_outputs(graph: onnx.GraphProto) -> bool:
+    """Adds the last values before a suppression that have MIL names, and says whether there were any."""
+    nodes = running_nodes(graph)
+    needed = {name for node in nodes if node.op == "NonMaxSuppression" for name in node.reads}
+    boxes = set()
+    for node in reversed(nodes):
+        names = needed.intersection(value.name for value in node.outputs)
+        named = {name for name in names if "/" not in name}
+        boxes |= named
+        if names - named or (names and node.op == "Cast"):  # The check's reference may lack a cast.
+            needed.update(node.reads)
+    added = [info for info in graph.value_info if info.name in boxes]
+    graph.output.extend(added)
+    return bool(added)
+
+
+def _store_if_small(tensor: Tensor, proto: onnx.TensorProto) -> None:
+    if not is_large(tensor):
+        store_inline(tensor, proto)
 
 
 def _seen_alone(engine: Engine) -> Placement:

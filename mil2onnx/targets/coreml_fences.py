@@ -17,6 +17,7 @@ from mil2onnx.graph.simplify import RESHAPES
 from mil2onnx.interface import Interface
 from mil2onnx.passes.guards import cast_read_by_subgraph
 from mil2onnx.placement import coreml_facts
+from mil2onnx.targets.coreml_half import widen_what_core_ml_leaves
 from mil2onnx.targets.emptiness import possibly_empty
 
 # The provider lacks all of these, and comparisons of results look for the rankings in the main graph.
@@ -46,7 +47,7 @@ def fenced(graph: Graph, interface: Interface) -> Graph:
         else:
             nodes += run
     graph = Graph(graph.inputs, nodes, graph.outputs, graph.state_count)
-    return rewrite(graph, [[cast_read_by_subgraph]])
+    return rewrite(graph, [[widen_what_core_ml_leaves] if wary else [], [cast_read_by_subgraph]])
 
 
 def _without(nodes: Sequence[Node], unwanted: Collection[Node]) -> list[Node]:

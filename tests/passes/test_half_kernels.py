@@ -14,7 +14,17 @@ from mil2onnx.runtime import providers
 from mil2onnx.runtime.onnx_file import OnnxFile, all_nodes
 from models.printer import WeightWriter
 from tests.examples import working_provider
-from tests.programs import Converted, forecast, main_function, normal, program, snr, stored, write_program
+from tests.programs import (
+    Converted,
+    forecast,
+    main_function,
+    normal,
+    program,
+    snr,
+    stored,
+    with_ranges,
+    write_program,
+)
 
 SUMS_AND_CURVES = {
     *("AveragePool", "Conv", "ConvTranspose", "Gemm", "MatMul", "ReduceMean", "ReduceProd", "Softmax"),
@@ -153,6 +163,17 @@ BRANCH = main_function(
 
 def test_the_coreml_target_widens_within_a_branch():
     assert not in_fp16(Converted(BRANCH, target="coreml").model)
+
+
+def test_the_coreml_target_widens_a_layer_that_it_fences_off_as_possibly_empty():
+    x, weight, weights = half(4, 4096), half(64, 4096), WeightWriter()
+    body = f"tensor<fp16, [?, 64]> y = linear(x = x, weight = {stored(weights, weight, 'fp16')});"
+    text = with_ranges(main_function("tensor<fp16, [?, 4096]> x", body, "y"), x=[(0, 8), (4096, 4096)])
+    converted = Converted(text, weights, target="coreml")
+    assert "Loop" in converted.ops()
+    assert not in_fp16(converted.model)
+    assert snr(converted.run(x=x)[0], x.astype(float) @ weight.T) > 65
+    assert converted.run(x=x[:0])[0].shape == (0, 64)
 
 
 @pytest.mark.parametrize(

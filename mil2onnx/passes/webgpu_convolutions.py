@@ -1,6 +1,6 @@
-"""Convolutions that ONNX Runtime's WebGPU provider gets wrong in its default layout, channels last.
+"""Convolutions that ONNX Runtime's WebGPU provider gets wrong, in forms that it gets right.
 
-Its kernels take the channels four at a time, and misplace them for some counts. Zeros fill those up.
+In its default layout, its kernels take the channels four at a time, and misplace them for some counts.
 """
 
 import math
@@ -39,7 +39,7 @@ def input_channels_in_fours(b: Rewriter, node: Node) -> Tensor:
 
 
 def _has_vectors_across_groups(node: Node) -> bool:
-    sizes, groups = dims.static(node[1].shape[:2]), node.attributes["group"]
+    sizes, groups = dims.static(node[1].shape[:2]), int(node.attributes["group"])
     if sizes is None or groups == 1 or node[0].rank > 4:
         return False
     if node.op == "ConvTranspose":
@@ -65,4 +65,32 @@ def group_channels_in_fours(b: Rewriter, node: Node) -> Tensor:
     return b.reshape(b.slice(by_group, 2, 0, channels // groups), node.output.shape)
 
 
-RULES = (input_channels_in_fours, group_channels_in_fours)
+@rule("Conv", "Pad")
+def padded_beforehand(b: Rewriter, node: Node) -> Tensor | None:
+    """Keeps padding at the end apart from a convolution that WebGPU would take for a plain matrix product."""
+    x, rank = node[0], node[0].rank
+    if node.op == "Pad":
+        pads, readers = dims.static(node[1].items or ()) or (), b.users(node.output)
+    else:
+        own = node.attributes.get("pads", ())
+        pads, readers = (0, 0, *own[: rank - 2], 0, 0, *own[rank - 2 :]), [node]
+    is_only_at_end = len(pads) == 2 * rank and any(pads[rank + 2 :]) and not any(pads[: rank + 2])
+    if not (is_only_at_end and any(_may_pass_for_product(x, reader) for reader in readers)):
+        return None
+    axes = list(range(rank))  # The runtime merges no Pad that names its axes.
+    if node.op == "Pad":
+        return b.Pad(x, node[1], node.optional(2), node.optional(3) or axes, **node.attributes)
+    attributes = {name: value for name, value in node.attributes.items() if name != "pads"}
+    return b.Conv(b.Pad(x, list(pads), None, axes), *node.inputs[1:], **attributes)
+
+
+def _may_pass_for_product(x: Tensor, reader: Node | None) -> bool:
+    """Whether the reader is a convolution whose kernel is one pixel, or may be as large as `x`."""
+    if reader is None or reader.op != "Conv":
+        return False
+    kernel = reader[1].shape[2:]
+    gaps = [size - taps for size, taps in zip(x.shape[2:], kernel)]
+    return all(taps == 1 for taps in kernel) or all(dims.low(gap) <= 0 <= dims.high(gap) for gap in gaps)
+
+
+SWEEPS = ([padded_beforehand], [input_channels_in_fours, group_channels_in_fours])

@@ -72,7 +72,7 @@ class Target:
     # The very last step, which keeps from its provider the nodes that it must not get.
     fenced: Callable[[Graph, Interface], Graph] = lambda graph, _: graph
     norms_accumulate_in_fp32: bool = False
-    kernels_compute_in_fp32: bool = False  # Whether its fp16 kernels round only their results.
+    kernels_compute_in_fp32: bool = False  # If so, sums and curves stay in fp16. See `half_kernels.py`.
 
     # Rules that pay on some processors and lose on others. --tune tries each group on and off.
     tunable: Sequence[Sequence[str]] = ()

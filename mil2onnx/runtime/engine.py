@@ -1,9 +1,10 @@
 """One ONNX file loaded on one provider, which never falls back to another by itself."""
 
+import copy
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -109,7 +110,7 @@ class Engine:
         self._output_names = [port.name for port in file.interface.outputs]
         self._largest_quick_inputs = 0.0  # In elements.
         self._in_place = InPlace(file) if file.interface.states and provider.is_fallback else None
-        file = self._in_place.file if self._in_place else file
+        file = provider.adapted(self._in_place.file if self._in_place else file)
         own_options = provider.prepare(file, settings)
         # Options for one provider are errors to the next.
         if provider.name == providers.candidates(settings)[0].name:
@@ -174,6 +175,14 @@ class Engine:
         for ep, nodes in self.groups:
             counts[ep] += len(nodes)
         return dict(+counts)
+
+    def giving(self, names: Sequence[str]) -> "Engine | None":
+        """The same loaded model with these outputs of its graph for results, if it has them all."""
+        if self.interface.states or not {value.name for value in self.session.get_outputs()} >= set(names):
+            return None
+        engine = copy.copy(self)
+        engine._output_names = list(names)
+        return engine
 
     def run(self, feeds: Mapping[str, Array], state: StateBuffers) -> dict[str, Array]:
         """A call that fails or is stopped leaves the state as it was."""

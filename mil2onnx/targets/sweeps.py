@@ -8,6 +8,7 @@ from mil2onnx.passes import (
     convolution,
     guards,
     half,
+    half_kernels,
     index_checks,
     kernels,
     long_sums,
@@ -54,6 +55,7 @@ def sweeps_of(target: Target) -> list[Sweep]:
         *target.fusions,
         Sweep(Purpose.SAFETY, tails.RULES),
         Sweep(Purpose.SAFETY, long_sums.RULES),
+        Sweep(Purpose.SAFETY, () if target.kernels_compute_in_fp32 else half_kernels.RULES),
         Sweep(Purpose.EXPANSION, composites.ARITHMETIC),
         Sweep(
             Purpose.STORAGE,
@@ -74,4 +76,5 @@ def sweeps_of(target: Target) -> list[Sweep]:
         Sweep(Purpose.SAFETY, kernels.RULES),
         *target.forms,
         Sweep(Purpose.SAFETY, guards.GUARDS, for_speed=[reshapes.constant_reshape, *target.last_rules]),
+        *target.after_guards,
     ]

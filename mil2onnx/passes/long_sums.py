@@ -47,7 +47,7 @@ def _where_long(
 
     if dims.low(count) > most:
         return long_form()
-    is_long, types = b.Greater(b.tensor(count), most), [(result.dtype, result.shape)]
+    is_long, types = b.Greater(b.ints([count]), most), [(result.dtype, result.shape)]
     with b.subgraph() as long:
         long.outputs = [long_form()]
     with b.subgraph() as short:
@@ -74,10 +74,11 @@ def _block_for(size: Dim) -> int:
 
 def _in_blocks(b: Rewriter, x: Tensor, axis: int, block: int) -> Tensor:
     """With that axis cut in two, of which the second has the length `block`. Zeros fill the last block."""
-    count = dims.ceil_div(x.shape[axis], block)
-    pads: list[Dim] = [0] * (2 * x.rank)
-    pads[x.rank + axis] = count * block - x.shape[axis]
-    return b.reshape(b.Pad(x, pads), [*x.shape[:axis], count, block, *x.shape[axis + 1 :]])
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    count, missing = dims.ceil_div(size, block), b.Mod(b.ints([-size]), block)
+    pads = b.Concat([0] * (x.rank + axis), missing, [0] * len(after), axis=0)
+    (padded,) = b.emit("Pad", [x, pads], {}, [(x.dtype, (*before, count * block, *after))])
+    return b.reshape(padded, [*before, count, block, *after])
 
 
 def _mean(b: Rewriter, x: Tensor, axes: Sequence[int]) -> Tensor:

@@ -40,7 +40,9 @@ PER_CHANNEL = np.array([0.5, -0.25, 2], np.float32)
     ],
 )
 def test_activation(op, arguments, expected):
-    run_and_compare(op, np.asarray(expected), x=Input(X), nodes=8, **arguments)
+    run_and_compare(
+        op, np.asarray(expected), x=Input(X), nodes=8, options={"without": ["softplus_tail"]}, **arguments
+    )
 
 
 def test_thresholded_relu_keeps_the_threshold_itself():

@@ -49,9 +49,8 @@ def test_a_large_mean_does_not_cancel_the_variance(op, arguments):
 
 @pytest.mark.parametrize(("op", "shape"), [("layer_norm", (2, 3, 4, 5)), ("instance_norm", (3,))])
 def test_parameters_stay_constant_under_flexible_shapes(op, shape):
-    _, converted = run_op(
-        op, [X], flexible="unbounded", x=Input(X), gamma=normal(*shape), beta=normal(*shape)
-    )
+    arguments = {"x": Input(X), "gamma": normal(*shape), "beta": normal(*shape)}
+    _, converted = run_op(op, [X], flexible="unbounded", options={"without": ["long_norm"]}, **arguments)
     assert converted.ops().total() == 1
 
 

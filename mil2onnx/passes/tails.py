@@ -94,25 +94,17 @@ def small_odd_function(b: Rewriter, node: Node) -> Tensor | None:
     return _with_series(b, node) if node.output in b.survey(_Uses).magnified else None
 
 
-@rule(*_ODD_SERIES)
+@rule(*_ODD_SERIES, concerns=_is_single)
 def small_odd_result(b: Rewriter, node: Node) -> Tensor | None:
     """Keeps tanh, erf, sinh and atanh accurate near 0 in outputs too, as WebGPU's kernels are not."""
     uses = b.survey(_Uses)
     is_harmless = node.op in ("Erf", "Tanh") and node.output not in uses.seen  # As a layer's activation.
-    is_dealt_with = _is_single(node) and node.output in uses.magnified  # By `small_odd_function`.
-    return None if is_harmless or is_dealt_with else b.cast(_with_series(b, node), node.output.dtype)
-
-
-@rule("Sigmoid", concerns=lambda node: not _is_single(node))
-def half_sigmoid_tail(b: Rewriter, node: Node) -> list[Tensor] | None:
-    """Computes an fp16 sigmoid in fp32 where its tail matters, as WebGPU's is 0 below -11."""
-    return b.computed_in(node, F32) if node.output in b.survey(_Uses).seen else None
+    # `small_odd_function` deals with those that are magnified.
+    return None if is_harmless or node.output in uses.magnified else _with_series(b, node)
 
 
 def _with_series(b: Rewriter, node: Node) -> Tensor:
-    """An odd function in fp32, from its series near 0."""
-    x = b.cast(node[0], F32)
-    (y,) = b.emit(node.op, [x])
+    x, (y,) = node[0], b.emit(node.op, node.inputs)
     if node.op == "Tanh":
         y = b.Clip(y, -1, 1)  # The CPU's reaches 1.0000001, where log(1 - y) is NaN.
     series = b.Mul(x, _polynomial(b, b.Mul(x, x), _ODD_SERIES[node.op]))
@@ -128,4 +120,3 @@ def _polynomial(b: Rewriter, x: Tensor, factors: tuple[float, ...]) -> Tensor:
 
 
 RULES = (sigmoid_tail, softplus_tail, small_odd_function)
-WEBGPU_RULES = (small_odd_result, half_sigmoid_tail)

@@ -6,20 +6,14 @@ from typing import Any
 import numpy as np
 
 from mil2onnx.graph import dims
-from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.folding import MOST_ITEMS
 from mil2onnx.graph.graph_builder import END
-from mil2onnx.graph.inference import axis_index, items, reduced_axes
-from mil2onnx.graph.nodes import F16, F32, Node, Tensor
+from mil2onnx.graph.inference import axis_index, items
+from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.passes import attention, tails, webgpu_convolutions
 from mil2onnx.passes.matching import with_scalar
 from mil2onnx.targets.target import Purpose, Sweep, Target
-
-_SUMS = ("AveragePool", "LogSoftmax", "ReduceL1", "ReduceMean", "ReduceSum", "Softmax")
-_PRODUCTS = ("Gemm", "MatMul")
-# The most terms that a kernel may add in fp16. A layer's weights have both signs, so its total stays small.
-_MOST_HALF_TERMS, _MOST_HALF_TERMS_IN_LAYER = 32, 4096
 
 
 @rule("InstanceNormalization")
@@ -108,24 +102,6 @@ def flat_power(b: Rewriter, node: Node) -> Tensor | None:
     return b.reshape(b.Pow(*flat), shape)
 
 
-def _terms(node: Node) -> Dim:
-    """How many numbers go into each sum."""
-    if node.op == "AveragePool":
-        return dims.product(node.attributes["kernel_shape"])
-    if node.op.startswith("Reduce"):
-        return dims.product(node[0].shape[axis] for axis in reduced_axes(node))
-    return node[0].shape[0 if node.attributes.get("transA") else node.attributes.get("axis", -1)]
-
-
-@rule(*_SUMS, *_PRODUCTS, concerns=lambda node: node.output.dtype == F16)
-def long_half_sum(b: Rewriter, node: Node) -> Tensor | None:
-    """Computes a long fp16 sum in fp32, as WebGPU adds in fp16, where a total stops growing or overflows."""
-    is_layer = node.op in _PRODUCTS and (node[0].is_constant or node[1].is_constant)
-    if dims.high(_terms(node)) <= (_MOST_HALF_TERMS_IN_LAYER if is_layer else _MOST_HALF_TERMS):
-        return None
-    return b.narrowed(b.retyped(node, F32)[0], F16)
-
-
 @rule("Log")
 def logarithm_of_zero(b: Rewriter, node: Node) -> Tensor | None:
     """Keeps log(0 + epsilon) finite for MIL's default epsilon, which is so small that a GPU drops it."""
@@ -150,11 +126,11 @@ TARGET = Target(
     before_fp16=[Sweep(Purpose.SPEED, [attention.grouped_queries])],
     fusions=[
         Sweep(Purpose.SAFETY, rules)
-        for rules in ([volume_by_planes, *tails.WEBGPU_RULES], *webgpu_convolutions.SWEEPS)
+        for rules in ([volume_by_planes, tails.small_odd_result], *webgpu_convolutions.SWEEPS)
     ],
     forms=[
         Sweep(Purpose.SAFETY, [centred_instance_norm, centred_layer_norm, logarithm_of_zero]),
-        Sweep(Purpose.SAFETY, [backward_slice, flat_power, long_half_sum]),
+        Sweep(Purpose.SAFETY, [backward_slice, flat_power]),
         Sweep(Purpose.SAFETY, [unshared_constants]),
     ],
 )

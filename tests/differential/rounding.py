@@ -38,12 +38,10 @@ _APPROXIMATED = (
 )
 APPROXIMATED = frozenset(_APPROXIMATED.split())
 # These may not have it where `tails` finds that it would be magnified.
-_KERNEL_ERROR = 1e-7
 _CURVES = ("erf", "scaled_tanh", "sigmoid", "softplus", "tanh")
+_FINEST_IN_FP16 = 1e-7  # In fp16 they keep an error of about the step between its smallest numbers.
 # WGSL promises no more of a GPU's inverse trigonometric functions than about this.
 _COARSE_IN_WGSL, _WGSL_ERROR = ("acos", "asin", "atan"), 2.0**-13
-# At `source` precision, WebGPU adds the terms of a layer in fp16.
-_LAYERS, _HALF_SUM_ERROR = ("conv", "conv_transpose", "linear", "matmul"), 2.0**-7
 
 
 class Rounding:
@@ -80,19 +78,14 @@ class Rounding:
         nearest = np.round(array)
         saturates = (np.abs(array - nearest) < error) & (self._random.random(array.shape) < 0.5)
         if op in _CURVES and variable.name in self._sensitive:
-            # No number in fp16 is finer than the kernels' error.
-            array = array + self._noise(array, _KERNEL_ERROR) if dtype == DType.fp16 else array
+            array = array + self._noise(array, _FINEST_IN_FP16) if dtype == DType.fp16 else array
             return np.where(saturates & (nearest != 0), nearest, self._disturbed(array, dtype, error))
-        # A silu's is that of its sigmoid times x, which is down to -8 where fp16 still has digits.
-        noise = self._noise(array, error * (4 if op == "silu" and dtype == DType.fp16 else 1))
-        return np.where(saturates, nearest, self._disturbed(array + noise, dtype, error))
+        return np.where(saturates, nearest, self._disturbed(array + self._noise(array, error), dtype, error))
 
     def _computed_as(self, dtype):
         return dtype if self._keeps_fp16 else DType.fp32
 
     def _error(self, op, dtype):
-        if self._is_on_webgpu and op in _LAYERS and dtype == DType.fp16:
-            return _HALF_SUM_ERROR
         if self._is_on_webgpu and op in _COARSE_IN_WGSL:
             return max(RELATIVE_ERROR[dtype], _WGSL_ERROR)
         return max(RELATIVE_ERROR[dtype], _DRIFT if self._has_long_sums and op in DRIFTING else 0)

@@ -14,10 +14,10 @@ pytestmark = pytest.mark.webgpu
 
 @pytest.fixture
 def check(tmp_path):
-    def check(op, expected, tolerance=1e-5, precision="fp32", **arguments):
+    def check(op, expected, tolerance=1e-5, **arguments):
         function, weights, feeds = single_op(op, [expected], arguments)
         source = write_program(tmp_path, [function], weights)
-        session = Session(source, working_provider("webgpu"), no_check=True, precision=precision)
+        session = Session(source, working_provider("webgpu"), no_check=True)
         np.testing.assert_allclose(session.run(feeds)["out0"], expected, rtol=tolerance)
 
     return check
@@ -45,18 +45,3 @@ def test_a_layer_norm_of_values_far_from_0(check):
 def test_an_odd_function_near_0(op, check):
     x = np.float32([1e-12, -1e-6, 0.03, 0.5])
     check(op, np.float32(list(map(getattr(math, op), x))), x=Input(x))
-
-
-def test_a_long_product_in_fp16(check):
-    x, y = np.full((1, 4096), 2**-12, np.float16), np.full((4096, 2), 0.1, np.float16)
-    check("matmul", y[:1], 2e-3, "source", x=Input(x), y=Input(y))
-
-
-def test_a_long_mean_in_fp16(check):
-    x = np.full((2, 4096), 200, np.float16)
-    check("reduce_mean", x[:, 0], 2e-3, "source", x=Input(x), axes=[1])
-
-
-def test_the_tail_of_a_sigmoid_in_fp16(check):
-    x = np.float16([-12, -1])
-    check("sigmoid", np.float16(1 / (1 + np.exp(-x.astype(float)))), 2e-2, "source", x=Input(x))

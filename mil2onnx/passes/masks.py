@@ -10,12 +10,12 @@ from functools import cached_property
 
 import numpy as np
 
-from mil2onnx.graph.nodes import F16, F32, ElementType, Graph, Node, Tensor
+from mil2onnx.graph.nodes import F16, F32, Graph, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.passes.flow import carried, reached
 from mil2onnx.passes.matching import either_way, unscaled
 
-# Low enough to hide a score, and high enough that adding a score to it does not overflow fp16.
+# The best of a row's mask is raised to this, so that adding a score to it does not overflow fp16.
 MASKED_IN_FP16 = -30000.0
 
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Exp")  # Exp is how a softmax that is written out begins.
@@ -51,7 +51,6 @@ class Masks:
         too_large_for_fp16 = reached((x for x in largest if largest[x] >= np.finfo(F16).max), self._results)
         masks = before_softmax & (infinite | {x for x in too_large_for_fp16 if x.dtype == F16})
 
-        self.softmaxes = {node for node in self._nodes if _scores(node) in masks}  # Those that have a mask.
         self.products: dict[Node, int] = {}  # With the index of the operand that is the mask.
         self.differences: set[Node] = set()
         for node in (node for node in self._nodes if node.output in masks):
@@ -77,12 +76,8 @@ class Masks:
         return reached((node.output for node in self.products if node.output in self.observed), self._results)
 
 
-def _lowest(dtype: ElementType) -> float:
-    return MASKED_IN_FP16 if dtype == F16 else float(np.finfo(F32).min)
-
-
 def _finite(b: Rewriter, mask: Tensor, at_both_ends: bool = False) -> Tensor:
-    lowest = _lowest(mask.dtype)
+    lowest = float(np.finfo(F16 if mask.dtype == F16 else F32).min)
     # Runtimes fold constants in fp32 only.
     result = b.Max(b.cast(mask, F32) if mask.is_constant else mask, lowest)
     return b.cast(b.Min(result, -lowest) if at_both_ends else result, mask.dtype)
@@ -137,6 +132,17 @@ def wholly_masked_row(b: Rewriter, node: Node) -> Tensor | None:
     return b.Softmax(_finite(b, scores), **node.attributes)
 
 
+def _raised(b: Rewriter, mask: Tensor, axis: int) -> Tensor:
+    """A finite mask, with each row that is low throughout raised as a whole, which a softmax ignores.
+
+    `axis` is that of the keys, counted from the end.
+    """
+    finite = _finite(b, mask)
+    finite = b.cast(finite, F32) if mask.is_constant else finite
+    best = b.ReduceMax(finite, [axis]) if mask.rank >= -axis else finite
+    return b.cast(b.Add(finite, b.Relu(b.Sub(MASKED_IN_FP16, best))), mask.dtype)
+
+
 @rule("Attention", "Softmax")
 def finite_half_mask(b: Rewriter, node: Node) -> Tensor | None:
     """Keeps masks finite in fp16, where -65504 overflows as a score is added and a row of -inf gives NaN."""
@@ -144,12 +150,11 @@ def finite_half_mask(b: Rewriter, node: Node) -> Tensor | None:
         return None
     if node.op == "Attention":
         mask = node.optional(3)
-        return mask and b.Attention(*node.inputs[:3], _finite(b, mask), **node.attributes)
+        return mask and b.Attention(*node.inputs[:3], _raised(b, mask, -1), **node.attributes)
     if added := node[0].made_by("Add"):
+        axis = node.attributes["axis"] % node[0].rank - node[0].rank
         for scores, mask in either_way(added):
             if unscaled(scores)[0].made_by("MatMul"):
-                return b.Softmax(b.Add(scores, _finite(b, mask)), **node.attributes)
+                return b.Softmax(b.Add(scores, _raised(b, mask, axis)), **node.attributes)
     # Whatever else makes the scores, a row that is all -inf becomes one of equal, finite ones.
-    # With a mask, every part of it is raised as far as its products were, so that none outranks another.
-    lowest = MASKED_IN_FP16 if node in b.survey(Masks).softmaxes else float(np.finfo(np.float16).min)
-    return b.Softmax(b.Max(node[0], lowest), **node.attributes) if node[0].made_by("Add", "Where") else None
+    return b.Softmax(_finite(b, node[0]), **node.attributes) if node[0].made_by("Add", "Where") else None

@@ -150,3 +150,12 @@ def test_in_fp16_a_deeper_mask_never_outranks_another():
     feeds = {"x": np.zeros((1, 4), np.float16), "times": np.float16([[2, 1, 0, 0]])}
     (y,) = Converted(source, precision="source").run(**feeds, is_scaled=np.bool_([[1, 1, 0, 0]]))
     assert y.tolist() == [[0.25] * 4]
+
+
+@pytest.mark.parametrize("depth", [-np.inf, -65504])
+def test_a_high_score_does_not_show_through_an_fp16_mask(depth):
+    line = "y[1, 1, 1, 1] = scaled_dot_product_attention(query=q, key=k, value=v, attn_mask=mask)"
+    source = program("q[1, 1, 1, 1], k[1, 1, 2, 1], v[1, 1, 2, 1], mask[1, 2]", "y", line, dtype="fp16")
+    q, k, v = (np.float16(values).reshape(1, 1, -1, 1) for values in ([1], [0, 40_000], [3, 7]))
+    (y,) = Converted(source, precision="source").run(q=q, k=k, v=v, mask=np.float16([[0, depth]]))
+    assert y.item() == 3

@@ -174,7 +174,7 @@ def test_no_negative_index_reaches_the_provider(indices, size):
 @pytest.mark.parametrize("index", [-5, -8, 4])
 def test_an_index_out_of_range_stays_so(index, tmp_path):
     source = write_program(tmp_path, program("x[4], i:int32[1]", "y", "y[1] = gather(x=x, indices=i)"))
-    with pytest.raises(Mil2OnnxError, match="failed on these inputs"):
+    with pytest.raises(Mil2OnnxError, match="out of range"):
         Session(source, "cpu", target="coreml").run({"x": normal(4), "i": [index]})
 
 

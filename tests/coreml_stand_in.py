@@ -51,7 +51,7 @@ def _partitions(nodes, taken):
 class CoreMLProvider:
     def __init__(self, model):
         model = onnx.ModelProto.FromString(typed(model).SerializeToString())
-        optimiser.keep_whole(model, coreml_facts.OPS)
+        optimiser.add_scaffold(model, coreml_facts.OPS)
         self._model = optimiser.optimised(model.SerializeToString())
         nodes = running_nodes(self._model.graph)
         taken = {index for index, reason in enumerate(coreml_facts.objections(nodes)) if reason is None}

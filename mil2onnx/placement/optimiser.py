@@ -13,7 +13,7 @@ from typing import Any
 import onnx
 import onnxruntime as ort
 
-from mil2onnx.placement.views import SCAFFOLD, running_nodes, typed, value_views
+from mil2onnx.placement.views import SCAFFOLD, names_read, running_nodes, typed, value_views
 
 _MOST_KEPT_ELEMENTS = 128
 _ZEROS, _SILENT = "zeros", 4
@@ -25,7 +25,7 @@ def as_offered(model: onnx.ModelProto, provider_ops: Collection[str]) -> onnx.Mo
         with tempfile.TemporaryDirectory(prefix="mil2onnx-", ignore_cleanup_errors=True) as folder:
             path = Path(folder, "model.onnx")
             hollow = _without_weights(typed(model), path.with_name(_ZEROS))
-            keep_whole(hollow, provider_ops)
+            add_scaffold(hollow, provider_ops)
             path.write_bytes(hollow.SerializeToString())
             return optimised(path, get_initializer_location_func=_location)
     except Exception:  # ONNX Runtime's errors share no narrower base.
@@ -42,7 +42,24 @@ def optimised(model: Path | bytes, **others: Any) -> onnx.ModelProto:
     return onnx.shape_inference.infer_shapes(compiler.compile_to_bytes())  # It saves no new value's type.
 
 
-def keep_whole(model: onnx.ModelProto, ops: Collection[str]) -> None:
+def add_scaffold(model: onnx.ModelProto, provider_ops: Collection[str]) -> None:
+    """Prepares a model for `optimised`, which has only the CPU provider."""
+    graph = model.graph
+    # Up to 1.24, the compiler loses a constant that only a subgraph reads, unless it is an output.
+    inner = {name for node in graph.node for name in names_read(node) if name not in node.input}
+    hidden = (inner & _constants(graph)) - {value.name for value in graph.output}
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in sorted(hidden))
+    _keep_whole(model, provider_ops)
+
+
+def _constants(graph: onnx.GraphProto) -> set[str]:
+    """Those that are stored, and those that the runtime folds."""
+    made = {name for node in graph.node for name in node.output}
+    made -= {value.name for node in running_nodes(graph) for value in node.outputs}
+    return made | ({tensor.name for tensor in graph.initializer} - {value.name for value in graph.input})
+
+
+def _keep_whole(model: onnx.ModelProto, ops: Collection[str]) -> None:
     """Puts casts to fp32 around those fp16 nodes of these kinds that the runtime would take apart.
 
     It does so to an op that has a formula and no kernel, unless a provider has claimed the node.
@@ -79,9 +96,7 @@ def _replace(field: Any, messages: Iterable[Any]) -> None:
 def _without_weights(model: onnx.ModelProto, zeros: Path) -> onnx.ModelProto:
     """A copy in which each large constant, stored or computed, lies in one file that was never written to."""
     graph, values = model.graph, value_views(model.graph)
-    computed = {name for node in running_nodes(graph) for name in (value.name for value in node.outputs)}
-    constants = {name for node in graph.node for name in node.output} - computed
-    constants |= {tensor.name for tensor in graph.initializer}
+    constants = _constants(graph)
     weights = {
         name: value
         for name, value in values.items()

@@ -83,11 +83,12 @@ def value_views(graph: onnx.GraphProto) -> dict[str, ValueView]:
     return values
 
 
-def _names_read(node: onnx.NodeProto) -> Iterator[str]:
+def names_read(node: onnx.NodeProto) -> Iterator[str]:
+    """By the node or within its subgraphs."""
     yield from filter(None, node.input)
     for attribute in node.attribute:
         for inner in attribute.g.node:
-            yield from _names_read(inner)
+            yield from names_read(inner)
 
 
 def _is_random(node: onnx.NodeProto) -> bool:
@@ -100,7 +101,7 @@ def running_nodes(graph: onnx.GraphProto) -> list[NodeView]:
     values, nodes = value_views(graph), []
     for node in graph.node:
         outputs = [values.get(name) or ValueView(name) for name in node.output]
-        reads = [name for name in _names_read(node) if name in values and not values[name].is_constant]
+        reads = [name for name in names_read(node) if name in values and not values[name].is_constant]
         inputs = [(values.get(name) or ValueView(name)) if name else None for name in node.input]
         is_fixed = node.op_type == "Shape" and any(x and x.shape and None not in x.shape for x in inputs)
         is_constant = is_fixed or not (reads or node.op_type in ("If", "Loop") or _is_random(node))

@@ -54,6 +54,7 @@ class CoreMLProvider:
         optimiser.add_scaffold(model, coreml_facts.OPS)
         self._model = optimiser.optimised(model.SerializeToString())
         nodes = running_nodes(self._model.graph)
+        self.input_shapes = [[d.dim_value for d in x.type.tensor_type.shape.dim] for x in model.graph.input]
         taken = {index for index, reason in enumerate(coreml_facts.objections(nodes)) if reason is None}
         self.partitions = [
             [node for node in partition if not node.name.startswith(SCAFFOLD)]

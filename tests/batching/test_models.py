@@ -1,5 +1,7 @@
 """Whole models with a batch, through the API and the command line."""
 
+from collections import Counter
+
 import numpy as np
 import onnx
 import pytest
@@ -7,6 +9,7 @@ import pytest
 import mil2onnx
 from mil2onnx import Mil2OnnxError, Session
 from mil2onnx.options import TARGETS
+from mil2onnx.placement.coreml_facts import FENCE
 from tests.classic.test_tabular_pipelines import HOUSES, SENTIMENT, save
 from tests.examples import case, cli, example, working_provider
 from tests.programs import (
@@ -51,7 +54,8 @@ def test_a_batch_gives_what_separate_calls_give(name):
 @pytest.mark.parametrize("name", ["embedder", "classifier"])
 def test_the_target_s_fusions_still_apply(name, target):
     def heavy_ops(**options):
-        ops = Converted(example(name), target=target, **options).ops()
+        converted = Converted(example(name), target=target, **options)
+        ops = converted.ops() - Counter(n.op_type for n in converted.model.graph.node if n.doc_string == FENCE)
         return {op: n for op, n in ops.items() if any(w in op for w in ("Attention", "Norm", "Conv", "Loop"))}
 
     assert heavy_ops(batch="any") == heavy_ops() != {}
@@ -112,7 +116,7 @@ def test_a_provider_that_needs_fixed_shapes_gets_the_batch_fixed_too(fake):  # n
     image = case("detector")[0]["image"]
     for size, given in ((1, {}), (2, {}), (2, {"iouThreshold": [0.1, 0.2]})):
         assert len(session.run({"image": np.repeat(image, size, 0), **given})["confidence"]) == size
-    shapes = [[port.shape for port in Session(load.path, "cpu").interface.inputs] for load in fake.loads[:3]]
+    shapes = [load.core_ml.input_shapes for load in fake.loads]
     assert [(image[0], iou[0]) for image, iou, _ in shapes] == [(1, 1), (2, 1), (2, 2)]
 
 

@@ -55,7 +55,9 @@ def test_a_batch_gives_what_separate_calls_give(name):
 def test_the_target_s_fusions_still_apply(name, target):
     def heavy_ops(**options):
         converted = Converted(example(name), target=target, **options)
-        ops = converted.ops() - Counter(n.op_type for n in converted.model.graph.node if n.doc_string == FENCE)
+        ops = converted.ops() - Counter(
+            n.op_type for n in converted.model.graph.node if n.doc_string == FENCE
+        )
         return {op: n for op, n in ops.items() if any(w in op for w in ("Attention", "Norm", "Conv", "Loop"))}
 
     assert heavy_ops(batch="any") == heavy_ops() != {}

@@ -12,6 +12,7 @@ from operator import mul
 import numpy as np
 
 from mil2onnx.graph import dims
+from mil2onnx.graph.assertions import unless
 from mil2onnx.graph.dims import Dim, Shape
 from mil2onnx.graph.inference import Ranges, axis_index, slice_operands, slice_ranges
 from mil2onnx.graph.nodes import I64, Node, Tensor
@@ -54,16 +55,38 @@ def _in_parts(b: Rewriter, x: Tensor, source: int, count: int, destination: int)
     return b.Concat(*b.split(x, [size] * count, source), axis=destination)
 
 
+def _shape_as_used(b: Rewriter, y: Tensor) -> Shape:
+    """With the last size fixed, if a product needs that. A -1 in a Reshape can leave it a formula."""
+    weights = [user[1] for user in b.users(y) if user and user.op == "MatMul" and user[0] is y]
+    rows = [weight.shape[0] for weight in weights if weight.rank == 2 and isinstance(weight.shape[0], int)]
+    return (*y.shape[:-1], rows[0]) if rows else y.shape
+
+
+def _with_size(b: Rewriter, x: Tensor, axis: int, size: Dim) -> Tensor:
+    """`x`, in a run that fails unless the axis has this size."""
+    given, wanted = (b.Squeeze(b.ints_by_formula([each]), [0]) for each in (x.shape[axis], size))
+    differs, indices = b.Not(b.Equal(given, wanted)), b.Range(0, wanted, 1)
+    return b.Gather(
+        x, unless(b, differs, "the sizes of the inputs do not fit each other", indices), axis=axis
+    )
+
+
 @rule("Reshape")
 def reshape_in_parts(b: Rewriter, node: Node) -> Tensor | None:
     """Writes a Reshape of a flexible tensor, which Core ML's provider refuses, as Split and Concat."""
-    x, shape = node[0], node.output.shape
-    flexible = [[size for size in each if not isinstance(size, int)] for each in (x.shape, shape)]
-    if not _is_flexible(x) or flexible[0] != flexible[1] or 0 in x.shape:
+    x, shape = node[0], _shape_as_used(b, node.output)
+    axes = [axis for axis, size in enumerate(x.shape) if not isinstance(size, int)]
+    sizes = [size for size in shape if not isinstance(size, int)]
+    if not _is_flexible(x) or len(axes) != len(sizes) or 0 in x.shape:
         return None
     runs = list(zip(_fixed_runs(x.shape), _fixed_runs(shape)))
     if any(math.prod(old) != math.prod(new) for old, new in runs):
         return None
+    changed = [(axis, size) for axis, size in zip(axes, sizes) if x.shape[axis] != size]
+    if len(changed) > 1:
+        return None
+    if changed:  # The counts of elements are equal only if this size stays too.
+        x = _with_size(b, x, *changed[0])
     ones = [axis for axis, size in enumerate(x.shape) if size == 1]
     x, first = b.Squeeze(x, ones) if ones else x, 0
     for old, new in runs:

@@ -227,6 +227,22 @@ def test_the_provider_takes_a_flexible_reshape(old, new):
     assert not file.provider.cpu_nodes
 
 
+def test_a_reshape_to_another_input_s_size_is_taken_and_still_checked():
+    lines = [
+        "sizes:int32[1] = shape(x=ids)",
+        "to:int32[2] = concat(values=(sizes, int32(-1)), axis=0)",
+        "j[?, ?] = reshape(x=x, shape=to)",
+        "y[?, 2] = matmul(x=j, y=w)",
+    ]
+    source = program("x[?, 2, 3], ids[?], w[6, 2]", "y", *lines)
+    file = Deployed(with_ranges(source, x=[[1, 8], [2, 2], [3, 3]], ids=[[1, 8]]))
+    x, w = normal(4, 2, 3), normal(6, 2)
+    assert_close(file.run(x=x, ids=normal(4), w=w)[0], x.reshape(4, 6) @ w)
+    assert "Reshape" not in [node.op for node in file.provider.cpu_nodes]
+    with pytest.raises(Exception, match="do not fit each other"):
+        file.run(x=x, ids=normal(2), w=w)
+
+
 @pytest.mark.parametrize("part", [slice(0, 2, 1), slice(2, 5, 1), slice(-2, 6, 1), slice(5, 0, -2)])
 def test_the_provider_takes_a_slice_of_a_flexible_tensor(part):
     bounds = f"begin=[0, {part.start}], end=[0, {part.stop}], stride=[1, {part.step}], end_mask=[true, false]"

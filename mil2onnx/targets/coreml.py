@@ -13,7 +13,7 @@ from mil2onnx.passes.index_checks import may_be_negative
 from mil2onnx.passes.layout import as_two_dimensional
 from mil2onnx.passes.matching import either_way
 from mil2onnx.placement import coreml_facts
-from mil2onnx.targets import coreml_fences, coreml_flexible
+from mil2onnx.targets import coreml_fences, coreml_flexible, coreml_half
 from mil2onnx.targets.target import Purpose, Sweep, Target
 
 _MOST_INT = 2**31 - 1
@@ -190,10 +190,12 @@ TARGET = Target(
         ),
         Sweep(Purpose.SPEED, coreml_flexible.RULES),
         Sweep(Purpose.SPEED, [int32_as_int64]),
+        Sweep(Purpose.SAFETY, coreml_half.RULES),
     ],
     after_guards=[Sweep(Purpose.SAFETY, [no_fused_gemm], for_speed=[expand_as_tile])],
     fenced=coreml_fences.fenced,
     norms_accumulate_in_fp32=True,  # An instance norm becomes the very op that the source has.
+    kernels_compute_in_fp32=True,  # Or as they do for the source. `coreml_half` sees to the CPU's nodes.
     inline_weight_bytes=limits.ONNX_FILE_WEIGHTS,  # Some releases of the provider fail on external data.
     content_hash_key="COREML_CACHE_KEY",  # Without it, the provider keys its cache by the file's path.
     claimed_ops=coreml_facts.OPS,

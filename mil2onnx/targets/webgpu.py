@@ -7,9 +7,11 @@ import numpy as np
 
 from mil2onnx.graph import dims
 from mil2onnx.graph.folding import MOST_ITEMS
+from mil2onnx.graph.graph_builder import END
+from mil2onnx.graph.inference import axis_index, items
 from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
-from mil2onnx.passes import attention, webgpu_convolutions
+from mil2onnx.passes import attention, tails, webgpu_convolutions
 from mil2onnx.passes.matching import with_scalar
 from mil2onnx.targets.target import Purpose, Sweep, Target
 
@@ -22,6 +24,15 @@ def centred_instance_norm(b: Rewriter, node: Node) -> Tensor:
     centred = b.Sub(x, b.ReduceMean(x, axes))
     deviation = b.Sqrt(b.Add(b.ReduceMean(b.Mul(centred, centred), axes), node.attributes["epsilon"]))
     return b.cast(b.Add(b.Mul(centred, b.Div(scale, deviation)), shift), node.output.dtype)
+
+
+@rule("LayerNormalization", concerns=lambda node: len(node.outputs) == 1)
+def centred_layer_norm(b: Rewriter, node: Node) -> Tensor:
+    """Subtracts the mean before a layer norm, as WebGPU's kernel loses the variance of values far from 0."""
+    x, *affine = (b.cast(y, F32) for y in node.operands)
+    axes = list(range(axis_index(node.attributes.get("axis", -1), x.rank), x.rank))
+    centred = b.Sub(x, b.ReduceMean(x, axes))
+    return b.cast(b.LayerNormalization(centred, *affine, **node.attributes), node.output.dtype)
 
 
 @rule("Conv", "ConvTranspose")
@@ -63,6 +74,34 @@ def _spread_planes(b: Rewriter, x: Tensor, stride: int) -> Tensor:
     return b.reshape(spread, [batch, channels, depth * stride, height, width])
 
 
+def _starts_back_inside(node: Node) -> bool:
+    steps = items(node[4]) if node.optional(4) else ()
+    return any(dims.low(step) < 0 and start != -1 for start, step in zip(items(node[1]), steps))
+
+
+@rule("Slice", concerns=_starts_back_inside)
+def backward_slice(b: Rewriter, node: Node) -> Tensor:
+    """Reverses an axis and slices it forwards, as WebGPU starts any backward slice at the last element."""
+    x, starts, ends, axes, steps = node.operands
+    goes_back = b.Less(steps, 0)
+    whole = [
+        b.Where(goes_back, b.ints([back]), b.ints([forth])) for back, forth in ((-1, 0), (-END, END), (-1, 1))
+    ]
+    (turned,) = b.emit("Slice", [x, *whole[:2], axes, whole[2]], {}, [(x.dtype, x.shape)])
+    starts, ends = (b.Where(goes_back, b.Sub(-1, bounds), bounds) for bounds in (starts, ends))
+    return b.emit("Slice", [turned, starts, ends, axes, b.Abs(steps)], {}, [(x.dtype, node.output.shape)])[0]
+
+
+@rule("Pow")
+def flat_power(b: Rewriter, node: Node) -> Tensor | None:
+    """Broadcasts a power's operands beforehand, as WebGPU fails to stretch the last axis of a matrix."""
+    shape = node.output.shape
+    if not any(x.rank > 1 and x.shape[-1] != shape[-1] for x in node.operands):
+        return None
+    flat = (b.reshape(x if x.size == 1 else b.Expand(x, list(shape)), [-1]) for x in node.operands)
+    return b.reshape(b.Pow(*flat), shape)
+
+
 @rule("Log")
 def logarithm_of_zero(b: Rewriter, node: Node) -> Tensor | None:
     """Keeps log(0 + epsilon) finite for MIL's default epsilon, which is so small that a GPU drops it."""
@@ -85,6 +124,13 @@ def unshared_constants(b: Rewriter, node: Node) -> list[Tensor]:
 
 TARGET = Target(
     before_fp16=[Sweep(Purpose.SPEED, [attention.grouped_queries])],
-    fusions=[Sweep(Purpose.SAFETY, rules) for rules in ([volume_by_planes], *webgpu_convolutions.SWEEPS)],
-    forms=[Sweep(Purpose.SAFETY, [centred_instance_norm, logarithm_of_zero, unshared_constants])],
+    fusions=[
+        Sweep(Purpose.SAFETY, rules)
+        for rules in ([volume_by_planes, tails.small_odd_result], *webgpu_convolutions.SWEEPS)
+    ],
+    forms=[
+        Sweep(Purpose.SAFETY, [centred_instance_norm, centred_layer_norm, logarithm_of_zero]),
+        Sweep(Purpose.SAFETY, [backward_slice, flat_power]),
+        Sweep(Purpose.SAFETY, [unshared_constants]),
+    ],
 )

@@ -13,14 +13,18 @@ _ARITHMETIC = ("add", "mul", "sub", "real_div")
 
 
 class Generator(Draft):
-    def __init__(self, seed):
-        super().__init__(seed)
+    def __init__(self, seed, *kind):
+        super().__init__(seed, *kind)
         self.is_flexible = self.chance(0.65)
         self._mutation_rate = self.choice(0, 0, 0.05, 0.15)
         # A few flexible sizes recur, as a batch and a length do in a model.
         self._flexible_sizes = [self._new_flexible_size() for _ in range(2)]
         several = self.integer(2, 5)
         self._flexible_sizes.append(tuple(self.shuffled([1, several, self.choice(1, several)])))
+
+    def keep_to_patterns(self):
+        super().keep_to_patterns()
+        self._mutation_rate = 0
 
     def apply(self, kind, blocks=(), dtypes=None, **arguments):
         """Any pattern may get a near miss or a needless op in any place."""

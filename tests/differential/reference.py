@@ -120,8 +120,9 @@ def floor_div(x, y):
 
 @op
 def mod(x, y):
+    """The remainder with the sign of the dividend, as Core ML gives it."""
     require(y.all())
-    return np.mod(x, y)
+    return np.fmod(x, y)
 
 
 @op
@@ -483,7 +484,7 @@ def reshape(x, shape):
 
 @op
 def tile(x, reps):
-    require(len(reps) == x.ndim and (reps > 0).all() and x.size * math.prod(reps.tolist()) < 1e5)
+    require(reps.shape == (x.ndim,) and (reps >= 0).all() and x.size * math.prod(reps.tolist()) < 1e5)
     return np.tile(x, reps)
 
 

@@ -51,9 +51,10 @@ def _partitions(nodes, taken):
 class CoreMLProvider:
     def __init__(self, model):
         model = onnx.ModelProto.FromString(typed(model).SerializeToString())
-        optimiser.keep_whole(model, coreml_facts.OPS)
+        optimiser.add_scaffold(model, coreml_facts.OPS)
         self._model = optimiser.optimised(model.SerializeToString())
         nodes = running_nodes(self._model.graph)
+        self.input_shapes = [[d.dim_value for d in x.type.tensor_type.shape.dim] for x in model.graph.input]
         taken = {index for index, reason in enumerate(coreml_facts.objections(nodes)) if reason is None}
         self.partitions = [
             [node for node in partition if not node.name.startswith(SCAFFOLD)]

@@ -174,7 +174,7 @@ def test_no_negative_index_reaches_the_provider(indices, size):
 @pytest.mark.parametrize("index", [-5, -8, 4])
 def test_an_index_out_of_range_stays_so(index, tmp_path):
     source = write_program(tmp_path, program("x[4], i:int32[1]", "y", "y[1] = gather(x=x, indices=i)"))
-    with pytest.raises(Mil2OnnxError, match="failed on these inputs"):
+    with pytest.raises(Mil2OnnxError, match="out of range"):
         Session(source, "cpu", target="coreml").run({"x": normal(4), "i": [index]})
 
 
@@ -225,6 +225,22 @@ def test_the_provider_takes_a_flexible_reshape(old, new):
     x = normal(5 * -int(np.prod(old))).reshape(old)
     assert_close(file.run(x=x)[0], x.reshape(new))
     assert not file.provider.cpu_nodes
+
+
+def test_a_reshape_to_another_input_s_size_is_taken_and_still_checked():
+    lines = [
+        "sizes:int32[1] = shape(x=ids)",
+        "to:int32[2] = concat(values=(sizes, int32(-1)), axis=0)",
+        "j[?, ?] = reshape(x=x, shape=to)",
+        "y[?, 2] = matmul(x=j, y=w)",
+    ]
+    source = program("x[?, 2, 3], ids[?], w[6, 2]", "y", *lines)
+    file = Deployed(with_ranges(source, x=[[1, 8], [2, 2], [3, 3]], ids=[[1, 8]]))
+    x, w = normal(4, 2, 3), normal(6, 2)
+    assert_close(file.run(x=x, ids=normal(4), w=w)[0], x.reshape(4, 6) @ w)
+    assert "Reshape" not in [node.op for node in file.provider.cpu_nodes]
+    with pytest.raises(Exception, match="do not fit each other"):
+        file.run(x=x, ids=normal(2), w=w)
 
 
 @pytest.mark.parametrize("part", [slice(0, 2, 1), slice(2, 5, 1), slice(-2, 6, 1), slice(5, 0, -2)])

@@ -171,7 +171,7 @@ class Supervisor:
         self._load_for_all_shapes(function)
 
     def _load(self, file: OnnxFile, settings: RunSettings) -> Engine | Decoder:
-        self._warn_once(self.provider.fault_warnings(file))
+        self._warn_once(self.provider.check_release(file))
         if file.interface.cache_layers and self.provider.is_fallback:
             return Decoder(file, self.provider, settings)
         file = placement.as_loaded(file, self.provider)

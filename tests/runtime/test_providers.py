@@ -205,10 +205,11 @@ def test_what_a_killed_compilation_left_is_not_reused(fake):
     assert partition.exists()
 
 
-def test_an_old_runtime_s_fault_is_told_to_the_models_that_it_affects(fake, monkeypatch):
+def test_an_old_runtime_does_not_run_a_model_that_it_gets_wrong(fake, monkeypatch):
     assert "upgrade" not in run("--ep", "cuda").stderr
     monkeypatch.setattr(ort, "__version__", "1.26.0")
-    assert "fused fp16 norm" in run("--ep", "cuda").stderr
+    with pytest.raises(Mil2OnnxError, match="fused fp16 norm.*upgrade to 1.27"):
+        Session(example("tagger"), "cuda")
     assert "upgrade" not in run("--ep", "cuda", "--precision", "fp32").stderr
 
 

@@ -35,7 +35,12 @@ class CoreML(Provider):
     own_settings = ("compute_units",)
     has_forecast = True
     old_faults = (
-        OldFault((1, 26), "may fail on weights that are in a file of their own", _has_external_weights),
+        OldFault(
+            (1, 26),
+            "may fail on weights that are in a file of their own",
+            _has_external_weights,
+            is_silent=False,
+        ),
     )
     needs_fixed_shapes = True
     compiles_partitions = True

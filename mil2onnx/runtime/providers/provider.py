@@ -57,6 +57,7 @@ class OldFault:
     fixed_in: tuple[int, int]
     what: str
     affects: Callable[[onnx.GraphProto], bool]
+    is_silent: bool = True  # It gives wrong numbers, and not an error.
 
 
 def is_older_than(*release: int) -> bool:
@@ -165,14 +166,17 @@ class Provider:
             return []
         return [self.wrong_target(interface)]
 
-    def fault_warnings(self, file: OnnxFile) -> list[str]:
-        """About what this release of ONNX Runtime gets wrong in this file."""
-        return [
-            f"ONNX Runtime {ort.__version__} {fault.what} on {self.name}, and this model has that: "
+    def check_release(self, file: OnnxFile) -> list[str]:
+        """Says where this release of ONNX Runtime may fail on the file, and raises if it would be wrong."""
+        messages = {
+            fault: f"ONNX Runtime {ort.__version__} {fault.what} on {self.name}, and this model has that: "
             f"upgrade to {fault.fixed_in[0]}.{fault.fixed_in[1]} or later"
             for fault in self.old_faults
             if is_older_than(*fault.fixed_in) and fault.affects(file.read().graph)
-        ]
+        }
+        if silent := [message for fault, message in messages.items() if fault.is_silent]:
+            raise ProviderError("; ".join(silent))
+        return list(messages.values())
 
     def wrong_target(self, interface: Interface) -> str:
         made_for = f"this file was made for the {interface.target} target"

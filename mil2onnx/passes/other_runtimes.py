@@ -1,6 +1,8 @@
-"""Forms for the portable file, in place of those that another runtime gets wrong with no error."""
+"""Forms in place of those that another runtime, or WebGPU in a browser, gets wrong with no error."""
 
-from mil2onnx.graph import folding
+from mil2onnx.graph import dims, folding
+from mil2onnx.graph.graph_builder import END
+from mil2onnx.graph.inference import items
 from mil2onnx.graph.nodes import Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 
@@ -18,3 +20,21 @@ def coordinates_from_the_start(b: Rewriter, node: Node) -> Tensor | None:
     is_from_end = b.And(b.Less(coordinates, 0), b.GreaterOrEqual(wrapped, 0))
     inputs = [x, b.Where(is_from_end, wrapped, coordinates)]
     return b.emit("GatherND", inputs, node.attributes, [(result.dtype, result.shape)])[0]
+
+
+def _starts_back_inside(node: Node) -> bool:
+    steps = items(node[4]) if node.optional(4) else ()
+    return any(dims.low(step) < 0 and start != -1 for start, step in zip(items(node[1]), steps))
+
+
+@rule("Slice", concerns=_starts_back_inside)
+def backward_slice(b: Rewriter, node: Node) -> Tensor:
+    """Reverses an axis and slices it forwards, as WebGPU starts any backward slice at the last element."""
+    x, starts, ends, axes, steps = node.operands
+    goes_back = b.Less(steps, 0)
+    whole = [
+        b.Where(goes_back, b.ints([back]), b.ints([forth])) for back, forth in ((-1, 0), (-END, END), (-1, 1))
+    ]
+    (turned,) = b.emit("Slice", [x, *whole[:2], axes, whole[2]], {}, [(x.dtype, x.shape)])
+    starts, ends = (b.Where(goes_back, b.Sub(-1, bounds), bounds) for bounds in (starts, ends))
+    return b.emit("Slice", [turned, starts, ends, axes, b.Abs(steps)], {}, [(x.dtype, node.output.shape)])[0]

@@ -5,7 +5,7 @@ from mil2onnx.targets.target import Purpose, Sweep, Target
 
 TARGET = Target(
     before_fp16=[Sweep(Purpose.SPEED, [attention.grouped_queries])],
-    forms=[Sweep(Purpose.SAFETY, [other_runtimes.coordinates_from_the_start])],
+    forms=[Sweep(Purpose.SAFETY, [other_runtimes.coordinates_from_the_start, other_runtimes.backward_slice])],
     fusions=[
         Sweep(Purpose.STORAGE, [convolution.large_convolution_as_matmul], when=lambda t: t.is_large),
         *(Sweep(Purpose.SAFETY, rules) for rules in webgpu_convolutions.SWEEPS),

@@ -7,11 +7,10 @@ import numpy as np
 
 from mil2onnx.graph import dims
 from mil2onnx.graph.folding import MOST_ITEMS
-from mil2onnx.graph.graph_builder import END
-from mil2onnx.graph.inference import axis_index, items
+from mil2onnx.graph.inference import axis_index
 from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
-from mil2onnx.passes import attention, tails, webgpu_convolutions
+from mil2onnx.passes import attention, other_runtimes, tails, webgpu_convolutions
 from mil2onnx.passes.matching import with_scalar
 from mil2onnx.targets.target import Purpose, Sweep, Target
 
@@ -74,24 +73,6 @@ def _spread_planes(b: Rewriter, x: Tensor, stride: int) -> Tensor:
     return b.reshape(spread, [batch, channels, depth * stride, height, width])
 
 
-def _starts_back_inside(node: Node) -> bool:
-    steps = items(node[4]) if node.optional(4) else ()
-    return any(dims.low(step) < 0 and start != -1 for start, step in zip(items(node[1]), steps))
-
-
-@rule("Slice", concerns=_starts_back_inside)
-def backward_slice(b: Rewriter, node: Node) -> Tensor:
-    """Reverses an axis and slices it forwards, as WebGPU starts any backward slice at the last element."""
-    x, starts, ends, axes, steps = node.operands
-    goes_back = b.Less(steps, 0)
-    whole = [
-        b.Where(goes_back, b.ints([back]), b.ints([forth])) for back, forth in ((-1, 0), (-END, END), (-1, 1))
-    ]
-    (turned,) = b.emit("Slice", [x, *whole[:2], axes, whole[2]], {}, [(x.dtype, x.shape)])
-    starts, ends = (b.Where(goes_back, b.Sub(-1, bounds), bounds) for bounds in (starts, ends))
-    return b.emit("Slice", [turned, starts, ends, axes, b.Abs(steps)], {}, [(x.dtype, node.output.shape)])[0]
-
-
 @rule("Pow")
 def flat_power(b: Rewriter, node: Node) -> Tensor | None:
     """Broadcasts a power's operands beforehand, as WebGPU fails to stretch the last axis of a matrix."""
@@ -130,7 +111,7 @@ TARGET = Target(
     ],
     forms=[
         Sweep(Purpose.SAFETY, [centred_instance_norm, centred_layer_norm, logarithm_of_zero]),
-        Sweep(Purpose.SAFETY, [backward_slice, flat_power]),
+        Sweep(Purpose.SAFETY, [other_runtimes.backward_slice, flat_power]),
         Sweep(Purpose.SAFETY, [unshared_constants]),
     ],
 )

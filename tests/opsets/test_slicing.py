@@ -99,7 +99,7 @@ def test_narrow_types(dtype, index_type):
 def test_a_plain_slice_is_one_node():
     x = normal(4, 5)
     run_and_compare(
-        "slice_by_index", x[1:3, ::-1], x=Input(x), begin=[1, 4], end=[3, -6], stride=[1, -1], nodes=1
+        "slice_by_index", x[1:3, ::-1], x=Input(x), begin=[1, -1], end=[3, -6], stride=[1, -1], nodes=1
     )
     run_and_compare("slice_by_size", x[1:3, -2:], x=Input(x), begin=[1, -2], size=[2, -1], nodes=1)
 

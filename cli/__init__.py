@@ -18,6 +18,7 @@ from .output import tell
 from .providers import providers
 from .rules import rules
 from .run import run
+from .selftest import selftest
 from .verify import verify
 
 
@@ -40,7 +41,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[convert, run, inspect, verify, bench, providers, rules, cache],
+    commands=[convert, run, inspect, verify, bench, providers, selftest, rules, cache],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="mil2onnx")

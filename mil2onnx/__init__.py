@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from mil2onnx.opsets import Builder, lowers
     from mil2onnx.runtime.eviction import clear_cache
     from mil2onnx.runtime.locations import cache_dir
+    from mil2onnx.selftesting import selftest
     from mil2onnx.session import Session
 
 # Loaded on first use, so that `mil2onnx --help` does not wait for NumPy and ONNX.
@@ -32,6 +33,7 @@ _HOMES = {
     "convert": "conversion",
     "inspect": "evaluation.inspection",
     "lowers": "opsets",
+    "selftest": "selftesting",
     "to_model": "conversion",
     "verify": "evaluation.verification",
 }
@@ -49,6 +51,7 @@ __all__ = [
     "convert",
     "inspect",
     "lowers",
+    "selftest",
     "to_model",
     "verify",
 ]

@@ -1,6 +1,7 @@
 """Makes the example models, with inputs and PyTorch's outputs for each.
 
 pip install . -r models/requirements.txt && python -m models.make_examples
+python -m scripts.bundle_examples
 """
 
 import json

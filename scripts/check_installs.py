@@ -29,6 +29,7 @@ def use(commands: Path, folder: Path) -> None:
         call(commands / "mil2onnx", "convert", model, "-o", "model.onnx", cwd=folder)
         call(commands / "mil2onnx", "run", "model.onnx", "--inputs", inputs, cwd=folder)
         call(commands / "mil2onnx", "verify", model, "--inputs", inputs, "--expected", expected, cwd=folder)
+    call(commands / "mil2onnx", "selftest", cwd=folder)
     call(commands / "mil2onnx", "bench", "model.onnx", "--runs", "2", cwd=folder)
 
 

@@ -138,7 +138,7 @@ def field_names(annotation):
 
 def test_every_field_of_a_result_is_documented():
     session = mil2onnx.Session
-    calls = mil2onnx.convert, mil2onnx.inspect, mil2onnx.verify, mil2onnx.bench
+    calls = mil2onnx.convert, mil2onnx.inspect, mil2onnx.verify, mil2onnx.bench, mil2onnx.selftest
     for call in (*calls, session.top_labels, session.detections):
         names = set(field_names(call.__annotations__["return"]))
         assert names

@@ -4,6 +4,7 @@ import hypothesis
 import pytest
 
 from mil2onnx.opsets import registry
+from tests.missing_references import *  # noqa: F403 (hooks)
 from tests.stand_in import fake  # noqa: F401 (a fixture)
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # The tests need no network, and report to nobody.

@@ -1,7 +1,7 @@
 """The calls that `selftest` makes, and what each must give.
 
 examples.zip is a copy of the checkout's `models`, which `python -m scripts.bundle_examples` makes.
-The expected values are PyTorch's, but for the detector's, which are the squares that were drawn in its picture.
+The expected values are PyTorch's, but for the detector's: those are the squares drawn in its picture.
 """
 
 from dataclasses import dataclass

@@ -10,7 +10,7 @@ from mil2onnx.graph.nodes import Graph
 from mil2onnx.interface import Interface
 from mil2onnx.options import Options, PathLike, Progress
 from mil2onnx.output import interrupts
-from mil2onnx.output.staging import require_outside, require_utf8, staged
+from mil2onnx.output.staging import delete_replaced_files, require_outside, require_utf8, staged
 from mil2onnx.output.writer import write_models
 
 
@@ -59,6 +59,7 @@ def publish(
     written = [*paths, own_data, *map(path.with_name, companions)]
     require_utf8(path)
     require_outside(source_paths, *written)
+    delete_replaced_files(path.parent)
     with staged(*written) as staging:
         for name, content in companions.items():
             (staging.folder / name).write_bytes(content)

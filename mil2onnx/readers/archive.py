@@ -1,10 +1,10 @@
 """Unpacks a zip or a tar that cannot be trusted."""
 
 import atexit
-import gc
 import re
 import shutil
 import stat
+import sys
 import tarfile
 import tempfile
 import zipfile
@@ -17,6 +17,7 @@ from typing import IO, cast
 
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, printable
+from mil2onnx.file_systems import allowed_on_windows
 from mil2onnx.readers import compression
 from mil2onnx.readers.folder import Folder, check_file, without_controls
 
@@ -70,17 +71,9 @@ def unpacked(path: Path, names_only: bool = False) -> Iterator[Path]:
         _extract(path, _Destination(folder, compression.most_unpacked(path), names_only))
         yield folder
     finally:
-        if not _removed(scratch):  # Something still holds the weights, such as an exception's traceback.
-            atexit.register(_removed, scratch)
-
-
-def _removed(folder: Path) -> bool:
-    """Windows cannot delete a file that is mapped, and a graph's cycles keep its weights mapped."""
-    shutil.rmtree(folder, ignore_errors=True)
-    if folder.exists():
-        gc.collect()
-        shutil.rmtree(folder, ignore_errors=True)
-    return not folder.exists()
+        shutil.rmtree(scratch, ignore_errors=True)
+        if scratch.exists():  # Windows cannot delete the weights while the caller keeps an array of them.
+            atexit.register(shutil.rmtree, scratch, ignore_errors=True)
 
 
 class _Destination:
@@ -108,7 +101,7 @@ class _Destination:
         if len(PureWindowsPath(name).parts) > limits.NESTING:
             raise _RefusalError(f"its folders are nested deeper than the limit of {limits.NESTING}")
         try:
-            return self._folder.locate(without_controls(name))
+            return self._folder.locate(_name_on_disk(name))
         except Mil2OnnxError as error:
             raise _RefusalError(str(error)) from None
 
@@ -126,6 +119,15 @@ class _Destination:
         with target.open("wb") as file:
             if not self._names_only:
                 shutil.copyfileobj(content, file, limits.MIB)
+
+
+def _name_on_disk(name: str) -> str:
+    """An entry's name, as this system allows it. One that leads outside stays so, to be refused."""
+    name = without_controls(name)
+    path = PureWindowsPath(name)
+    if sys.platform != "win32" or path.anchor or ".." in path.parts:
+        return name
+    return "/".join(map(allowed_on_windows, path.parts))
 
 
 def _extract(path: Path, destination: _Destination) -> None:

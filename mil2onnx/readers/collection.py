@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import unicodedata
 from collections import defaultdict
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack
@@ -10,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mil2onnx.errors import Mil2OnnxError, system_errors
+from mil2onnx.file_systems import as_disks_compare
 from mil2onnx.readers import archive, search
 from mil2onnx.readers.folder import without_controls
 from mil2onnx.readers.sources import is_onnx, local_path, model_name, model_path, no_model_error
@@ -99,20 +99,15 @@ def output_names(members: Sequence[Member]) -> list[str]:
     taken: set[str] = set()
     for index, name in enumerate(map(without_controls, names)):
         numbered = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-        names[index] = next(each for each in numbered if _as_disks_compare(each) not in taken)
-        taken.add(_as_disks_compare(names[index]))
+        names[index] = next(each for each in numbered if as_disks_compare(each) not in taken)
+        taken.add(as_disks_compare(names[index]))
     return names
-
-
-def _as_disks_compare(name: str) -> str:
-    """The disks of Macs and of Windows ignore case, and a Mac's also how an accent is encoded."""
-    return unicodedata.normalize("NFD", name).casefold()
 
 
 def _collisions(names: Sequence[str]) -> list[list[int]]:
     groups = defaultdict(list)
     for index, name in enumerate(names):
-        groups[_as_disks_compare(name)].append(index)
+        groups[as_disks_compare(name)].append(index)
     return [indices for indices in groups.values() if len(indices) > 1]
 
 

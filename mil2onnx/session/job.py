@@ -158,7 +158,7 @@ class Job:
         if output.is_file() or (output.suffix.lower() in saving.SUFFIXES and not output.is_dir()):
             raise Mil2OnnxError(
                 f"{output} is one file, and each input has outputs of its own: "
-                "give -o a folder, a pattern such as 'out/*.json', or a .jsonl file"
+                'give -o a folder, a pattern such as "out/*.json", or a .jsonl file'
             )
         suffixes = [".npz", ".png"] if saving.has_own_pictures(interface) else [".npz"]
         return output, suffixes, output / RESULTS_FILE

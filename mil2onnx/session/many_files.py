@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, listing, printable
+from mil2onnx.file_systems import as_disks_compare
 from mil2onnx.interface import Interface, Port
 from mil2onnx.runtime import files
 from mil2onnx.runtime.formats import photos, sound
@@ -81,7 +82,7 @@ def _in_folder(port: Port, folder: Path) -> list[Path]:
         pattern = folder / "**" / ("*.jpg" if port.color else "*.wav")
         raise Mil2OnnxError(
             f"{folder} has no file for input '{printable(port.name)}'; "
-            f"a pattern such as '{pattern}' also looks in its folders"
+            f'a pattern such as "{pattern}" also looks in its folders'
         )
     if skipped := sorted(path.name for path in visible if path not in paths):
         warnings.warn(f"skipped in {folder}: {listing(skipped, most=3)}", Mil2OnnxWarning, stacklevel=2)
@@ -94,15 +95,15 @@ def _by_short_name(paths: list[Path]) -> dict[str, Path]:
     places = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 (links keep their names)
     top = os.path.commonpath([place.parent for place in places])
     relative = [place.relative_to(top) for place in places]
-    stems = Counter(str(place.with_suffix("")).casefold() for place in relative)
+    stems = Counter(as_disks_compare(str(place.with_suffix(""))) for place in relative)
     named: dict[str, Path] = {}
     taken: set[str] = set()
     for path, place in zip(paths, relative):
         stem = str(place.with_suffix(""))
-        name = stem if stems[stem.casefold()] == 1 else str(place)
-        while name.casefold() in taken:  # Some file systems ignore case.
+        name = stem if stems[as_disks_compare(stem)] == 1 else str(place)
+        while as_disks_compare(name) in taken:
             name += "_"
-        taken.add(name.casefold())
+        taken.add(as_disks_compare(name))
         named[name] = path
     return named
 

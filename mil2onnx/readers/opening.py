@@ -42,14 +42,14 @@ def open_model(source: PathLike, options: Options, weights_may_lack: bool = Fals
         may_lack=weights_may_lack and elsewhere is None,
     )
     with find_source(local_path(source)) as found:
-        with _without_cycle_collection():
-            model = found.read(weights)
-        if isinstance(source, SavedSpecification) and not (weights.elsewhere or weights.synthetic):
-            _check_needs_no_weights(model, weights)
         try:
+            with _without_cycle_collection():
+                model = found.read(weights)
+            if isinstance(source, SavedSpecification) and not (weights.elsewhere or weights.synthetic):
+                _check_needs_no_weights(model, weights)
             yield OpenModel(model, found, weights)
         finally:
-            del model, weights  # So that an archive's weights are no longer mapped when they are deleted.
+            weights.release()
 
 
 def _check_needs_no_weights(model: Model, weights: WeightChoice) -> None:

@@ -1,5 +1,8 @@
 """Which weights a program gets: its own, some from elsewhere, or stand-ins."""
 
+import gc
+import sys
+import traceback
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -19,9 +22,18 @@ class WeightChoice:
     may_lack: bool = False  # If so, stand-ins replace weights that cannot be read, and `problems` says why.
     opened: dict[Path, Snapshot] = field(default_factory=dict)  # Weight files, as they were when mapped.
     problems: list[str] = field(default_factory=list)
+    in_use: list[StoredWeights] = field(default_factory=list)
 
     def stored(self, folder: Folder) -> StoredWeights:
-        return StoredWeights(folder, self.elsewhere, self.opened)
+        self.in_use.append(StoredWeights(folder, self.elsewhere, self.opened))
+        return self.in_use[-1]
+
+    def release(self) -> None:
+        """Unmaps the weight files, as Windows cannot delete or replace one that is mapped."""
+        mappings = [mapping for weights in self.in_use for mapping in weights.release()]
+        if any(mapping() is not None for mapping in mappings):
+            _forget_locals(sys.exception())
+            gc.collect()  # A graph has cycles. This is slow, but few graphs hold a view.
 
     def for_program(self, program: Program, folder: Folder) -> Weights:
         if self.synthetic:
@@ -42,3 +54,11 @@ class WeightChoice:
         if self.elsewhere and (self.elsewhere / name).is_dir():
             return replace(self, elsewhere=self.elsewhere / name)
         return self
+
+
+def _forget_locals(error: BaseException | None) -> None:
+    """An error on its way to the caller keeps the variables of the functions that it has left."""
+    if isinstance(error, Mil2OnnxError | KeyboardInterrupt):
+        while error:
+            traceback.clear_frames(error.__traceback__)
+            error = error.__context__

@@ -1,8 +1,10 @@
 """Lazy, memory-mapped reading of weight files."""
 
+import functools
 import mmap
 import os
 import struct
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -57,6 +59,12 @@ class WeightFile:
         with path.open("rb") as file:
             return cls(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), printable(str(path)))
 
+    def release(self) -> "weakref.ref[mmap.mmap] | None":
+        """Ends its use. The file stays mapped while a view of it lives, which the result tells."""
+        data = self._data
+        del self._data
+        return weakref.ref(data) if isinstance(data, mmap.mmap) else None
+
     def record(self, offset: int) -> Record:
         where, end = f"{self._name}: the blob at offset {offset}", len(self._data)
         truncated = (
@@ -97,8 +105,12 @@ class StoredWeights:
         self._files: dict[str, WeightFile] = {}
 
     def open(self, blob: Blob) -> Callable[[], Array]:
-        view = self.file(blob.path).view(blob)
-        return lambda: view
+        load = functools.partial(self.file(blob.path).view, blob)
+        load()  # Checks it. A view that was kept would keep the file mapped after its release.
+        return load
+
+    def release(self) -> "list[weakref.ref[mmap.mmap]]":
+        return [mapping for file in self._files.values() if (mapping := file.release())]
 
     def file(self, name: str) -> WeightFile:
         if name not in self._files:

@@ -1,7 +1,6 @@
 """The `mil2onnx` command. Each subcommand parses, calls the API and prints."""
 
 import io
-import os
 import sys
 from contextlib import suppress
 from typing import Any
@@ -14,7 +13,7 @@ from .bench import bench
 from .cache import cache
 from .convert import convert
 from .inspect import inspect
-from .output import tell
+from .output import is_closed_pipe, silence, tell
 from .providers import providers
 from .rules import rules
 from .run import run
@@ -29,13 +28,14 @@ class _Commands(click.Group):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")
         try:
-            return super().main(*arguments, **keywords)
+            # On Windows click would expand patterns and variables in every argument, quoted or not.
+            return super().main(*arguments, windows_expand_args=False, **keywords)
         except OSError as error:
-            with suppress(OSError):
-                tell(f"cannot print the result: {error.strerror}", "error")
-            # Python would try again to write what is left as it exits, and complain.
-            for stream in (sys.stdout, sys.stderr):
-                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            if not is_closed_pipe(error):
+                with suppress(OSError):
+                    tell(f"cannot print the result: {error.strerror}", "error")
+            silence(sys.stdout)
+            silence(sys.stderr)
             sys.exit(1)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import glob
 import os
 import re
 import sys
@@ -38,6 +39,8 @@ def one_or_many(
     from mil2onnx.readers.collection import members_of
     from mil2onnx.readers.sources import SeveralModelsError
 
+    if sys.platform == "win32":
+        sources = [match for source in sources for match in _matches(source) or [source]]
     if len(sources) == 1:
         try:
             return one(sources[0])
@@ -46,6 +49,13 @@ def one_or_many(
     if "weights" in conversion:  # Another model of the same shapes would take them without a complaint.
         raise click.UsageError("--weights belongs to one model, so give only that one")
     many(members_of(sources))
+
+
+def _matches(source: str) -> list[str]:
+    """Windows' shells leave * and ? to the program. No name there holds one, but brackets are common."""
+    if not re.search("[*?]", source) or os.path.lexists(source):
+        return []
+    return sorted(glob.glob(source.replace("[", "[[]"), recursive=True))  # noqa: PTH207 (it may be absolute)
 
 
 def work_through(

@@ -2,6 +2,7 @@
 
 import atexit
 import dataclasses
+import errno
 import functools
 import gc
 import json
@@ -10,7 +11,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn, TextIO
 
 import click
@@ -40,9 +41,30 @@ class Verdict:
         return "green" if self.is_good else "red"
 
 
+def is_closed_pipe(error: OSError) -> bool:
+    """Whether a write failed because its reader has gone, which Windows reports as an invalid argument."""
+    return isinstance(error, BrokenPipeError) or (sys.platform == "win32" and error.errno == errno.EINVAL)
+
+
+def silence(stream: TextIO) -> None:
+    """Discards what is left to write, as Python would try it again at exit, and complain."""
+    with suppress(OSError), open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def _echo(text: str, stream: TextIO) -> None:
+    try:
+        # Left to find the stream itself, click would write past a progress bar's stand-in for it.
+        click.echo(text, stream)
+    except OSError as error:
+        if not is_closed_pipe(error):
+            raise
+        silence(stream)
+        raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from None
+
+
 def say_as_is(text: str) -> None:
-    # Left to find the stream itself, click would write past a progress bar's stand-in for it.
-    click.echo(text, sys.stdout)
+    _echo(text, sys.stdout)
 
 
 def say(text: str = "") -> None:
@@ -57,7 +79,7 @@ def say_verdict(verdict: Verdict, details: str = "", indent: str = "") -> None:
 
 def tell(text: str, level: str | None = None) -> None:
     text = _fitted(f"{level}: {text}" if level else text, sys.stderr)
-    click.echo(_marked(text, f"{level}:", _COLORS.get(level)) if level else text, sys.stderr)
+    _echo(_marked(text, f"{level}:", _COLORS.get(level)) if level else text, sys.stderr)
 
 
 def say_table(rows: Sequence[Sequence[object]], indent: str = "  ") -> None:
@@ -97,7 +119,7 @@ def say_json(value: Any) -> None:
     def plain(item: Any) -> Any:
         return json_ready(dataclasses.asdict(item))
 
-    click.echo(json.dumps(json_ready(value), indent=2, default=plain, allow_nan=False))
+    say_as_is(json.dumps(json_ready(value), indent=2, default=plain, allow_nan=False))
 
 
 def reporting(command: Callable[..., None]) -> Callable[..., None]:
@@ -109,7 +131,7 @@ def reporting(command: Callable[..., None]) -> Callable[..., None]:
         def fail(message: str) -> NoReturn:
             tell(message, "error")
             if arguments["as_json"]:
-                click.echo(json.dumps({"error": message}))
+                say_as_is(json.dumps({"error": message}))
             sys.exit(1)
 
         with _plain_warnings(), termination_as_interrupt(), _rare_cycle_collection():

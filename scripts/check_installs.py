@@ -43,7 +43,7 @@ def check_contents(wheel: Path) -> None:
 def main(*pythons: str) -> None:
     settings = configparser.ConfigParser()
     settings.read(CHECKOUT / "setup.cfg")
-    lowest = settings["options"]["install_requires"].replace(">=", "==").split()
+    lowest = settings["options"]["install_requires"].replace(">=", "==").strip().splitlines()
     with tempfile.TemporaryDirectory() as scratch:
         top = Path(scratch)
         call("git", "clone", CHECKOUT, top / "clone")

@@ -12,7 +12,7 @@ from mil2onnx.readers.search import BUNDLE_SUFFIXES, FILE_SUFFIXES
 
 _SCHEME = "hf://"
 _PAGE = re.compile(r"https?://(?:huggingface|hf)\.co/", re.IGNORECASE)
-_PLAIN_ADDRESS = re.compile(r"hf://([^/@]+/[^/@]+)(?:@([^/]+))?(?:/(.*))?")
+_PLAIN_ADDRESS = re.compile(r"hf://([^/@]+/[^/@]+)(?:@(refs/(?:pr|convert)/[^/]+|[^/]+))?(?:/(.*))?")
 
 
 @dataclass(frozen=True)

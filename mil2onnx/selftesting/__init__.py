@@ -5,16 +5,17 @@ import os
 import subprocess
 import sys
 import tempfile
+import warnings
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from mil2onnx.arguments import checked
-from mil2onnx.errors import printable, system_errors
+from mil2onnx.errors import Mil2OnnxWarning, printable, system_errors
 from mil2onnx.options import PRECISIONS, Progress
 from mil2onnx.runtime import providers
-from mil2onnx.runtime.providers import Provider, RunSettings
+from mil2onnx.runtime.providers import Provider, RunSettings, builds
 from mil2onnx.selftesting import examples
 from mil2onnx.selftesting.machine import Machine, this_machine
 from mil2onnx.selftesting.trials import Trial
@@ -49,6 +50,8 @@ def selftest(eps: Sequence[str] | str = (), *, progress: Progress | None = None)
     chosen = {provider.name: provider for provider in found}.values()
     for provider in chosen:
         provider.require_present()
+    if clash := builds.clash(builds.GPU):
+        warnings.warn(clash, Mil2OnnxWarning, stacklevel=3)
     tests = []
     with system_errors(), tempfile.TemporaryDirectory(prefix="mil2onnx-") as folder:
         with zipfile.ZipFile(examples.ARCHIVE) as archive:

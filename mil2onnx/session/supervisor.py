@@ -15,7 +15,7 @@ from mil2onnx.mil.types import Array
 from mil2onnx.runtime import providers
 from mil2onnx.runtime.engine import Engine
 from mil2onnx.runtime.onnx_file import OnnxFile
-from mil2onnx.runtime.providers import Provider, ProviderError, RunSettings
+from mil2onnx.runtime.providers import Provider, ProviderError, RunSettings, builds
 from mil2onnx.runtime.runnable import Runnable
 from mil2onnx.runtime.state_buffers import StateBuffers
 from mil2onnx.session.decoder import Decoder
@@ -49,6 +49,8 @@ class Supervisor:
         self._candidates = providers.candidates(settings)
         self._warned: set[str] = set()
         self._turn = threading.RLock()  # For the state, and for any change of engine or provider.
+        if settings.ep == "auto" and (clash := builds.clash(builds.GPU)):
+            _warn(clash)
         self._start()
         self._has_state = any(interface.states for interface in self.interfaces.values())
 

@@ -9,15 +9,16 @@ from types import SimpleNamespace
 import huggingface_hub
 import numpy as np
 import pytest
-from coremltools.proto import Model_pb2
 
 import mil2onnx
 from mil2onnx import Mil2OnnxError
+from mil2onnx.readers.schema import message_class
 from mil2onnx.readers.sources import local_path
 from tests.examples import cli, copy_of, coremldata, example, needs_links
 from tests.programs import program
 
 INNER = {"embedder": "model.mil", "classifier": "Data/com.apple.CoreML/model.mlmodel"}
+Model = message_class("Model")
 LFS = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12345\n"
 
 
@@ -137,11 +138,12 @@ def test_hub_addresses(address, expected, monkeypatch):
     assert local_path(address) == (example("joint") if "joint" in address else example("joint").parent)
 
 
-def test_an_old_hub_library_takes_the_plain_address(monkeypatch):
-    folders = {("a/b", "v2"): example("joint").parent}
+@pytest.mark.parametrize("revision", ["v2", "refs/pr/3"])
+def test_an_old_hub_library_takes_the_plain_address(revision, monkeypatch):
+    folders = {("a/b", revision): example("joint").parent}
     library = SimpleNamespace(snapshot_download=lambda repo_id, revision, **_: folders[repo_id, revision])
     monkeypatch.setitem(sys.modules, "huggingface_hub", library)
-    assert local_path("hf://a/b@v2/joint.mlmodelc") == example("joint")
+    assert local_path(f"hf://a/b@{revision}/joint.mlmodelc") == example("joint")
 
 
 @needs_links
@@ -167,7 +169,7 @@ def test_hub_failures_say_what_to_do(monkeypatch):
 
 
 def specification(*kinds):
-    model = Model_pb2.Model(specificationVersion=4)
+    model = Model(specificationVersion=4)
     for kind in kinds:
         getattr(model.pipelineClassifier.pipeline.models.add() if kinds[1:] else model, kind).SetInParent()
     return model.SerializeToString()
@@ -178,8 +180,8 @@ def specification(*kinds):
     [
         ({"m.mlmodel": specification("visionFeaturePrint", "glmClassifier")}, "Create ML.*operating system"),
         ({"m.mlmodel": specification("customModel")}, "code in the app"),
-        ({"m.mlmodelc/coremldata.bin": coremldata(302, Model_pb2.Model())}, "treeEnsembleRegressor compiled"),
-        ({"m.mlmodelc/coremldata.bin": coremldata(2000, Model_pb2.Model())}, "Create ML"),
+        ({"m.mlmodelc/coremldata.bin": coremldata(302, Model())}, "treeEnsembleRegressor compiled"),
+        ({"m.mlmodelc/coremldata.bin": coremldata(2000, Model())}, "Create ML"),
         ({"m.mlmodelc/model.mil": np.random.default_rng(0).bytes(4096)}, "is encrypted"),
         ({"m.mlmodelc/model.mil": LFS.encode()}, "Git LFS pointer.*git lfs pull"),
         ({"m.mil": b"main[CoreML5](%x: (1, fp32)(Tensor)) {\n  block0() {\n  } -> (%x)\n}"}, "coremltools"),

@@ -12,6 +12,7 @@ import pytest
 import mil2onnx
 from mil2onnx import Mil2OnnxError, Mil2OnnxWarning, Session
 from mil2onnx.runtime import providers
+from mil2onnx.runtime.providers import builds
 from tests.examples import case, cli, example
 from tests.programs import program, snr, write_program
 from tests.stand_in import COREML, CPU, CUDA
@@ -37,8 +38,8 @@ def test_auto_takes_the_best_and_says_so(present, chosen, precision, fake):
     [
         ("coreml", "linux", [], "only on macOS"),
         ("cuda", "darwin", [], "macOS has no CUDA"),
-        ("cuda", "linux", ["onnxruntime"], "comes with the GPU build"),
-        ("cuda", "linux", ["onnxruntime", "onnxruntime-gpu"], "both onnxruntime and onnxruntime-gpu"),
+        ("cuda", "linux", ["onnxruntime"], "comes with onnxruntime-gpu"),
+        ("cuda", "linux", ["onnxruntime", "onnxruntime-gpu"], "pip uninstall -y onnxruntime onnxruntime-gpu"),
     ],
 )
 def test_an_absent_provider_is_an_error_with_its_cure(ep, platform, packages, cure, fake, monkeypatch):
@@ -51,6 +52,15 @@ def test_an_absent_provider_is_an_error_with_its_cure(ep, platform, packages, cu
     monkeypatch.setattr(importlib.metadata, "version", version)
     assert cure in run("--ep", ep, status=1).stderr
     assert not fake.loads
+
+
+@pytest.mark.parametrize(
+    ("present", "ep", "warns"), [([CPU], "auto", True), ([CPU], "cpu", False), ([CUDA, CPU], "auto", False)]
+)
+def test_auto_says_that_the_gpu_build_was_overwritten(present, ep, warns, fake, monkeypatch):
+    fake.providers = present
+    monkeypatch.setattr(builds, "_is_installed", {"onnxruntime", "onnxruntime-gpu"}.__contains__)
+    assert ("warning: onnxruntime-gpu is installed, but" in run("--ep", ep).stderr) == warns
 
 
 @pytest.mark.parametrize(

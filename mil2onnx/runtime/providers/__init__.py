@@ -62,7 +62,7 @@ def summaries() -> list[ProviderSummary]:
     """Every provider that is installed or registered, and those that we know how to get."""
     packages = [(each.name or "").lower().replace("_", "-") for each in importlib.metadata.distributions()]
     plugins = [name.removeprefix(_PLUGIN_PACKAGE) for name in packages if name.startswith(_PLUGIN_PACKAGE)]
-    names = {other.short_name(name) for name in (*other.registered_names(), *plugins, *other.CURES)}
+    names = {other.short_name(name) for name in (*other.registered_names(), *plugins, *other.KNOWN)}
     others = [other.Other(name.replace("-", "_")) for name in sorted(names - set(PROVIDERS))]
     return [
         ProviderSummary(

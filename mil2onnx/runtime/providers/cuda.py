@@ -1,7 +1,6 @@
 """NVIDIA GPUs, through the GPU build of ONNX Runtime."""
 
 import contextlib
-import importlib.metadata
 import sys
 
 import onnx
@@ -10,18 +9,9 @@ import onnxruntime as ort
 from mil2onnx.placement.cuda_facts import is_symmetric
 from mil2onnx.placement.views import running_nodes
 from mil2onnx.runtime.onnx_file import OnnxFile
+from mil2onnx.runtime.providers import builds
 from mil2onnx.runtime.providers.provider import OldFault, Provider, RunSettings
 from mil2onnx.runtime.state_buffers import Device
-
-_REINSTALL = 'pip uninstall -y onnxruntime onnxruntime-gpu && pip install "onnxruntime-gpu[cuda,cudnn]"'
-
-
-def _is_installed(distribution: str) -> bool:
-    try:
-        importlib.metadata.version(distribution)
-    except importlib.metadata.PackageNotFoundError:
-        return False
-    return True
 
 
 def _has_half_residual_norm(graph: onnx.GraphProto) -> bool:
@@ -64,9 +54,7 @@ class Cuda(Provider):
                 "CUDA 13), a valid --device, and the CUDA and "
                 'cuDNN libraries, which pip install "onnxruntime-gpu[cuda,cudnn]" brings'
             )
-        if _is_installed("onnxruntime") and _is_installed("onnxruntime-gpu"):
-            return f"both onnxruntime and onnxruntime-gpu are installed, and they clash; run: {_REINSTALL}"
-        return f"it comes with the GPU build of ONNX Runtime; run: {_REINSTALL}"
+        return builds.how_to_get(builds.GPU)
 
     def prepare(self, file: OnnxFile, settings: RunSettings) -> dict[str, str]:
         with contextlib.redirect_stdout(sys.stderr):  # It prints what it cannot find.

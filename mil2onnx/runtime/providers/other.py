@@ -4,21 +4,17 @@ import re
 
 import onnxruntime as ort
 
+from mil2onnx.runtime.providers import builds
 from mil2onnx.runtime.providers.provider import Provider
 
 _SUFFIX = "ExecutionProvider"
 _SPELLINGS = {"dml": "directml"}
 
-
-def _build(package: str) -> str:
-    return f"it comes in a build of its own; run: pip uninstall -y onnxruntime && pip install {package}"
-
-
-# How to get those that are often asked for.
-CURES = {
-    "directml": f"on Windows, {_build('onnxruntime-directml')}",
-    "openvino": f"with an Intel processor or GPU, {_build('onnxruntime-openvino')}",
-    "tensorrt": f"with NVIDIA's TensorRT installed, {_build('onnxruntime-gpu')}",
+# Those that are often asked for: what each needs, and the build that has it.
+KNOWN = {
+    "directml": ("on Windows", "onnxruntime-directml"),
+    "openvino": ("with an Intel processor or GPU", "onnxruntime-openvino"),
+    "tensorrt": ("with NVIDIA's TensorRT installed", builds.GPU),
 }
 
 
@@ -49,4 +45,7 @@ class Other(Provider):
     def cure(self) -> str:
         if self.is_present():
             return "check that its own libraries and drivers are installed"
-        return CURES.get(self.name, "install a build of ONNX Runtime that has it, or register its plugin")
+        if self.name not in KNOWN:
+            return "install a build of ONNX Runtime that has it, or register its plugin"
+        condition, build = KNOWN[self.name]
+        return f"{condition}, {builds.how_to_get(build)}"

@@ -1,0 +1,39 @@
+"""The builds of ONNX Runtime. They all install one folder, so an environment can hold only one."""
+
+import importlib.metadata
+
+import onnxruntime as ort
+
+CPU, GPU = "onnxruntime", "onnxruntime-gpu"
+# The provider that each of the others is for.
+_PROVIDERS = {
+    GPU: "CUDAExecutionProvider",
+    "onnxruntime-directml": "DmlExecutionProvider",
+    "onnxruntime-openvino": "OpenVINOExecutionProvider",
+}
+
+
+def _is_installed(build: str) -> bool:
+    try:
+        importlib.metadata.version(build)
+    except importlib.metadata.PackageNotFoundError:
+        return False
+    return True
+
+
+def _swap_for(build: str) -> str:
+    """Two commands, as the PowerShell that comes with Windows has no `&&`."""
+    present = [each for each in (CPU, *_PROVIDERS) if _is_installed(each)] or [CPU]
+    wanted = f'"{GPU}[cuda,cudnn]"' if build == GPU else build
+    return f"run: pip uninstall -y {' '.join(present)}, and then: pip install {wanted}"
+
+
+def clash(build: str) -> str | None:
+    """What to tell a user who installed this build, if another has been written over it."""
+    if not _is_installed(build) or _PROVIDERS[build] in ort.get_available_providers():
+        return None
+    return f"{build} is installed, but another build of ONNX Runtime has overwritten it; {_swap_for(build)}"
+
+
+def how_to_get(build: str) -> str:
+    return clash(build) or f"it comes with {build}, a build of its own; {_swap_for(build)}"

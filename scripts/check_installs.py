@@ -17,6 +17,7 @@ from scripts.environments import CHECKOUT, call, environment_with
 NEEDLESS = (
     "import importlib.util as u; assert not any(map(u.find_spec, ['torch', 'coremltools', 'cli', 'opsets']))"
 )
+HAS_CUDA = "import onnxruntime; assert 'CUDAExecutionProvider' in onnxruntime.get_available_providers()"
 
 
 def use(commands: Path, folder: Path) -> None:
@@ -40,6 +41,16 @@ def check_contents(wheel: Path) -> None:
     assert "mil2onnx/py.typed" in names
 
 
+def check_beside_gpu_build(clone: Path) -> None:
+    """An install from the source leaves onnxruntime-gpu alone. It needs no GPU."""
+    with tempfile.TemporaryDirectory() as folder:
+        python = environment_with(sys.executable, Path(folder), "onnxruntime-gpu") / "python"
+        for form in ([clone], ["-e", clone]):
+            call(python, "-m", "pip", "install", "-q", *form)
+            call(python, "-m", "pip", "check")
+            call(python, "-c", HAS_CUDA)
+
+
 def main(*pythons: str) -> None:
     settings = configparser.ConfigParser()
     settings.read(CHECKOUT / "setup.cfg")
@@ -61,6 +72,9 @@ def main(*pythons: str) -> None:
             with tempfile.TemporaryDirectory() as folder:
                 use(environment_with(python, Path(folder, "environment"), *requirements), Path(folder))
             print(f"ok  {name}", flush=True)
+        if sys.platform != "darwin":
+            check_beside_gpu_build(top / "clone")
+            print("ok  beside onnxruntime-gpu")
 
 
 if __name__ == "__main__":

@@ -92,6 +92,12 @@ def test_a_recording_to_speech_probabilities():
     assert (speech[(seconds < 0.07) | (seconds > 0.4)] < 0.1).all()
 
 
+def test_commands_have_no_single_quotes_which_cmd_exe_lacks():
+    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        lines = [line for block in blocks(path, "sh") for line in block.splitlines()]
+        assert not [line for line in lines if line.startswith("mil2onnx") and " '" in line.partition("#")[0]]
+
+
 def test_ci_runs_the_readme_s_test_command():
     (command,) = (block.strip() for block in blocks("README.md", "sh") if "pytest" in block)
     assert command in page(".ci/run")

@@ -20,7 +20,7 @@ from mil2onnx import Mil2OnnxError, Mil2OnnxWarning
 from mil2onnx.cli import main
 from mil2onnx.output import staging, writer
 from mil2onnx.readers import weights
-from tests.examples import cli, copy_of, example
+from tests.examples import EXAMPLES, cli, copy_of, example
 from tests.programs import program
 from tests.readers.test_archives import TEXT, zipped
 
@@ -64,6 +64,16 @@ def test_a_pattern_of_sources_is_expanded_but_brackets_are_not(on_windows):
     assert sorted(os.listdir("out")) == ["a[1].onnx", "b[1].onnx"]  # noqa: PTH208
     assert "'c[1].mil' does not exist" in cli("convert", "c[1].mil", status=1).stderr
     assert "'d*.mil' does not exist" in cli("inspect", "d*.mil", status=1).stderr
+
+
+@pytest.mark.skipif(os.name != "nt", reason="it needs cmd.exe")
+def test_the_manual_s_quoting_works_in_cmd_exe(tmp_path):
+    manual = (EXAMPLES.parent / "docs/commands.md").read_text(encoding="utf-8")
+    line = next(line for line in manual.splitlines() if line.startswith("mil2onnx run") and '"' in line)
+    copy_of("embedder", tmp_path / "models")
+    command = f'"{sys.executable}" -m {line}'
+    subprocess.run(command, shell=True, cwd=tmp_path, input=b"", capture_output=True, check=True)
+    assert (tmp_path / "out.npz").exists()
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["cache", "dir"]])

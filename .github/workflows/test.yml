@@ -13,7 +13,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        os: [ubuntu-latest, windows-latest, macos-latest]
+        os: [ubuntu-latest, ubuntu-24.04-arm, windows-latest, macos-latest]
         python: ["3.11", "3.13"]
     runs-on: ${{ matrix.os }}
     timeout-minutes: 45
@@ -28,6 +28,7 @@ jobs:
       # Without this, a runner that lacked the provider would skip its tests and pass.
       - if: runner.os == 'macOS'
         run: mil2onnx run models/classifier.mlpackage --ep coreml --random-inputs
+      - run: mil2onnx selftest
       - run: pytest -n auto -rs
 
   webgpu:

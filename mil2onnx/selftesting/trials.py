@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -46,8 +47,9 @@ def run_trial(ep: str, example: str, precision: str, folder: Path) -> Trial:
     except Mil2OnnxError as error:
         # The session adds advice about options that `selftest` does not have.
         problem = str(error.__cause__ if isinstance(error.__cause__, ProviderError) else error)
-        # The folder's path may hold the user's name, and the report is made to be shared.
-        return Trial.failed(example, precision, problem.replace(f"{folder}{os.sep}", ""))
+        # The report is made to be shared. The folder's path may name the user, and CUDA names the host.
+        problem = re.sub(r"hostname=\S+ ; ", "", problem.replace(f"{folder}{os.sep}", ""))
+        return Trial.failed(example, precision, problem)
     comparisons = [
         compare(name, outputs[name], expected, floor)
         for call, outputs in zip(calls, results)

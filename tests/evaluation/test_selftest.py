@@ -5,6 +5,7 @@ import os
 import zipfile
 
 import numpy as np
+import onnxruntime as ort
 import pytest
 
 import mil2onnx
@@ -83,6 +84,19 @@ def test_a_provider_without_its_libraries_fails_if_it_is_wanted(machine, listed,
     printed = cli("selftest", *options, status=status).stdout
     assert printed.count("provider failed to start") == 1
     assert f"{word}: the " in printed
+
+
+def test_tensorrt_as_the_gpu_build_lists_it_is_skipped(machine, monkeypatch):
+    def load(path, options, providers, **others):
+        if providers[0][0] == TENSORRT:
+            raise RuntimeError("Please install TensorRT libraries ; hostname=mine ; as mentioned")
+        return real_load(path, options, providers, **others)
+
+    machine.providers, real_load = [TENSORRT, CPU], ort.InferenceSession
+    monkeypatch.setattr(ort, "InferenceSession", load)
+    result = mil2onnx.selftest()
+    assert [(each.provider, each.passed) for each in result.providers] == [("cpu", True), ("tensorrt", None)]
+    assert "install TensorRT libraries ; as mentioned" in result.providers[1].problem
 
 
 def test_a_provider_that_is_absent_is_an_error(machine):

@@ -32,6 +32,7 @@ def registered_names() -> list[str]:
 
 
 class Other(Provider):
+    setup_words = ("libraries", "library", "driver")
     compiles_partitions = True
     may_lower_precision = True
 

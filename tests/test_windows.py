@@ -140,6 +140,12 @@ def test_nothing_holds_the_source_after_a_call(call, name, mappings, tmp_path):
     shutil.rmtree(source)
 
 
+def test_a_session_on_a_gpu_lets_go_after_its_first_run(mappings, fake):
+    session = mil2onnx.Session(example("tagger"))
+    session.run(session.random_inputs())
+    assert session.provider == "cuda" and not mappings
+
+
 def test_a_model_in_memory_holds_its_source(mappings):
     model = mil2onnx.to_model(example("tagger"))
     assert model and mappings

@@ -201,7 +201,7 @@ class Supervisor:
 
     def _release_source(self) -> None:
         self._warn_once(self._model.notices)
-        if len(self._candidates) == 1 and not self._due_checks:  # No other conversion is expected.
+        if not self._due_checks:  # No other conversion is expected. A fallback would read it again.
             self._model.release_source()
 
     def _fall_back(self, error: ProviderError) -> None:

@@ -44,6 +44,8 @@ class Supervisor:
     _due_checks: dict[str, FirstRunCheck]
 
     def __init__(self, model: Runnable, settings: RunSettings, *, all_functions: bool, checks: bool) -> None:
+        # Set first, so that they are dropped before the model deletes the files that they have mapped.
+        self._engines = {}
         self._model, self._settings = model, settings
         self._all_functions, self._checks = all_functions, checks
         self._candidates = providers.candidates(settings)

@@ -1,6 +1,6 @@
 """One side of a comparison: a file, on a provider."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -22,6 +22,7 @@ class Side:
     settings: RunSettings
     state: Mapping[str, Array] = field(default_factory=dict)  # What every call starts from. Empty for zeros.
     given: Mapping[str, Array] = field(default_factory=dict)  # Values of the graph that it does not compute.
+    engine: Engine | None = None  # The file, if it is loaded already.
 
     @classmethod
     def reference(cls, file: OnnxFile, threads: int | None = None) -> "Side":
@@ -31,6 +32,8 @@ class Side:
 
     def giving(self, values: Mapping[str, Array]) -> "Side":
         """With these values of its graph given, and not computed."""
+        if not values:
+            return self
         types = {value.name: value.dtype for node in self.makers.values() for value in node.outputs}
         typed = {
             name: array if types[name] == ValueView.dtype else array.astype(types[name])
@@ -46,7 +49,10 @@ class Side:
     def probe(self, feeds: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
         """These values of the graph, in one call."""
         state = self._first_state()
-        values = self._outputs(self.file.probed(names), feeds, state)
+        if self.engine and not self.given and (loaded := self.engine.giving(names)):
+            values = loaded.run(fit_all(self.file.interface, feeds), state)
+        else:
+            values = self._outputs(self.file.probed(names), feeds, state)
         # A new state among them would otherwise be a view of buffers that are about to be freed.
         return values | {name: array for name, array in with_state({}, state).items() if name in values}
 
@@ -61,14 +67,34 @@ class Side:
         return engine.run({**fit_all(file.interface, feeds), **self.given}, state)
 
     @cached_property
+    def nodes(self) -> list[NodeView]:
+        """Those that run on every call."""
+        return running_nodes(read_onnx(self.file.path).graph)
+
+    @cached_property
     def makers(self) -> dict[str, NodeView]:
         """The node that gives each run-time value, in the graph's order."""
-        nodes = running_nodes(read_onnx(self.file.path).graph)
-        return {value.name: node for node in nodes for value in node.outputs}
+        return {value.name: node for node in self.nodes for value in node.outputs}
 
     def values_shared_with(self, other: "Side") -> list[str]:
         """Those that have a MIL name. The steps within an op, which have a slash in theirs, may differ."""
         return [name for name in self.makers if "/" not in name and name in other.makers]
+
+    def drawn_values(self, other: "Side") -> list[str]:
+        """The first values after each random node that both sides have."""
+        return self.first_after(lambda node: node.is_random, set(self.values_shared_with(other)))
+
+    def first_after(self, is_chosen: Callable[[NodeView], bool], shared: Collection[str]) -> list[str]:
+        """The first `shared` values that follow from each chosen node."""
+        unshared: set[str] = set()
+        found = []
+        for name, node in self.makers.items():
+            if is_chosen(node) or not unshared.isdisjoint(node.reads):
+                if name in shared:
+                    found.append(name)
+                else:
+                    unshared.add(name)
+        return found
 
     def steps_to(self, names: Iterable[str], shared: Collection[str]) -> tuple[list[NodeView], list[str]]:
         """The nodes that give `names` from the last `shared` values before them, and those values."""

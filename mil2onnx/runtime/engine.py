@@ -1,9 +1,10 @@
 """One ONNX file loaded on one provider, which never falls back to another by itself."""
 
+import copy
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import onnxruntime as ort
 
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, RunError, printable
+from mil2onnx.graph.assertions import complaint_in
 from mil2onnx.interface import STATE_SUFFIX
 from mil2onnx.mil.types import Array
 from mil2onnx.output import interrupts
@@ -108,7 +110,7 @@ class Engine:
         self._output_names = [port.name for port in file.interface.outputs]
         self._largest_quick_inputs = 0.0  # In elements.
         self._in_place = InPlace(file) if file.interface.states and provider.is_fallback else None
-        file = self._in_place.file if self._in_place else file
+        file = provider.adapted(self._in_place.file if self._in_place else file)
         own_options = provider.prepare(file, settings)
         # Options for one provider are errors to the next.
         if provider.name == providers.candidates(settings)[0].name:
@@ -174,6 +176,14 @@ class Engine:
             counts[ep] += len(nodes)
         return dict(+counts)
 
+    def giving(self, names: Sequence[str]) -> "Engine | None":
+        """The same loaded model with these outputs of its graph for results, if it has them all."""
+        if self.interface.states or not {value.name for value in self.session.get_outputs()} >= set(names):
+            return None
+        engine = copy.copy(self)
+        engine._output_names = list(names)
+        return engine
+
     def run(self, feeds: Mapping[str, Array], state: StateBuffers) -> dict[str, Array]:
         """A call that fails or is stopped leaves the state as it was."""
         _before_work(self.provider)
@@ -230,8 +240,10 @@ class Engine:
             return self._run_bound(options, feeds, state)
 
     def _failure(self, error: Exception, feeds: Mapping[str, Array]) -> Mil2OnnxError:
-        if self.provider.is_fallback:
-            failure = RunError(f"the model failed on these inputs: {_message(error)}")
+        complaint = complaint_in(str(error))
+        if complaint or self.provider.is_fallback:
+            reason = printable(complaint) if complaint else _message(error)
+            failure = RunError(f"the model failed on these inputs: {reason}")
             return overflow(self.interface, feeds) or failure
         self._require_inputs_that_run(feeds)
         return self._fault_from(error, "failed while running")

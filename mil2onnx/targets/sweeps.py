@@ -8,11 +8,15 @@ from mil2onnx.passes import (
     convolution,
     guards,
     half,
+    half_kernels,
+    index_checks,
     kernels,
+    long_sums,
     masks,
     normalization,
     reshapes,
     softmax,
+    tails,
     unpacking,
     weights,
 )
@@ -42,12 +46,16 @@ def sweeps_of(target: Target) -> list[Sweep]:
         fp16_rules.append(half.widen_instance_norm)
     return [
         Sweep(Purpose.MEANING, _READINGS, for_speed=_RECOGNITION),
+        Sweep(Purpose.SAFETY, [index_checks.checked_indices]),
         *target.on_caches,
         Sweep(Purpose.SPEED, [attention.unexpanded_mask, cache_writes.forwarded_read]),
         Sweep(Purpose.SPEED, [cache_writes.scattered_once]),
         *target.before_fp16,
         Sweep(Purpose.SAFETY, fp16_rules, when=lambda tuning: tuning.keeps_fp16),
         *target.fusions,
+        Sweep(Purpose.SAFETY, tails.RULES),
+        Sweep(Purpose.SAFETY, long_sums.RULES),
+        Sweep(Purpose.SAFETY, () if target.kernels_compute_in_fp32 else half_kernels.RULES),
         Sweep(Purpose.EXPANSION, composites.ARITHMETIC),
         Sweep(
             Purpose.STORAGE,
@@ -68,4 +76,5 @@ def sweeps_of(target: Target) -> list[Sweep]:
         Sweep(Purpose.SAFETY, kernels.RULES),
         *target.forms,
         Sweep(Purpose.SAFETY, guards.GUARDS, for_speed=[reshapes.constant_reshape, *target.last_rules]),
+        *target.after_guards,
     ]

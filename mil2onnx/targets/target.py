@@ -1,6 +1,6 @@
 """What a target is made of."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -63,12 +63,16 @@ class Target:
     fusions: Sequence[Sweep] = ()  # These see the composites whole.
     forms: Sequence[Sweep] = ()  # These see only ONNX ops.
     last_rules: Sequence[Rule] = ()  # Forms that any later pass could simplify away.
+    after_guards: Sequence[Sweep] = ()  # Forms that the guards would undo.
     # What is done once the sweeps are over, which may change the file's inputs and outputs.
     finish: Callable[[Graph, Interface], tuple[Graph, Interface]] = lambda graph, interface: (
         graph,
         interface,
     )
+    # The very last step, which keeps from its provider the nodes that it must not get.
+    fenced: Callable[[Graph, Interface], Graph] = lambda graph, _: graph
     norms_accumulate_in_fp32: bool = False
+    kernels_compute_in_fp32: bool = False  # If so, sums and curves stay in fp16. See `half_kernels.py`.
 
     # Rules that pay on some processors and lose on others. --tune tries each group on and off.
     tunable: Sequence[Sequence[str]] = ()
@@ -78,4 +82,5 @@ class Target:
     inline_weight_bytes: int = 64 * limits.MIB  # Beyond this, weights go in a file of their own.
     content_hash_key: str | None = None  # The metadata key under which its provider wants a hash of the file.
 
+    claimed_ops: Collection[str] = ()  # If its provider chooses after the runtime's optimiser: those it has.
     objections: Objections = lambda nodes: [None] * len(nodes)

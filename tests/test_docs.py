@@ -92,6 +92,12 @@ def test_a_recording_to_speech_probabilities():
     assert (speech[(seconds < 0.07) | (seconds > 0.4)] < 0.1).all()
 
 
+def test_commands_have_no_single_quotes_which_cmd_exe_lacks():
+    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        lines = [line for block in blocks(path, "sh") for line in block.splitlines()]
+        assert not [line for line in lines if line.startswith("mil2onnx") and " '" in line.partition("#")[0]]
+
+
 def test_ci_runs_the_readme_s_test_command():
     (command,) = (block.strip() for block in blocks("README.md", "sh") if "pytest" in block)
     assert command in page(".ci/run")
@@ -138,7 +144,7 @@ def field_names(annotation):
 
 def test_every_field_of_a_result_is_documented():
     session = mil2onnx.Session
-    calls = mil2onnx.convert, mil2onnx.inspect, mil2onnx.verify, mil2onnx.bench
+    calls = mil2onnx.convert, mil2onnx.inspect, mil2onnx.verify, mil2onnx.bench, mil2onnx.selftest
     for call in (*calls, session.top_labels, session.detections):
         names = set(field_names(call.__annotations__["return"]))
         assert names

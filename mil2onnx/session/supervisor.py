@@ -16,7 +16,7 @@ from mil2onnx.mil.types import Array
 from mil2onnx.runtime import providers
 from mil2onnx.runtime.engine import Engine
 from mil2onnx.runtime.onnx_file import OnnxFile
-from mil2onnx.runtime.providers import Provider, ProviderError, RunSettings
+from mil2onnx.runtime.providers import Provider, ProviderError, RunSettings, builds
 from mil2onnx.runtime.runnable import Runnable
 from mil2onnx.runtime.state_buffers import StateBuffers
 from mil2onnx.session.decoder import Decoder
@@ -45,11 +45,15 @@ class Supervisor:
     _due_checks: dict[str, FirstRunCheck]
 
     def __init__(self, model: Runnable, settings: RunSettings, *, all_functions: bool, checks: bool) -> None:
+        # Set first, so that they are dropped before the model deletes the files that they have mapped.
+        self._engines = {}
         self._model, self._settings = model, settings
         self._all_functions, self._checks = all_functions, checks
         self._candidates = providers.candidates(settings)
         self._warned: set[str] = set()
         self._turn = threading.RLock()  # For the state, and for any change of engine or provider.
+        if settings.ep == "auto" and (clash := builds.clash(builds.GPU)):
+            _warn(clash)
         self._start()
         self._has_state = any(interface.states for interface in self.interfaces.values())
 
@@ -209,7 +213,7 @@ class Supervisor:
 
     def _release_source(self) -> None:
         self._warn_once(self._model.notices)
-        if len(self._candidates) == 1 and not self._due_checks:  # No other conversion is expected.
+        if not self._due_checks:  # No other conversion is expected. A fallback would read it again.
             self._model.release_source()
 
     def _fall_back(self, error: ProviderError) -> None:

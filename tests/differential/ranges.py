@@ -25,6 +25,8 @@ class Ranges:
             return
         low, high, largest = array.min(), array.max(), self._largest(dtype)
         require(high <= largest and (low >= -largest or _lowest(operands) <= -largest))
+        if dtype == DType.fp32 and low < -largest:  # The reference would not overflow where fp32 does.
+            require((array[np.isfinite(array)] >= np.finfo(np.float32).min).all())
         if array.dtype.kind == "i":
             require(dtype.bounds()[0] <= low and high <= dtype.bounds()[1])
 

@@ -209,6 +209,5 @@ RULES = (
     long_norm,
     long_softmax,
     long_product,
-    long_attention,
     long_running_sum,
 )

@@ -52,6 +52,7 @@ def sweeps_of(target: Target) -> list[Sweep]:
         Sweep(Purpose.SPEED, [cache_writes.scattered_once]),
         *target.before_fp16,
         Sweep(Purpose.SAFETY, fp16_rules, when=lambda tuning: tuning.keeps_fp16),
+        Sweep(Purpose.SAFETY, [long_sums.long_attention]),  # Before a target can fuse it.
         *target.fusions,
         Sweep(Purpose.SAFETY, tails.RULES),
         Sweep(Purpose.SAFETY, long_sums.RULES),

@@ -85,6 +85,19 @@ def _webgpu_devices():
     return providers.find("webgpu").plugin_devices()[:1]
 
 
+def cuda(source, options, calls):
+    """The written file, on the CUDA provider with TF32 off, which no file can ask for."""
+    if "CUDAExecutionProvider" not in ort.get_available_providers():
+        raise SkippedError
+    ort.preload_dlls()
+    path, chosen = _converted(source, options), [("CUDAExecutionProvider", {"use_tf32": "0"})]
+    with _step("failure to load"):
+        loaded = ort.InferenceSession(path, None, chosen, enable_fallback=0)
+    if "CUDAExecutionProvider" not in loaded.get_providers():
+        raise SkippedError
+    return _called(loaded, calls)
+
+
 def session(source, options, calls):
     """Our own `Session`, which has rules of its own for caches, and writes state in place."""
     running, results = mil2onnx.Session(source, "cpu", threads=1, **options), []
@@ -128,4 +141,4 @@ def _tokenizer(folder):
     return folder
 
 
-ENGINES = {engine.__name__: engine for engine in (plain, unoptimized, webgpu, session, genai)}
+ENGINES = {engine.__name__: engine for engine in (plain, unoptimized, webgpu, cuda, session, genai)}

@@ -12,7 +12,12 @@ from tests.differential.reference import InvalidError
 from tests.differential.shrinking import names_read
 
 # The other engines run the files of every target.
-_OWN_TARGETS = {"webgpu": ["webgpu"], "genai": ["genai"], "session": ["cpu", "cpu", "cpu", "portable"]}
+_OWN_TARGETS = {
+    "cuda": ["cuda", "cuda", "portable"],
+    "genai": ["genai"],
+    "session": ["cpu", "cpu", "cpu", "portable"],
+    "webgpu": ["webgpu"],
+}
 
 
 def family_of(seed):

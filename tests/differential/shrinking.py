@@ -62,7 +62,7 @@ def _fewer_operations(case):
 def _plainer_settings(case):
     for run in case.runs if len(case.runs) > 1 else ():
         yield replace(case, runs=tuple(other for other in case.runs if other != run))
-    if case.engine in ("session", "webgpu"):
+    if case.engine in ("cuda", "session", "webgpu"):
         yield replace(case, engine="plain")
     for name, value in _PLAINEST_OPTIONS.items():
         if case.options[name] != value and (name != "target" or case.engine not in ("webgpu", "genai")):

@@ -89,3 +89,11 @@ def test_products(left, right, flexible):
     length = FLAT.shape[1]
     x, y = np.ones((*left, length), np.float32), np.full((length, *right), 0.7, np.float32)
     check("matmul", x.astype(np.float64) @ y, flexible, x=Input(x), y=Input(y))
+
+
+@pytest.mark.parametrize("target", ["portable", "cpu", "cuda"])
+def test_attention_over_very_many_keys(target):
+    query, key = (np.zeros((1, 1, length, 4), np.float32) for length in (32, 200_003))
+    operands = {"query": Input(query), "key": Input(key), "value": Input(key + np.float32(0.7))}
+    expected = np.full(query.shape, 0.7)
+    check("scaled_dot_product_attention", expected, False, 1e-5, options={"target": target}, **operands)

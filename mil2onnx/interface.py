@@ -37,6 +37,7 @@ class Port:
     keys: tuple[str | int, ...] = ()  # A dictionary is a vector, with an element for each of these.
     absent_is_nan: bool = False  # The element of a key that a dictionary lacks is NaN, and not 0.
     categories: tuple[str | int, ...] = ()  # The values that the model knows for a categorical input.
+    step: tuple[int, ...] = ()  # For a sequence: the shape of one step. The first axis has them end to end.
 
     def objection(self, shape: tuple[int, ...]) -> str | None:
         """Why the port does not take this shape, if it does not."""
@@ -44,6 +45,8 @@ class Port:
             isinstance(s, int) and s != n for s, n in zip(self.shape, shape)
         ):
             return f"the model takes {printable(shape_text(self.shape))}"
+        if self.step and shape[0] % self.step[0]:
+            return f"the model takes whole steps of {shape_text(self.step)}"
         return self.flexible.objection(shape)
 
     @classmethod
@@ -63,6 +66,9 @@ class Port:
         keys = _names(data.get("keys", ()))
         if keys and shape[-1:] != (len(keys),):
             raise ValueError("the keys do not match the shape")
+        step = tuple(map(int, data.get("step", ())))
+        if step and (len(step) != len(shape) or min(step) < 1):
+            raise ValueError("the step does not match the shape")
         return cls(
             name=str(data["name"]),
             dtype=dtype,
@@ -77,6 +83,7 @@ class Port:
             keys=keys,
             absent_is_nan=bool(data.get("absent_is_nan")),
             categories=_names(data.get("categories", ())),
+            step=step,
         )
 
 

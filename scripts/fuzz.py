@@ -1,7 +1,9 @@
 """Fuzzes one reader, starting from the example models. Only Mil2OnnxError may come out of it.
 
     pip install -e ".[test]" atheris
-    python -m scripts.fuzz text|weights|coremldata|package|network|classic|espresso|archive [SECONDS]
+    python -m scripts.fuzz TARGET [SECONDS]
+
+The targets are text, weights, coremldata, package, network, classic, createml, trees, espresso and archive.
 
 A finding is saved in build/fuzz_findings. Fix it, and add a small test of its kind.
 """
@@ -25,7 +27,7 @@ with atheris.instrument_imports(include=["mil2onnx.readers", "mil2onnx.mil", "mi
     from scripts.fuzz_targets import FINDINGS, MODELS, TARGETS
 
 from scripts.network_mutation import change_fields, tested_networks
-from scripts.tested_models import classic_models, compiled_networks
+from scripts.tested_models import classic_models, compiled_networks, compiled_trees, create_ml_models
 from tests.examples import coremldata
 
 
@@ -62,6 +64,8 @@ def mend_tar_checksums(data: bytes, longest: int, seed: int) -> bytes:
 SEEDS = {
     "network": tested_networks,
     "classic": classic_models,
+    "createml": create_ml_models,
+    "trees": compiled_trees,
     "espresso": compiled_networks,
     "archive": archives,
 }
@@ -100,10 +104,16 @@ def swap_words(data: bytes, longest: int, seed: int) -> bytes:
     return (data[: old.start()] + new + data[old.end() :])[:longest]
 
 
+def change_fields_or_bytes(data: bytes, longest: int, seed: int) -> bytes:
+    """A text classifier's parameters are one field, with a layout of their own."""
+    return change_fields(data, longest, seed) if seed % 2 else atheris.Mutate(data, longest)
+
+
 MUTATORS = {
     "text": swap_words,
     "network": change_fields,
     "classic": change_fields,
+    "createml": change_fields_or_bytes,
     "espresso": swap_words,
     "archive": mend_tar_checksums,
 }

@@ -44,16 +44,10 @@ class ArchiveTarget:
             _convert_in_memory(member.path, synthetic_weights=True)
 
 
-class EspressoTarget:
-    """The bytes are the files of a compiled network, with a mark between them."""
+class CompiledTarget:
+    """The bytes are the `FILES` of a compiled model, with a mark between them."""
 
-    FILES = (
-        "model.espresso.net",
-        "model.espresso.shape",
-        "model.espresso.weights",
-        "coremldata.bin",
-        "model/coremldata.bin",
-    )
+    FILES: tuple[str, ...]
     MARK = b"<NEXT FILE>"
 
     @classmethod
@@ -69,6 +63,20 @@ class EspressoTarget:
         for name, contents in zip(self.FILES, data.split(self.MARK)):
             (model / name).write_bytes(contents)
         _convert_in_memory(model, synthetic_weights=False)
+
+
+class EspressoTarget(CompiledTarget):
+    FILES = (
+        "model.espresso.net",
+        "model.espresso.shape",
+        "model.espresso.weights",
+        "coremldata.bin",
+        "model/coremldata.bin",
+    )
+
+
+class TreesTarget(CompiledTarget):
+    FILES = ("coremldata.bin", "_B0000.DAT")
 
 
 def _convert_in_memory(model: Path, synthetic_weights: bool) -> None:
@@ -88,6 +96,8 @@ TARGETS = {
     "archive": ArchiveTarget(),
     "network": Target("classifier.mlpackage", "Data/com.apple.CoreML/model.mlmodel"),
     "classic": Target("classifier.mlpackage", "Data/com.apple.CoreML/model.mlmodel"),
+    "createml": Target("classifier.mlpackage", "Data/com.apple.CoreML/model.mlmodel"),
+    "trees": TreesTarget(),
     "espresso": EspressoTarget(),
     "package": Target("detector.mlpackage", "Data/com.apple.CoreML/model.mlmodel", synthetic_weights=True),
 }

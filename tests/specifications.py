@@ -1,5 +1,6 @@
 """Writes Core ML `Model` messages for tests, and runs their conversions by name."""
 
+import base64
 import tempfile
 from pathlib import Path
 
@@ -31,6 +32,8 @@ def _plain(value):
         return _plain(value.tolist())
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
     if isinstance(value, float) and not np.isfinite(value):
         return {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}[str(value)]
     return value

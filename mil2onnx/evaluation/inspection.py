@@ -13,7 +13,9 @@ from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.evaluation.placement import place
 from mil2onnx.interface import Interface, Port
 from mil2onnx.lowering.signature import model_inputs
+from mil2onnx.mil.cutting import declared_labels
 from mil2onnx.mil.model import Model
+from mil2onnx.mil.opaque import opaque_parameter_sizes
 from mil2onnx.mil.types import TensorType
 from mil2onnx.opsets.classic.sizes import classic_parameter_sizes
 from mil2onnx.opsets.layers.weights import layer_weight_sizes
@@ -79,7 +81,8 @@ def _of_source(conversion: RunnableConversion, options: Options) -> Inspection:
             stage.weights.open(blob)
             sizes[blob.type.dtype.name] += blob.type.nbytes
         for function in stage.functions.values():
-            sizes += layer_weight_sizes(function.body) + classic_parameter_sizes(function.body)
+            for measure in (layer_weight_sizes, classic_parameter_sizes, opaque_parameter_sizes):
+                sizes += measure(function.body)
     names = model.functions if options.function is None else [model.choose_function(options.function)]
     functions = [_summary(conversion, replace(options, function=name), name) for name in names]
     return Inspection(
@@ -129,12 +132,14 @@ def _declared_interface(model: Model, name: str) -> Interface:
     outputs = []
     for variable in (variable for operation in last.body.operations for variable in operation.outputs):
         if variable.name in last.body.outputs and isinstance(variable.type, TensorType):
-            shape = tuple("?" if size is None else size for size in variable.type.shape)
+            declared = (None,) if variable.type.variadic else variable.type.shape
+            shape = tuple("?" if size is None else size for size in declared)
             outputs.append(Port(name=variable.name, dtype=variable.type.dtype.numpy.name, shape=shape))
     return Interface(
         inputs=tuple(each.port for each in inputs if not each.is_state),
         outputs=tuple(outputs),
         states=tuple(each.port for each in inputs if each.is_state),
+        labels=tuple(declared_labels(model.steps(name))),
         function=name,
     )
 

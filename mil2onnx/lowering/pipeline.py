@@ -2,21 +2,22 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.graph.nodes import F32, F64, ElementType, Graph, Origin, Tensor
 from mil2onnx.interface import STATE_SUFFIX, Interface
-from mil2onnx.lowering import ports
+from mil2onnx.lowering import ports, sequences
 from mil2onnx.lowering.declared_types import conform
 from mil2onnx.lowering.dictionaries import Keys, with_keys_of
 from mil2onnx.lowering.interpreter import Interpreter
-from mil2onnx.lowering.problems import require_lowerings
+from mil2onnx.lowering.problems import refuse_opaque_stages, require_lowerings
 from mil2onnx.lowering.signature import Input, model_inputs
 from mil2onnx.lowering.state_writes import state_writes
 from mil2onnx.lowering.values import Value
-from mil2onnx.mil.cutting import cut_at, declared_labels
+from mil2onnx.mil.cutting import Step, cut_at, declared_labels
 from mil2onnx.mil.int16 import without_int16_detours
 from mil2onnx.mil.model import Feature, Model, Stage
 from mil2onnx.mil.program import Function, Variable
@@ -40,18 +41,32 @@ class _Produced:
     dtype: ElementType  # The type that it leaves the model in, whatever it is computed in.
     keys: Keys = field(default_factory=Keys)
     described: Feature | None = None  # As the stage that gives it describes it.
+    step: tuple[int, ...] = ()  # As in `Port`.
 
 
 def lower_model(
     model: Model, function: str, options: Options, precision: str, single_rows: Collection[str] = ()
 ) -> Lowered:
     """The inputs named in `single_rows` get 1 for their flexible first size."""
-    all_steps = model.steps(function)
-    steps = cut_at(all_steps, list(options.outputs)) if options.outputs else all_steps
+    steps = model.steps(function)
+    steps = cut_at(steps, list(options.outputs)) if options.outputs else steps
+    refuse_opaque_stages(model, steps)
     require_lowerings(operation for _, chosen in steps for operation in chosen.body.walk())
-    b = Builder(keeps_fp16=precision == "source")
+    lower = partial(_lowered, model, function, steps, options, precision)
+    if options.batch is None and (names := sequences.sequence_names(model, function, options.shapes)):
+        others = {name: shape for name, shape in options.shapes.items() if name not in names}
+        one_step = model_inputs(model, function, others)
+        lowered, notices = sequences.lower_with_steps(lower, one_step, names, options.shapes)
+        return replace(lowered, notices=lowered.notices + notices)
     inputs = model_inputs(model, function, options.shapes)
-    inputs = [_with_one_row(each) if each.port.name in single_rows else each for each in inputs]
+    return lower([_with_one_row(each) if each.port.name in single_rows else each for each in inputs])
+
+
+def _lowered(
+    model: Model, function: str, steps: list[Step], options: Options, precision: str, inputs: list[Input]
+) -> Lowered:
+    all_steps = model.steps(function)
+    b = Builder(keeps_fp16=precision == "source")
     features: dict[str, _Produced] = {}
     parameters = [_parameter(b, each, features, options.io_type) for each in inputs]
     last_results: dict[str, _Produced] = {}
@@ -62,6 +77,10 @@ def lower_model(
     outputs = _output_features(model, function, list(last_results), list(options.outputs))
     if missing := [feature.name for feature in outputs if feature.name not in features]:
         raise Mil2OnnxError(f"no stage of the pipeline gives its output {listing(missing)}")
+    if any(each.port.step for each in inputs):
+        features |= {
+            feature.name: _with_steps_joined(b, feature, features[feature.name]) for feature in outputs
+        }
     results = [(feature.name, features[feature.name]) for feature in outputs]
     results += [(name + STATE_SUFFIX, _Produced(x, x.dtype)) for name, x in b.states.items()]
     graph = b.finish(parameters, [_output(b, *each, options.io_type) for each in results], len(b.states))
@@ -82,7 +101,7 @@ def lower_model(
         precision=precision,
         synthetic_weights=any(stage.weights.is_synthetic and any(f.body.blobs()) for stage, f in steps),
         about=model.description.about,
-        user_metadata=model.description.user_metadata,
+        user_metadata=model.description.user_metadata | _sample_rate(inputs),
     )
     _, last_function = all_steps[-1]
     if options.outputs and not options.outputs.keys() >= set(last_function.body.outputs):
@@ -90,6 +109,12 @@ def lower_model(
     interface = ports.with_defaults(interface, options.default)
     ports.check_names(graph, interface)
     return Lowered(graph, interface, list(dict.fromkeys(b.notices)))
+
+
+def _sample_rate(inputs: list[Input]) -> dict[str, str]:
+    """The metadata that tells `run` which rate a recording must have."""
+    rates = [each.feature.sample_rate for each in inputs if each.feature.sample_rate]
+    return {"sample_rate": str(rates[0])} if rates else {}
 
 
 def _with_one_row(each: Input) -> Input:
@@ -112,7 +137,8 @@ def _parameter(b: Builder, each: Input, features: dict[str, _Produced], io_type:
     else:
         # What reads doubles still gets them. What reads fp16 rounds only if the precision says so.
         widest = b.cast(tensor, declared) if declared == F64 else tensor
-        features[name] = _Produced(widest, widest.dtype, Keys.of(each.port, is_input=True))
+        given = sequences.parted(b, widest, each.port.step) if each.port.step else widest
+        features[name] = _Produced(given, given.dtype, Keys.of(each.port, is_input=True))
     return tensor
 
 
@@ -180,6 +206,12 @@ def _output_features(
     return [described.get(name) or Feature(name) for name in chosen or last_results]
 
 
+def _with_steps_joined(b: Builder, feature: Feature, produced: _Produced) -> _Produced:
+    if step := sequences.output_step(produced.tensor, feature):
+        return replace(produced, tensor=sequences.joined(b, feature.name, produced.tensor, step), step=step)
+    return produced
+
+
 def _output(b: Builder, name: str, produced: _Produced, io_type: str | None) -> Tensor:
     b.origin = Origin(f"{name}/output", "cast")
     tensor = b.reshape(produced.tensor, [-1]) if b.roles.get(name) == "label" else produced.tensor
@@ -189,4 +221,4 @@ def _output(b: Builder, name: str, produced: _Produced, io_type: str | None) -> 
 def _as_given(feature: Feature, produced: _Produced, options: Options) -> Feature:
     """An output under its new name, with the keys of the stage that gives it."""
     name, keys = options.outputs.get(feature.name, feature.name), produced.keys
-    return replace(feature, name=name, keys=keys.names, absent_is_nan=keys.absent_is_nan)
+    return replace(feature, name=name, keys=keys.names, absent_is_nan=keys.absent_is_nan, step=produced.step)

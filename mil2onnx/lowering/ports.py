@@ -49,6 +49,7 @@ def of_output(feature: Feature, tensor: Tensor, role: str | None, symbols: dict[
         description=feature.description,
         keys=feature.keys,
         absent_is_nan=feature.absent_is_nan,
+        step=feature.step,
     )
 
 

@@ -1,10 +1,13 @@
 """Gathers the ops that cannot be converted, so that they are reported together."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from mil2onnx.errors import Mil2OnnxError, counted, printable
+from mil2onnx.errors import Mil2OnnxError, counted, listing, printable
 from mil2onnx.mil.custom_layers import as_named_op
+from mil2onnx.mil.cutting import Step
+from mil2onnx.mil.model import Model, Stage
+from mil2onnx.mil.opaque import Opaque
 from mil2onnx.mil.program import Operation
 from mil2onnx.opsets.registry import LOWERINGS
 
@@ -46,6 +49,26 @@ class Problems:
         if len(problems) > _MOST_SHOWN:
             lines.append(f"and {len(problems) - _MOST_SHOWN} more")
         raise Mil2OnnxError("\n  ".join(lines)) from problems[0].cause
+
+
+def refuse_opaque_stages(model: Model, steps: Sequence[Step]) -> None:
+    """Refuses the last stage that cannot convert, if `steps` need one, and says how to go without it."""
+    for stage, function in reversed(steps):
+        for params in (operation.params for operation in function.body.operations):
+            if isinstance(params, Opaque):
+                raise Mil2OnnxError(params.refusal + _way_around(model, stage))
+
+
+def _way_around(model: Model, stage: Stage) -> str:
+    count = 1 + next(index for index, each in enumerate(model.stages) if each is stage)
+    if count == len(model.stages):
+        return ""
+    following = model.stages[count]
+    inputs = listing(f"'{feature.name}'" for feature in following.description.signature("").inputs)
+    return (
+        f". The trained head, from its {following.kind} on, converts alone and then takes {inputs}: "
+        f"give --from-stage {model.first_stage + count}"
+    )
 
 
 def require_lowerings(operations: Iterable[Operation]) -> None:

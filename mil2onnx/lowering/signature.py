@@ -19,6 +19,7 @@ class Input:
     port: Port
     dtype: DType
     shape: Shape
+    feature: Feature
     is_state: bool = False
 
 
@@ -101,7 +102,7 @@ def _input(
         absent_is_nan=feature.absent_is_nan,
         categories=feature.categories,
     )
-    return Input(port, declared.dtype, tuple(size for _, size in sizes), is_state)
+    return Input(port, declared.dtype, tuple(size for _, size in sizes), feature, is_state)
 
 
 def _flexible_size(

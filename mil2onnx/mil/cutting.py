@@ -8,14 +8,40 @@ from typing import TypeAlias
 import numpy as np
 
 from mil2onnx.errors import Mil2OnnxError, listing, printable
-from mil2onnx.mil.model import Stage
+from mil2onnx.mil.model import Model, Signature, Stage
 from mil2onnx.mil.network import CLASSIFY
+from mil2onnx.mil.opaque import OPAQUE_PREFIX
 from mil2onnx.mil.program import SUPPRESSION_STAGE, Block, Function, Literal, Operand, Operation
 from mil2onnx.mil.types import DictType, TensorType, Undeclared
 
 Step: TypeAlias = tuple[Stage, Function]
 
-_LABEL_ARGUMENTS = {"classify": "classes", CLASSIFY: "classes", SUPPRESSION_STAGE: "labels"}
+_LABEL_ARGUMENTS = {
+    "classify": "classes",
+    CLASSIFY: "classes",
+    f"{OPAQUE_PREFIX}textClassifier": "classes",
+    SUPPRESSION_STAGE: "labels",
+}
+
+
+def from_stage(model: Model, number: int) -> Model:
+    """The pipeline without the stages before this one, counted from 1. What they gave becomes its inputs."""
+    if not 1 <= number <= len(model.stages):
+        kinds = listing(f"{index} {stage.kind}" for index, stage in enumerate(model.stages, 1))
+        raise Mil2OnnxError(f"the model has no stage {number}, but only: {kinds}")
+    if number == 1:
+        return model
+    bodies = [function.body for _, function in model.steps("main")]
+    before = {name for body in bodies[: number - 1] for name in body.outputs}
+    after = {name for body in bodies[number - 1 :] for name in body.outputs}
+    whole = model.description.signature("")
+    signature = Signature(
+        # An earlier stage can give a value under the name of its input, and in another shape.
+        [feature for feature in whole.inputs if feature.name not in before],
+        [feature for feature in whole.outputs if feature.name in after],
+    )
+    about = replace(model.description, signatures={"": signature})
+    return replace(model, stages=model.stages[number - 1 :], description=about, first_stage=number)
 
 
 def cut_at(steps: Sequence[Step], names: Sequence[str]) -> list[Step]:

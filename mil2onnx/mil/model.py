@@ -42,9 +42,12 @@ class Feature:
     default: float = 0.0  # What fills an optional input that is left out.
     description: str = ""
     takes_sequences: bool = False  # Whether sizes for a sequence and a batch may come before its own.
-    keys: tuple[str | int, ...] = ()  # These three are as in `Port`.
+    is_sequence: bool = False  # Whether the network also computes across the steps of that sequence.
+    sample_rate: int | None = None  # For the samples of a sound, where the stage fixes it.
+    keys: tuple[str | int, ...] = ()  # These four are as in `Port`.
     absent_is_nan: bool = False
     categories: tuple[str | int, ...] = ()
+    step: tuple[int, ...] = ()
 
 
 @dataclass
@@ -113,6 +116,7 @@ class Model:
     description: Description
     is_pipeline: bool = False
     notices: list[str] = field(default_factory=list)
+    first_stage: int = 1  # The number that its first stage had before any cut.
 
     @property
     def functions(self) -> list[str]:

@@ -113,6 +113,8 @@ def is_mil_op(kind: str) -> bool:
 
 SUPPRESSION_STAGE = "pipeline.suppression"
 ROLL_SHIFT = "roll.shift"
+VGGISH_SPECTROGRAM = "sound.vggish"
+VGGISH_RATE = 16000  # Samples a second.
 
 NO_OPSET = 0  # Of a function that stands for a stage that is not a program.
 # ios19 is the name that the ios26 opset had before its release.

@@ -1,21 +1,17 @@
-"""A classic model, such as a tree ensemble or a scaler, as a function of one op.
-
-A number or a string is a tensor of one element, a sequence is a vector, and a dictionary is a vector with
-an element for each key that the model knows.
-"""
+"""A classic model, such as a tree ensemble or a scaler, as a stage of one op."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.mil.keys import item_ids, require_few_keys
-from mil2onnx.mil.model import Feature, NoWeights, Signature
-from mil2onnx.mil.program import NO_OPSET, Block, Function, Operand, Operation, Variable
+from mil2onnx.mil.model import Feature, Signature, Stage
+from mil2onnx.mil.program import Operand, Operation
 from mil2onnx.mil.shapes import FlexibleShape
-from mil2onnx.mil.types import DType, TensorType, Undeclared
-from mil2onnx.readers import description
+from mil2onnx.mil.types import DType
+from mil2onnx.readers.one_op import SCALARS, OneOpStage, described_results, tensor_description
 
 TYPES = (
     "arrayFeatureExtractor",
@@ -36,52 +32,24 @@ TYPES = (
     "treeEnsembleClassifier",
     "treeEnsembleRegressor",
 )
-_SCALARS = {"doubleType": DType.fp64, "int64Type": DType.int64, "stringType": DType.string}
-_EMPTY_BY_DEFAULT = FlexibleShape((0,), ((0, None),))
+_PORT_TYPES = (*SCALARS, "multiArrayType", "sequenceType", "dictionaryType")
 
 
-class ClassicStage:
-    weights = NoWeights()
-
-    def __init__(self, model: Any, filename: str) -> None:
-        self.kind: str = model.WhichOneof("Type")
-        params, about = getattr(model, self.kind), description.from_proto(model.description)
-        try:
-            ports = _Ports(model.description, about.signature(""))
-            if self.kind in _PORT_DETAILS:
-                _PORT_DETAILS[self.kind](ports, params)
-            ports.require_keys()
-        except Mil2OnnxError as error:
-            raise Mil2OnnxError(f"{filename} ({self.kind}): {error}") from None
-        signature = Signature(list(ports.inputs.values()), list(ports.outputs.values()))
-        self.description = replace(about, signatures={"": signature})
-        results = [Variable(feature.name, _result_type(feature)) for feature in signature.outputs]
-        operation = Operation(
-            f"classic.{self.kind}", ports.arguments, results, name=self.kind, place=filename, params=params
-        )
-        # An earlier stage may give any shape that has the right number of elements.
-        taken = [Variable(name, Undeclared()) for name in ports.inputs]
-        self.functions = {"main": Function("main", NO_OPSET, Block(taken, [operation], list(ports.outputs)))}
-
-    def inputs(self, function: Function, described: Mapping[str, Feature]) -> list[tuple[Variable, Feature]]:
-        found = []
-        for own in self.description.signature("").inputs:
-            feature = replace(own, description=described.get(own.name, own).description)
-            found.append((Variable(own.name, _input_type(own)), feature))
-        return found
-
-
-def _input_type(feature: Feature) -> TensorType:
-    """An array that declares no shape is a vector of any length."""
-    shape, dtype = feature.shape, feature.dtype or DType.fp64
-    if shape.ranges or shape.enumerated:
-        return TensorType(dtype, (None,) * len(shape.ranges or shape.enumerated[0]))
-    return TensorType(dtype, shape.default or (None,))
-
-
-def _result_type(feature: Feature) -> TensorType:
-    declared = _input_type(feature)
-    return TensorType(declared.dtype, variadic=True) if None in declared.shape else declared
+def classic_stage(model: Any, filename: str) -> Stage:
+    kind = model.WhichOneof("Type")
+    params, about = getattr(model, kind), tensor_description(model.description)
+    try:
+        ports = _Ports(model.description, about.signature(""))
+        if kind in _PORT_DETAILS:
+            _PORT_DETAILS[kind](ports, params)
+        ports.require_keys()
+    except Mil2OnnxError as error:
+        raise Mil2OnnxError(f"{filename} ({kind}): {error}") from None
+    about = replace(about, signatures={"": Signature([*ports.inputs.values()], [*ports.outputs.values()])})
+    operation = Operation(
+        f"classic.{kind}", ports.arguments, described_results(about), name=kind, place=filename, params=params
+    )
+    return OneOpStage(kind, about, operation)
 
 
 class _Ports:
@@ -92,9 +60,12 @@ class _Ports:
             raise Mil2OnnxError("it describes no inputs, or no outputs")
         if not all(feature.name for feature in (*signature.inputs, *signature.outputs)):
             raise Mil2OnnxError("an input or an output has no name")
+        for entry in (*proto.input, *proto.output):
+            if (kind := entry.type.WhichOneof("Type")) not in _PORT_TYPES:
+                raise Mil2OnnxError(f"'{printable(entry.name)}' has the type {kind}, which it cannot have")
         self.proto = proto
-        self.inputs = {f.name: _feature(f, entry.type) for f, entry in zip(signature.inputs, proto.input)}
-        self.outputs = {f.name: _feature(f, entry.type) for f, entry in zip(signature.outputs, proto.output)}
+        self.inputs = {feature.name: feature for feature in signature.inputs}
+        self.outputs = {feature.name: feature for feature in signature.outputs}
         self.arguments: dict[str, tuple[Operand, ...]] = {"inputs": tuple(self.inputs)}
         self.dictionary_inputs = {x.name for x in proto.input if x.type.HasField("dictionaryType")}
 
@@ -117,22 +88,6 @@ class _Ports:
             raise Mil2OnnxError(
                 f"the specification does not say what it does with the dictionary {listing(unknown)}"
             )
-
-
-def _feature(feature: Feature, proto: Any) -> Feature:
-    kind = proto.WhichOneof("Type")
-    if kind == "multiArrayType":
-        return feature
-    if kind == "doubleType":  # NaN is how trees and imputers know a missing value.
-        return replace(feature, shape=FlexibleShape((1,)), default=math.nan)
-    if kind in _SCALARS:  # Nothing can stand for a missing integer or string.
-        return replace(feature, dtype=_SCALARS[kind], shape=FlexibleShape((1,)), optional=False)
-    if kind == "sequenceType":
-        dtype = DType.string if proto.sequenceType.HasField("stringType") else DType.int64
-        return replace(feature, dtype=dtype, shape=_EMPTY_BY_DEFAULT if feature.optional else FlexibleShape())
-    if kind == "dictionaryType":
-        return replace(feature, dtype=DType.fp64)
-    raise Mil2OnnxError(f"'{printable(feature.name)}' has the type {kind}, which it cannot have")
 
 
 def _dictionary(feature: Feature, keys: Any, absent_is_nan: bool = False) -> Feature:
@@ -212,7 +167,7 @@ def _identity(ports: _Ports, params: Any) -> None:
 
 def _classifier(ports: _Ports, params: Any) -> None:
     """The label comes first, then any probabilities: one row of them, whatever their described type."""
-    labels = [x.name for x in ports.proto.output if x.type.WhichOneof("Type") in _SCALARS]
+    labels = [x.name for x in ports.proto.output if x.type.WhichOneof("Type") in SCALARS]
     scores = [name for name in ports.outputs if name not in labels]
     if len(labels) != 1 or len(scores) > 1:
         raise Mil2OnnxError(f"its outputs, {listing(ports.outputs)}, are not a label and its probabilities")

@@ -9,22 +9,25 @@ from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.mil.keys import within_key_limit
 from mil2onnx.mil.model import Description, Model, ProgramStage, Stage
 from mil2onnx.mil.program import Program
-from mil2onnx.readers import classic, description, pasted
+from mil2onnx.readers import compiled_trees, description, pasted
 from mil2onnx.readers.coremldata import CompiledData, model_type, read_coremldata
 from mil2onnx.readers.espresso import read_espresso
 from mil2onnx.readers.folder import Folder, read_file
-from mil2onnx.readers.refusals import refusal
-from mil2onnx.readers.suppression_model import SuppressionStage
+from mil2onnx.readers.network import NETWORK_TYPES
+from mil2onnx.readers.one_op import tensor_description
+from mil2onnx.readers.refusals import encrypted, refused_stage
+from mil2onnx.readers.stages import stage_of
 from mil2onnx.readers.text import parse_program
 from mil2onnx.readers.weight_choice import WeightChoice
 
 _SAMPLE = 1 << 16
+_MAIN_FILES = {None: "model.mil", "mlProgram": "model.mil", "pipeline": "model0"}
 
 
 def read_text(path: Path, folder: Folder, weights: WeightChoice, about: Description | None = None) -> Model:
     data = read_file(path, limits.TEXT_BYTES)
     if about is not None and _looks_encrypted(data):
-        raise refusal(str(folder.root), ["encrypted"])
+        raise encrypted(str(folder.root))
     text, notes = pasted.clean(data, str(path)), []
     if text.repairs:
         notes.append(f"repaired or ignored {', '.join(text.repairs)}")
@@ -60,16 +63,7 @@ def _looks_encrypted(data: bytes) -> bool:
     return len(sample) >= 64 and b"program(" not in data and len(zlib.compress(sample)) > 0.7 * len(sample)
 
 
-def read_compiled(folder: Folder, weights: WeightChoice) -> Model:
-    others: list[str] = []
-    model = _read(folder, weights, others, 0)
-    if others:
-        raise refusal(str(folder.path), others)
-    return model
-
-
-def _read(folder: Folder, weights: WeightChoice, others: list[str], depth: int) -> Model:
-    """Stages that we cannot convert are named in `others`."""
+def read_compiled(folder: Folder, weights: WeightChoice, depth: int = 0) -> Model:
     if folder.has("model.mil"):
         return read_text(folder.locate("model.mil"), folder, weights, _description(folder))
     names = (f"model{index}" for index in itertools.count())
@@ -81,52 +75,38 @@ def _read(folder: Folder, weights: WeightChoice, others: list[str], depth: int) 
         notices: list[str] = []
 
         def stages_in(name: str) -> list[Stage]:
-            part = _read(folder.child(name), weights.for_stage(name), others, depth + 1)
+            part = read_compiled(folder.child(name), weights.for_stage(name), depth + 1)
             notices.extend(part.notices)
             return part.stages
 
         found = within_key_limit(stage for name in stages for stage in stages_in(name))
-        return Model(
-            found, Description() if others else _description(folder), is_pipeline=True, notices=notices
-        )
-    kind = (
-        model_type(folder.read("coremldata.bin", limits.PROTOBUF_BYTES))
-        if folder.has("coremldata.bin")
-        else None
-    )
-    if kind == "nonMaximumSuppression":
-        return _suppression(folder)
-    if kind in classic.TYPES and (model := _classic(folder)):
-        return model
+        return Model(found, _description(folder), is_pipeline=True, notices=notices)
     if folder.has("model.espresso.net"):
         return read_espresso(folder, _coremldata(folder))
     if folder.locate("SC_Info").exists():  # Where Apple's key files go.
-        others.append("encrypted")
-    elif kind in (None, "mlProgram", "pipeline"):
-        missing = "model0" if kind == "pipeline" else "model.mil"
+        raise encrypted(str(folder.root))
+    kind = None
+    if folder.has("coremldata.bin"):
+        kind = model_type(folder.read("coremldata.bin", limits.PROTOBUF_BYTES))
+    if kind in (None, "mlProgram", "pipeline", *NETWORK_TYPES):
+        missing = _MAIN_FILES.get(kind, "model.espresso.net")
         raise Mil2OnnxError(f"{folder.path / missing} is missing: the model is incomplete")
-    else:
-        others.append(str(kind))
-    return Model([], Description())
+    compiled = _coremldata(folder)
+    return Model([_other_stage(folder, compiled)], compiled.description)
 
 
-def _suppression(folder: Folder) -> Model:
-    specification = _coremldata(folder).specification
-    if specification is None or specification.WhichOneof("Type") != "nonMaximumSuppression":
-        raise Mil2OnnxError(f"{folder.path / 'coremldata.bin'} is damaged: it lacks the suppression settings")
-    return Model([SuppressionStage(specification)], description.from_proto(specification.description))
-
-
-def _classic(folder: Folder) -> Model | None:
-    """None unless the compiler kept the specification."""
-    try:
-        specification = _coremldata(folder).specification
-    except Mil2OnnxError:
-        return None
-    if specification is None or specification.WhichOneof("Type") not in classic.TYPES:
-        return None
-    stage = classic.ClassicStage(specification, "coremldata.bin")
-    return Model([stage], description.from_proto(specification.description))
+def _other_stage(folder: Folder, compiled: CompiledData) -> Stage:
+    """For most types other than programs, networks and trees, the compiler keeps the specification."""
+    if compiled.specification is None and compiled.kind in compiled_trees.TYPES:
+        return stage_of(
+            compiled_trees.tree_specification(folder, compiled), "coremldata.bin", str(folder.root)
+        )
+    if compiled.specification is None:
+        about = tensor_description(compiled.description_message)
+        return refused_stage(str(folder.root), compiled.kind, about)
+    if compiled.specification.WhichOneof("Type") != compiled.kind:
+        raise Mil2OnnxError(f"{folder.path / 'coremldata.bin'} is damaged: it lacks its {compiled.kind}")
+    return stage_of(compiled.specification, "coremldata.bin", str(folder.root))
 
 
 def _coremldata(folder: Folder) -> CompiledData:

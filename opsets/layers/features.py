@@ -19,13 +19,13 @@ from .images import merged
 from .registry import require_set
 
 
-def _without_ones(shape: Sequence[Dim]) -> list[Dim]:
+def without_ones(shape: Sequence[Dim]) -> list[Dim]:
     return [size for size in shape if size != 1]
 
 
 def _as_declared(b: Builder, x: Tensor, declared: Sequence[int]) -> Tensor | None:
     """`x` in the declared shape, if only sizes of 1 set the two apart. A flexible size is declared as -1."""
-    if -1 not in declared and declared and _without_ones(x.shape) == _without_ones(declared):
+    if -1 not in declared and declared and without_ones(x.shape) == without_ones(declared):
         return b.reshape(x, declared)
     return None
 

@@ -66,8 +66,11 @@ def permute(b: Builder, params: Params, x: Tensor) -> Tensor:
     return b.transpose(x, [first, 1, *rest])
 
 
-@layer("transpose")
+@layer("transpose", limits="Three axes also transpose an image, `[1, C, H, W]`, and give rank 3.")
 def transpose(b: Builder, params: Params, x: Tensor) -> Tensor:
+    # coremltools writes this where it makes an image of an [H, W, C] input. Later layers expect rank 3.
+    if len(params.axes) == 3 and x.rank == 4 and x.shape[0] == 1:
+        x = b.Squeeze(x, [0])
     return b.transpose(x, list(params.axes))
 
 

@@ -213,6 +213,12 @@ def test_a_network_with_a_suppression_stage(declares_outputs):
     assert_close(outputs["coordinates"], boxes[kept])
 
 
+def test_an_image_that_was_an_array_with_its_channels_last():
+    layers = [layer("transpose", "x", "hwc", axes=[1, 2, 0]), layer("reduceSum", "hwc", "y", axes=[0])]
+    pixels = random(1, 3, 2, 4)
+    assert_close(runner(network(layers, {"x": image(2, 4)}))(x=pixels)["y"], pixels[0].sum(1).T)
+
+
 def with_custom_layer(name):
     parameters = {"power": {"intValue": 3}, "mode": {"stringValue": "fast"}}
     custom = layer("custom", "doubled x", className=name, parameters=parameters, weights=[floats([1, 2])])

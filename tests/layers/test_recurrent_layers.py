@@ -162,6 +162,71 @@ def test_steps_one_by_one_and_as_a_sequence():
     assert_close(runner(model, shapes={"x": X.shape})(x=X)["y"], blob(expected))
 
 
+def test_one_file_takes_any_number_of_steps():
+    weights, model = keras_style(hasBiasVectors=True, sequenceOutput=True)
+    run = runner(model)
+    for count in (1, 5, 70):  # The longest could reach the cell's clip.
+        x = random(count, INPUTS)
+        expected, h, c = lstm(weights, x, np.zeros(SIZE), np.zeros(SIZE))
+        outputs = run(x=x.ravel())
+        for name, value in {"y": expected.ravel(), "h2": h, "c2": c}.items():
+            assert_close(outputs[name], value)
+    with pytest.raises(Exception, match="[Rr]eshape"):
+        run(x=np.zeros(INPUTS + 1))
+
+
+def test_joined_steps_can_be_pinned():
+    weights, model = keras_style(hasBiasVectors=True)
+    _, h, _ = lstm(weights, X[:, 0], np.zeros(SIZE), np.zeros(SIZE))
+    assert_close(runner(model, shapes={"x": [5 * INPUTS]})(x=X[:, 0].ravel())["y"], h)
+    with pytest.raises(Mil2OnnxError, match=r"whole steps of \[3\]"):
+        converted(model, shapes={"x": [4]})
+
+
+def input_shapes(model, **options):
+    graph = onnx.load_from_string(converted(model, **options)).graph
+    return [[size.dim_value or None for size in x.type.tensor_type.shape.dim] for x in graph.input]
+
+
+def test_state_and_a_batch_keep_their_shapes():
+    _, model = keras_style(hasBiasVectors=True)
+    assert input_shapes(model) == [[None], [SIZE], [SIZE]]
+    assert input_shapes(model, batch=2)[0] == [2, INPUTS]
+
+
+@pytest.mark.parametrize(
+    ("declared", "before", "shape"),
+    [
+        ((INPUTS,), layer("sequenceRepeat", "x", "steps", nRepetitions=2), [INPUTS]),
+        ((6,), layer("reshape", "x", "steps", targetShape=[2, INPUTS, 1, 1]), [6]),
+        ((INPUTS, 1, 2), layer("permute", "x", "steps", axis=[3, 1, 2, 0]), [INPUTS, 1, 2]),
+        ((1, INPUTS, 1), layer("flatten", "x", "steps"), [None, INPUTS, 1]),
+    ],
+)
+def test_an_input_is_no_sequence_if_a_layer_makes_the_steps(declared, before, shape):
+    weights = stored(gate_weights(["updateGate", "resetGate", "outputGate"]))
+    gru = recurrent("gru", "steps", "y", activations=named(USUAL[:2]), **weights)
+    assert input_shapes(network([before, gru], {"x": array(*declared)}, rank5=True)) == [shape]
+
+
+def flattened_words(table, weights):
+    layers = [
+        layer("embedding", "x", "e", inputDim=6, outputChannels=3, weights=floats(table.T)),
+        layer("permute", "e", "p", axis=[2, 1, 0, 3]),
+        layer("flatten", "p", "f", mode="CHANNEL_LAST"),
+        layer("innerProduct", "f", "y", inputChannels=12, outputChannels=1, weights=floats(weights)),
+    ]
+    return network(layers, {"x": array(1)}, {"y": array(1)}, rank5=True)
+
+
+def test_weights_can_fix_the_number_of_steps():
+    table, weights, words = random(6, 3), random(12), [4, 0, 5, 2]
+    assert input_shapes(flattened_words(table, weights)) == [[4]]
+    assert_close(runner(flattened_words(table, weights))(x=words)["y"], table[words].ravel() @ weights)
+    with pytest.raises(Mil2OnnxError, match="a sequence of one length"):
+        converted(flattened_words(table, weights[1:]))
+
+
 def test_a_forget_bias_without_bias_vectors_is_refused():
     with pytest.raises(Mil2OnnxError, match="forgetBias"):
         converted(keras_style(forgetBias=True)[1])

@@ -168,20 +168,21 @@ def test_hub_failures_say_what_to_do(monkeypatch):
     assert "pip install huggingface_hub" in cli("convert", "hf://a/b", status=1).stderr
 
 
-def specification(*kinds):
-    model = Model(specificationVersion=4)
-    for kind in kinds:
-        getattr(model.pipelineClassifier.pipeline.models.add() if kinds[1:] else model, kind).SetInParent()
-    return model.SerializeToString()
+def specification(kind):
+    return Model(specificationVersion=4, **{kind: {}})
 
 
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"m.mlmodel": specification("visionFeaturePrint", "glmClassifier")}, "Create ML.*operating system"),
-        ({"m.mlmodel": specification("customModel")}, "code in the app"),
-        ({"m.mlmodelc/coremldata.bin": coremldata(302, Model())}, "treeEnsembleRegressor compiled"),
-        ({"m.mlmodelc/coremldata.bin": coremldata(2000, Model())}, "Create ML"),
+        (
+            {"m.mlmodel": specification("visionFeaturePrint").SerializeToString()},
+            "Create ML.*operating system",
+        ),
+        ({"m.mlmodel": specification("customModel").SerializeToString()}, "code in the app"),
+        ({"m.mlmodelc/coremldata.bin": coremldata(404, Model().description)}, "NeighborsClassifier compiled"),
+        ({"m.mlmodelc/coremldata.bin": coremldata(2001, specification("wordTagger"))}, "Create ML"),
+        ({"m.mlmodelc/coremldata.bin": coremldata(300, Model())}, "damaged: it lacks its glmRegressor"),
         ({"m.mlmodelc/model.mil": np.random.default_rng(0).bytes(4096)}, "is encrypted"),
         ({"m.mlmodelc/model.mil": LFS.encode()}, "Git LFS pointer.*git lfs pull"),
         ({"m.mil": b"main[CoreML5](%x: (1, fp32)(Tensor)) {\n  block0() {\n  } -> (%x)\n}"}, "coremltools"),

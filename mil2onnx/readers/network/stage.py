@@ -13,6 +13,7 @@ from mil2onnx.mil.shapes import FlexibleShape
 from mil2onnx.mil.types import DType, TensorType, Undeclared
 from mil2onnx.readers import description
 from mil2onnx.readers.network.blocks import BlobShapes, BlockWriter
+from mil2onnx.readers.network.sequences import sequence_blobs
 from mil2onnx.readers.network.steps import StepReader
 
 NETWORK_TYPES = ("neuralNetwork", "neuralNetworkClassifier", "neuralNetworkRegressor")
@@ -41,6 +42,7 @@ class NetworkStage:
         self._writer = BlockWriter((feature.name for feature in self._inputs + outputs), blob_shapes or {})
 
         steps = StepReader(filename).steps(self._network)
+        self._sequence_blobs = sequence_blobs(self._network.layers)
         is_classifier = model.HasField("neuralNetworkClassifier")
         predictions = _prediction_names(model.description) if is_classifier else []
         blobs = [feature for feature in outputs if feature.name not in predictions]
@@ -59,9 +61,20 @@ class NetworkStage:
         for own in self._inputs:
             feature = described.get(own.name, own)
             declared = TensorType(feature.dtype or DType.fp32, _declared_shape(feature))
-            feature = replace(feature, takes_sequences=self._is_rank_5(feature))
+            is_rank_5 = self._is_rank_5(feature)
+            feature = replace(
+                feature, takes_sequences=is_rank_5, is_sequence=is_rank_5 and self._is_sequence(feature)
+            )
             found.append((Variable(own.name, declared), feature))
         return found
+
+    def _is_sequence(self, feature: Feature) -> bool:
+        """An array of [C, H, W] that is permuted is a picture whose columns become steps, and no sequence."""
+        shape = _declared_shape(feature)
+        if feature.color or feature.optional or len(shape) not in (1, 3) or not all(shape):
+            return False
+        recurring, laid_out = self._sequence_blobs
+        return feature.name in recurring or (feature.name in laid_out and len(shape) == 1)
 
     def _is_rank_5(self, feature: Feature) -> bool:
         return self._images_are_rank_5 if feature.color else self._arrays_are_rank_5

@@ -15,7 +15,7 @@ from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.mil.network import BRANCH, LAYER_PREFIX, LOOP
 from mil2onnx.mil.program import Arguments, Literal, literal
 from mil2onnx.mil.types import DType
-from mil2onnx.readers.network.custom import custom_op
+from mil2onnx.readers.custom import custom_op
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +115,7 @@ class StepReader:
                 raise refusal("it has a conditionNetwork, but no conditionVar")
             return self._loop(layer, place, depth + 1)
         if kind == "custom":
-            kind, constants = custom_op(params, refusal)
+            kind, constants = custom_op(params, params.weights, refusal)
             place = place.replace(", layer ", ", custom layer ")
             given = {"x": inputs} if inputs else {}
             return [Step(kind, given, outputs, name=layer.name, place=place, constants=constants)]

@@ -1,15 +1,17 @@
-"""A custom layer, as an op that its user registers a lowering for."""
+"""A custom layer or a custom model, as an op that its user registers a lowering for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from mil2onnx.errors import Mil2OnnxError, printable
+from mil2onnx.mil.model import Stage
 from mil2onnx.mil.network import float_values
-from mil2onnx.mil.program import Arguments, Literal, literal
+from mil2onnx.mil.program import Arguments, Literal, Operation, literal
 from mil2onnx.mil.types import DType
 from mil2onnx.opsets.registry import LOWERINGS
+from mil2onnx.readers.one_op import OneOpStage, described_results, tensor_description
 
 _PARAMETER_TYPES = {
     "doubleValue": DType.fp64,
@@ -17,25 +19,43 @@ _PARAMETER_TYPES = {
     "intValue": DType.int32,
     "longValue": DType.int64,
     "boolValue": DType.bool,
+    "bytesValue": DType.uint8,
 }
 
 
-def custom_op(params: Any, refusal: Callable[[str], Mil2OnnxError]) -> tuple[str, Arguments]:
+def is_registered(class_name: str) -> bool:
+    return op_kind(class_name) in LOWERINGS
+
+
+def custom_stage(model: Any, filename: str) -> Stage:
+    place, about = f"{filename}, custom model", tensor_description(model.description)
+    kind, arguments = custom_op(model.customModel, (), lambda reason: Mil2OnnxError(f"{place}: {reason}"))
+    if inputs := about.signature("").inputs:
+        arguments["x"] = tuple(feature.name for feature in inputs)
+    operation = Operation(kind, arguments, described_results(about), name=kind, place=place)
+    return OneOpStage("customModel", about, operation)
+
+
+def custom_op(
+    params: Any, weights: Sequence[Any], refusal: Callable[[str], Mil2OnnxError]
+) -> tuple[str, Arguments]:
     """Its kind, and its arguments other than its inputs."""
     arguments: Arguments = {}
     for name, parameter in sorted(params.parameters.items()):
         form = parameter.WhichOneof("value")
-        if form is None or name in ("x", "weights"):
+        if form is None or name == "x" or (name == "weights" and weights):
             raise refusal(f"the custom parameter '{printable(name)}' has no value, or a name that is taken")
-        arguments[name] = (literal(getattr(parameter, form), _PARAMETER_TYPES[form]),)
-    if any(len(stored.float16Value) % 2 for stored in params.weights):
+        value = getattr(parameter, form)
+        value = np.frombuffer(value, np.uint8) if isinstance(value, bytes) else value
+        arguments[name] = (literal(value, _PARAMETER_TYPES[form]),)
+    if any(len(stored.float16Value) % 2 for stored in weights):
         raise refusal("a float16Value of its weights has an odd number of bytes")
-    if params.weights:
-        arguments["weights"] = tuple(map(_weight, params.weights))
-    return _kind(params.className), arguments
+    if weights:
+        arguments["weights"] = tuple(map(_weight, weights))
+    return op_kind(params.className), arguments
 
 
-def _kind(class_name: str) -> str:
+def op_kind(class_name: str) -> str:
     """An app's class that shares the name of one of our ops need not share its meaning."""
     is_ours = any(lowering.is_built_in for lowering in LOWERINGS.get(class_name, {}).values())
     return f"custom.{class_name}" if is_ours or class_name in ("", "const", "custom_layer") else class_name

@@ -1,0 +1,137 @@
+"""Create ML's and Turi Create's models: sound classifiers, text classifiers, heads and custom models."""
+
+import plistlib
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+import pytest
+
+import mil2onnx
+from mil2onnx import Mil2OnnxError, Tensor
+from tests.examples import coremldata
+from tests.specifications import BY_STRING, DOUBLE, STRING, array, message, model, pipeline, predictor, save
+
+SAMPLES, MEL = {"audio": array(15600, dtype="FLOAT32")}, {"mel": array(1, 96, 64)}
+SPECTROGRAMS = {
+    "create-ml": model("soundAnalysisPreprocessing", SAMPLES, MEL, vggish={}),
+    "turi": model("customModel", SAMPLES, MEL, className="TCSoundClassifierPreprocessing"),
+}
+PREDICTION = {"label": STRING, "p": BY_STRING}
+
+
+def head(inputs, weights, labels):
+    return model(
+        "glmClassifier",
+        inputs,
+        PREDICTION,
+        weights=[{"value": weights}],
+        offset=[0],
+        stringClassLabels={"vector": labels},
+    )
+
+
+def compiled(folder, specification):
+    """As the compiler writes a model whose stages all keep their specification."""
+    proto = message(specification)
+    kind = proto.DESCRIPTOR.fields_by_name[proto.WhichOneof("Type")].number
+    folder.mkdir()
+    stages = specification.get("pipeline", {}).get("models", [])
+    (folder / "coremldata.bin").write_bytes(coremldata(kind, proto.description if stages else proto))
+    for index, stage in enumerate(stages):
+        compiled(folder / f"model{index}", stage)
+    return folder
+
+
+def log_mel(samples):
+    frames = np.lib.stride_tricks.sliding_window_view(samples.astype(float), 400)[::160]
+    magnitudes = np.abs(np.fft.rfft(frames * np.hanning(401)[:-1], 512))
+    mels = 1127 * np.log(1 + np.arange(257) * 31.25 / 700)
+    edges = np.linspace(1127 * np.log(1 + 125 / 700), 1127 * np.log(1 + 7500 / 700), 66)
+    filters = [np.interp(mels, edges[band : band + 3], [0, 1, 0]) for band in range(64)]
+    return np.log(magnitudes @ np.transpose(filters) + 0.01)[None]
+
+
+def tone(hertz, count=15600, rate=16000):
+    return (0.5 * np.sin(2 * np.pi * hertz * np.arange(count) / rate)).astype(np.float32)
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+@pytest.mark.parametrize("maker", SPECTROGRAMS)
+def test_the_spectrogram(maker, is_compiled, tmp_path):
+    source = SPECTROGRAMS[maker]
+    predict = predictor(compiled(tmp_path / "m.mlmodelc", source) if is_compiled else source)
+    noise = np.random.default_rng(0).uniform(-1, 1, 15600).astype(np.float32)
+    for samples in (noise, tone(440), 0 * noise):
+        np.testing.assert_allclose(predict(audio=samples)["mel"], log_mel(samples), atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "params", "problem"),
+    [
+        ({"audio": array(16000)}, MEL, {"vggish": {}}, "16000 and 15600"),
+        ({"audio": array(15600, dtype="INT32")}, MEL, {"vggish": {}}, "samples as floats"),
+        (SAMPLES, {"mel": array(1, 96, 32)}, {"vggish": {}}, "6144 and 3072"),
+        (SAMPLES, {}, {"vggish": {}}, "one input and one output"),
+        (SAMPLES, MEL, {}, "another kind than VGGish's"),
+    ],
+)
+def test_another_spectrogram_is_refused(inputs, outputs, params, problem):
+    with pytest.raises(Mil2OnnxError, match=problem):
+        predictor(model("soundAnalysisPreprocessing", inputs, outputs, **params))
+
+
+def text_classifier(model_type):
+    settings = plistlib.dumps({"ModelType": model_type}, fmt=plistlib.FMT_BINARY)
+    sections = [settings, bytes(8 * 5), b"\0Pos\0Neg\0", b"\0\0\0love\0hate\0it\0"]
+    starts = np.cumsum([56, *map(len, sections)])
+    places = [number for start, section in zip(starts, sections) for number in (start, len(section))]
+    data = struct.pack("<16x8I8x", *places) + b"".join(sections)
+    labels = {"vector": ["Pos", "Neg"]}
+    return model(
+        "textClassifier",
+        {"text": STRING},
+        {"label": STRING},
+        modelParameterData=data,
+        stringClassLabels=labels,
+    )
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_text_classifier_is_refused_truly_and_can_be_inspected(is_compiled, tmp_path):
+    source = text_classifier(0)
+    path = compiled(tmp_path / "m.mlmodelc", source) if is_compiled else save(source, tmp_path)
+    with pytest.raises(Mil2OnnxError, match="5 weights for 3 words. They are in the file.*splits the text"):
+        predictor(path)
+    found = mil2onnx.inspect(path)
+    (function,) = found.functions
+    assert (function.converts, function.labels) == (False, ("Pos", "Neg"))
+    assert found.weights == {"parameters": len(source["textClassifier"]["modelParameterData"])}
+
+
+def test_only_maximum_entropy_is_called_so():
+    with pytest.raises(Mil2OnnxError, match=r"\(textClassifier\) that Apple's operating system runs"):
+        predictor(text_classifier(4))
+
+
+@pytest.mark.usefixtures("own_registry")
+def test_a_custom_model_goes_through_lowers():
+    parameters = {"power": {"intValue": 3}, "order": {"bytesValue": b"\1\0"}}
+    inputs = {"a": array(2), "b": DOUBLE}
+    custom = model("customModel", inputs, {"x": array(2)}, className="App.Cube", parameters=parameters)
+    whole = pipeline(
+        inputs, {"y": array(2)}, custom, model("scaler", {"x": array(2)}, {"y": array(2)}, shiftValue=[1, 1])
+    )
+    with pytest.raises(Mil2OnnxError, match=r"class 'App.Cube'.*lowers\('App.Cube'\).*takes 'x'"):
+        predictor(whole)
+
+    @mil2onnx.lowers("App.Cube")
+    def cube(b, x: list[Tensor], power: int, order: Sequence[int]):
+        return b.Gather(b.Pow(b.Add(*x), power), order)
+
+    np.testing.assert_array_equal(predictor(whole)(a=[1, 2], b=1)["y"], [28, 9])
+
+
+def test_a_custom_model_is_not_taken_for_an_op_of_the_same_name():
+    with pytest.raises(Mil2OnnxError, match=r"lowers\('custom.relu'\)"):
+        predictor(model("customModel", {"x": array(2)}, {"y": array(2)}, className="relu"))

@@ -23,7 +23,7 @@ LSTM = {"x": Input(normal(2, 1, 1)), "weight_ih": normal(4, 1), "weight_hh": nor
         ("sign", {"x": ["a"]}, r"cannot take an operand of string\[1\]"),
         ("inverse", {"x": ["a"]}, "strings and numbers cannot be mixed"),
         ("thresholded_relu", {"x": INTEGERS, "alpha": np.inf}, "it takes floats"),
-        ("list_gather", {"ls": X, "indices": [True]}, "cannot take an operand of bool"),
+        ("list_gather", {"ls": X, "indices": [True]}, "must be integers, not bool"),
         ("list_length", {"ls": 1.0}, "it takes a list"),
         ("list_scatter", {"ls": X, "indices": np.uint8([0, 1]), "value": X}, "does not fit an operand"),
         ("one_hot", {"indices": INTEGERS, "one_hot_vector_size": NONE}, "cannot reshape"),

@@ -63,7 +63,7 @@ def test_json_in_every_ordinary_spelling(encoding, embedder, tmp_path):
         ({"input_ids": [[np.nan] * 8]}, "nan does not fit"),
         ({"input_ids": [[1], [1, 2]]}, "not a regular array"),
         ({"input_ids": [["a"] * 8]}, "must be numbers"),
-        ({"input_ids": [[100] * 8]}, "failed on these inputs.*idx=100"),
+        ({"input_ids": [[100] * 8]}, "failed on these inputs.*out of range for 100 entries"),
     ],
 )
 def test_bad_inputs_are_named(inputs, message, embedder):

@@ -22,7 +22,7 @@ from .verify import print_verification
 if TYPE_CHECKING:
     from mil2onnx.evaluation.verification import Verification
     from mil2onnx.output.publishing import Report
-    from mil2onnx.readers.collection import Member
+    from mil2onnx.sources.collection import Member
 
 
 @click.command(cls=SectionedCommand)
@@ -116,8 +116,8 @@ def _print_report(report: Report) -> None:
 
 
 def _convert_many(members: list[Member], folder: Path, request: _Request) -> None:
-    from mil2onnx.output.staging import require_outside
-    from mil2onnx.readers.collection import output_names
+    from mil2onnx.disk.staging import require_outside
+    from mil2onnx.sources.collection import output_names
 
     if folder.is_file() or (folder.suffix.lower() == ".onnx" and not folder.is_dir()):
         raise click.UsageError(f"there are several models, so -o must name a folder, and not {folder}")

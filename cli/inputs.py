@@ -16,7 +16,7 @@ from mil2onnx.errors import Mil2OnnxError, printable
 from .options import FILE, Command, pairs
 
 if TYPE_CHECKING:
-    from mil2onnx.runtime.formats.input_file import InputFile
+    from mil2onnx.media.input_file import InputFile
 
 _STDIN = "-"
 
@@ -70,7 +70,7 @@ def input_options_with_rows(command: Command) -> Command:
 
 
 def _file(place: str) -> InputFile:
-    from mil2onnx.runtime.formats.input_file import InputFile
+    from mil2onnx.media.input_file import InputFile
 
     return (
         InputFile.from_stream(Path("standard input"), sys.stdin.buffer)
@@ -81,7 +81,7 @@ def _file(place: str) -> InputFile:
 
 def _file_or_value(name: str, text: str) -> Any:
     """Other text is passed on. Only the model's input can tell a word from a folder or a mistyped path."""
-    from mil2onnx.runtime.formats import literals
+    from mil2onnx.media import literals
 
     try:
         return literals.parse(text)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from mil2onnx.evaluation.inspection import FunctionSummary, Inspection
     from mil2onnx.interface import Port
     from mil2onnx.placement.forecast import Placement
-    from mil2onnx.readers.collection import Member
+    from mil2onnx.sources.collection import Member
 
 
 @click.command(cls=SectionedCommand)

@@ -19,7 +19,7 @@ from mil2onnx.errors import Mil2OnnxError, counted, system_errors
 from .output import Verdict, say_json, say_table, tell
 
 if TYPE_CHECKING:
-    from mil2onnx.readers.collection import Member
+    from mil2onnx.sources.collection import Member
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ def one_or_many(
     one: Callable[[str], None],
     many: Callable[[list[Member]], None],
 ) -> None:
-    from mil2onnx.readers.collection import members_of
-    from mil2onnx.readers.sources import SeveralModelsError
+    from mil2onnx.sources.collection import members_of
+    from mil2onnx.sources.finding import SeveralModelsError
 
     if sys.platform == "win32":
         sources = [match for source in sources for match in _matches(source) or [source]]
@@ -62,7 +62,7 @@ def work_through(
     members: Sequence[Member], job: Callable[[Member], Done], headings: Sequence[str], as_json: bool
 ) -> None:
     """Sums up, and exits with 1 if any failed."""
-    from mil2onnx.readers.collection import unpacked_in_turn
+    from mil2onnx.sources.collection import unpacked_in_turn
 
     results: list[Done] = []
     with closing(unpacked_in_turn(members)) as ready:

@@ -114,7 +114,7 @@ def _width(stream: TextIO | None) -> int | None:
 
 
 def say_json(value: Any) -> None:
-    from mil2onnx.runtime.files import json_ready
+    from mil2onnx.media.array_files import json_ready
 
     def plain(item: Any) -> Any:
         return json_ready(dataclasses.asdict(item))

@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from mil2onnx.output.interrupts import STOP_SIGNALS, ending, is_main_thread
 from mil2onnx.runtime import stoppable
+from mil2onnx.stopping import STOP_SIGNALS, ending, is_main_thread
 
 # `timeout` sends its signal twice in a row. One that comes this much later is a user who insists.
 _INSISTING_SECONDS = 1.0

@@ -11,6 +11,7 @@ from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning
 from mil2onnx.version import __version__
 
 if TYPE_CHECKING:
+    from mil2onnx.cache.locations import cache_dir
     from mil2onnx.conversion import convert, to_model
     from mil2onnx.evaluation.benchmarking import bench
     from mil2onnx.evaluation.inspection import inspect
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from mil2onnx.graph.nodes import Tensor
     from mil2onnx.opsets import Builder, lowers
     from mil2onnx.runtime.eviction import clear_cache
-    from mil2onnx.runtime.locations import cache_dir
     from mil2onnx.selftesting import selftest
     from mil2onnx.session import Session
 
@@ -28,7 +28,7 @@ _HOMES = {
     "Session": "session",
     "Tensor": "graph.nodes",
     "bench": "evaluation.benchmarking",
-    "cache_dir": "runtime.locations",
+    "cache_dir": "cache.locations",
     "clear_cache": "runtime.eviction",
     "convert": "conversion",
     "inspect": "evaluation.inspection",

@@ -18,7 +18,7 @@ import torch
 from PIL import Image
 
 from mil2onnx.options import Options
-from mil2onnx.readers.opening import open_model
+from mil2onnx.sources.opening import open_model
 from models import architectures
 from models.printer import print_program
 

@@ -36,7 +36,7 @@ from mil2onnx.mil.types import DType, TensorType, Type, Undeclared
 from mil2onnx.opsets.registry import LOWERINGS, find
 from mil2onnx.options import TARGETS, Options
 from mil2onnx.output.export import to_proto
-from mil2onnx.readers.opening import open_model
+from mil2onnx.sources.opening import open_model
 from models.printer import print_program
 
 MOST_OPS, MOST_ELEMENTS, MOST_SEEDS_OF_AN_OP = 12, 4096, 60

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mil2onnx.conversion import Conversion
 from mil2onnx.errors import Mil2OnnxError
-from mil2onnx.readers.collection import members_of, unpacked_in_turn
+from mil2onnx.sources.collection import members_of, unpacked_in_turn
 
 MODELS = Path(__file__).parents[1] / "models"
 FINDINGS = Path(__file__).parents[1] / "build/fuzz_findings"

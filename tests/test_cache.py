@@ -11,10 +11,11 @@ import pytest
 
 import mil2onnx
 from mil2onnx import Mil2OnnxError, Mil2OnnxWarning
+from mil2onnx.cache import locations
 from mil2onnx.conversion import source as conversion
+from mil2onnx.disk import snapshot
 from mil2onnx.output import writer
-from mil2onnx.readers import snapshot
-from mil2onnx.runtime import cache, engine, locations
+from mil2onnx.runtime import cache, engine
 from tests.examples import cli, example
 from tests.programs import Input, Weight, program, single_op, write_program
 

@@ -6,9 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from mil2onnx import Mil2OnnxError, file_systems
-from mil2onnx.output.staging import file_names, require_outside
-from mil2onnx.session.reservations import Reservations
+from mil2onnx import Mil2OnnxError
+from mil2onnx.disk import names
+from mil2onnx.disk.reservations import Reservations
+from mil2onnx.disk.staging import file_names, require_outside
 
 COMPOSED, DECOMPOSED = "caf\u00e9", "cafe\u0301"
 ALIKE = [("Model", "mODEL"), (COMPOSED, DECOMPOSED), (DECOMPOSED, COMPOSED.upper())]
@@ -16,7 +17,7 @@ ALIKE = [("Model", "mODEL"), (COMPOSED, DECOMPOSED), (DECOMPOSED, COMPOSED.upper
 
 @pytest.fixture
 def _on_a_mac(monkeypatch):
-    monkeypatch.setattr(file_systems, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(names, "sys", SimpleNamespace(platform="darwin"))
 
 
 def take_both(first, second):
@@ -58,7 +59,7 @@ def test_a_disk_that_ignores_case_counts_on_any_system(tmp_path):
 
 
 def test_a_path_is_not_within_a_longer_one():
-    assert not file_systems.is_within(Path("/a"), Path("/a/b"))
+    assert not names.is_within(Path("/a"), Path("/a/b"))
 
 
 def test_functions_whose_names_a_mac_confuses_get_a_file_each():
@@ -78,4 +79,4 @@ def test_functions_whose_names_a_mac_confuses_get_a_file_each():
     ],
 )
 def test_names_that_windows_forbids(name, allowed):
-    assert file_systems.allowed_on_windows(name) == allowed
+    assert names.allowed_on_windows(name) == allowed

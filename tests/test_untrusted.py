@@ -91,7 +91,7 @@ def test_names_and_labels_stay_text(tmp_path):
 
 
 def test_a_function_s_name_does_not_steer_its_file():
-    from mil2onnx.output.staging import file_names
+    from mil2onnx.disk.staging import file_names
 
     assert list(file_names("m", ["../a", "..\\A"], ".onnx")) == ["m.___a.onnx", "m.___A_.onnx"]
 

@@ -18,7 +18,8 @@ import pytest
 import mil2onnx
 from mil2onnx import Mil2OnnxError, Mil2OnnxWarning
 from mil2onnx.cli import main
-from mil2onnx.output import staging, writer
+from mil2onnx.disk import staging
+from mil2onnx.output import writer
 from mil2onnx.readers import weights
 from tests.examples import EXAMPLES, cli, copy_of, example
 from tests.programs import program

@@ -15,7 +15,7 @@ import mil2onnx
 from mil2onnx.conversion import source as conversion
 from mil2onnx.evaluation import sides
 from mil2onnx.options import OptionKeywords, Options
-from mil2onnx.readers.sources import Source
+from mil2onnx.sources.finding import Source
 from tests.examples import cli, copy_of, example
 
 

@@ -12,10 +12,10 @@ from mil2onnx.conversion.source import Conversion
 from mil2onnx.errors import Mil2OnnxWarning
 from mil2onnx.options import DEFAULT_TARGET, OptionKeywords, PathLike, Progress
 from mil2onnx.output.publishing import Report
-from mil2onnx.readers.coremltools_objects import ModelSource, on_disk
-from mil2onnx.readers.sources import is_onnx
 from mil2onnx.runtime.in_memory import ModelInMemory, OnnxModel, is_onnx_model
 from mil2onnx.runtime.runnable import ConvertedFile, Runnable
+from mil2onnx.sources.coremltools_objects import ModelSource, on_disk
+from mil2onnx.sources.finding import is_onnx
 
 if TYPE_CHECKING:
     import onnx_ir

@@ -10,17 +10,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from mil2onnx.conversion.source import Conversion
+from mil2onnx.disk.snapshot import Snapshot
 from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, system_errors
 from mil2onnx.mil.custom_layers import as_named_op
 from mil2onnx.opsets.registry import has_custom_lowering
 from mil2onnx.options import OptionKeywords, Options, Progress
-from mil2onnx.readers.coremltools_objects import ModelSource
-from mil2onnx.readers.opening import OpenModel
-from mil2onnx.readers.snapshot import Snapshot
-from mil2onnx.readers.sources import model_path
 from mil2onnx.runtime import cache, entries, eviction
 from mil2onnx.runtime.entries import Findings
 from mil2onnx.runtime.leases import Lease
+from mil2onnx.sources.coremltools_objects import ModelSource
+from mil2onnx.sources.finding import model_path
+from mil2onnx.sources.opening import OpenModel
 
 # ENOENT is what `tempfile` reports if it can write in none of the usual folders.
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.ENOENT)

@@ -14,11 +14,11 @@ from mil2onnx.errors import system_errors
 from mil2onnx.interface import Interface
 from mil2onnx.mil.types import Array
 from mil2onnx.options import OptionKeywords, Options, Progress
-from mil2onnx.readers.coremltools_objects import ModelSource
 from mil2onnx.runtime import cache, entries
 from mil2onnx.runtime.leases import Lease
 from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.runnable import Runnable
+from mil2onnx.sources.coremltools_objects import ModelSource
 
 if TYPE_CHECKING:
     from mil2onnx.runtime.providers import Provider

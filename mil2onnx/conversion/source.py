@@ -10,19 +10,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mil2onnx import targets
-from mil2onnx.conversion import notices
-from mil2onnx.conversion.batched import Shapes, lower_batched
+from mil2onnx import notices, stopping, targets
+from mil2onnx.batching.lowering import Shapes, lower_batched
+from mil2onnx.disk.staging import file_names
 from mil2onnx.errors import Mil2OnnxError, system_errors
 from mil2onnx.graph.nodes import Graph
 from mil2onnx.interface import SYNTHETIC_WARNING, Interface
 from mil2onnx.lowering.pipeline import Lowered, lower_model
 from mil2onnx.options import DEFAULT_TARGET, OptionKeywords, Options, PathLike, Progress
-from mil2onnx.output import interrupts
 from mil2onnx.output.publishing import Report, output_path, publish
-from mil2onnx.output.staging import file_names
-from mil2onnx.readers.coremltools_objects import ModelSource, on_disk
-from mil2onnx.readers.opening import OpenModel, open_model
+from mil2onnx.sources.coremltools_objects import ModelSource, on_disk
+from mil2onnx.sources.opening import OpenModel, open_model
 
 if TYPE_CHECKING:
     import onnx_ir
@@ -39,7 +37,7 @@ class Conversion:
         progress: Progress | None = None,
         weights_may_lack: bool = False,
     ) -> None:
-        interrupts.note_more_work()
+        stopping.note_more_work()
         self._started = time.perf_counter()
         self._keywords, self._read_options = keywords, Options.from_keywords(keywords)
         self.progress: Progress = progress or (lambda *_: None)

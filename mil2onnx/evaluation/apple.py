@@ -11,10 +11,10 @@ from PIL import Image
 
 from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.interface import Interface, Port
+from mil2onnx.media import photo_inputs
 from mil2onnx.mil.shapes import FlexibleShape
 from mil2onnx.mil.types import Array
-from mil2onnx.readers.opening import OpenModel
-from mil2onnx.runtime import images
+from mil2onnx.sources.opening import OpenModel
 
 
 def obstacle(opened: OpenModel) -> str | None:
@@ -59,7 +59,7 @@ def _for_core_ml(array: Array, port: Port, is_array: bool = True) -> Any:
     if _is_float_image(port):
         return Image.fromarray(array[0, 0].astype(np.float32))
     if port.color:
-        return images.to_image(array, port)
+        return photo_inputs.to_image(array, port)
     if port.keys:
         is_present = ~np.isnan(array) if port.absent_is_nan else array != 0
         return {key: value for key, value, present in zip(port.keys, array.tolist(), is_present) if present}
@@ -75,8 +75,10 @@ def _from_core_ml(value: Any, port: Port, interface: Interface) -> Array:
         return np.array([value.get(key, np.nan if port.absent_is_nan else 0.0) for key in port.keys])
     if isinstance(value, dict):  # Nearest neighbours leave out the labels that get no vote.
         return np.array([[value.get(label, 0) for label in interface.labels]], port.dtype)
-    if images.is_image(value) and value.mode == "F":
+    if photo_inputs.is_image(value) and value.mode == "F":
         return np.asarray(value)[None, None]
-    if images.is_image(value):
-        return images.to_tensor(value, replace(port, shape=(1, "c", "h", "w"), flexible=FlexibleShape()))
+    if photo_inputs.is_image(value):
+        return photo_inputs.to_tensor(
+            value, replace(port, shape=(1, "c", "h", "w"), flexible=FlexibleShape())
+        )
     return np.array([value]) if np.isscalar(value) else np.asarray(value)

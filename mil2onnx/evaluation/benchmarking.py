@@ -16,13 +16,14 @@ from mil2onnx.arguments import checked
 from mil2onnx.conversion import open_runnable
 from mil2onnx.errors import Mil2OnnxError, printable, system_errors
 from mil2onnx.evaluation.profiles import KindTime, OpTime, kind_times, op_times
+from mil2onnx.media import array_files
 from mil2onnx.mil.types import Array
 from mil2onnx.options import OptionKeywords, Progress
-from mil2onnx.readers.coremltools_objects import ModelSource
-from mil2onnx.runtime import files, providers, random_inputs
+from mil2onnx.runtime import providers, random_inputs
 from mil2onnx.runtime.in_memory import OnnxModel
 from mil2onnx.runtime.onnx_file import OnnxFile, read_onnx
 from mil2onnx.runtime.providers import RunSettings
+from mil2onnx.sources.coremltools_objects import ModelSource
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +89,7 @@ def _measure(
 ) -> Benchmark:
     with system_errors(), tempfile.TemporaryDirectory(prefix="mil2onnx-") as folder:
         storable = {name: x.astype(str) if x.dtype == object else x for name, x in feeds.items()}
-        files.write_npz(Path(folder, "inputs.npz"), storable)
+        array_files.write_npz(Path(folder, "inputs.npz"), storable)
         job = {"model": str(file.path), "folder": folder, "settings": asdict(settings), "runs": runs}
         # -P: the current folder, which may be a download, is no place to import from.
         command = [sys.executable, "-P", "-m", "mil2onnx.evaluation.stopwatch"]

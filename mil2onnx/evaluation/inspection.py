@@ -19,11 +19,11 @@ from mil2onnx.opsets.classic.sizes import classic_parameter_sizes
 from mil2onnx.opsets.layers.weights import layer_weight_sizes
 from mil2onnx.options import DEFAULT_TARGET, OptionKeywords, Options
 from mil2onnx.placement.forecast import Placement
-from mil2onnx.readers.coremltools_objects import ModelSource
 from mil2onnx.runtime import onnx_file, providers
 from mil2onnx.runtime.declared import interface_of
 from mil2onnx.runtime.in_memory import OnnxModel
 from mil2onnx.runtime.runnable import Runnable
+from mil2onnx.sources.coremltools_objects import ModelSource
 from mil2onnx.targets import Footprints
 
 

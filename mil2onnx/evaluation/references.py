@@ -13,9 +13,9 @@ from mil2onnx.evaluation import apple
 from mil2onnx.evaluation.fp64.budget import OutOfReachError
 from mil2onnx.evaluation.fp64.side import Fp64Side
 from mil2onnx.evaluation.sides import Side
+from mil2onnx.media import array_files
 from mil2onnx.mil.types import Array
 from mil2onnx.options import PathLike
-from mil2onnx.runtime import files
 from mil2onnx.runtime.runnable import Runnable
 
 PLAIN_LOWERING = "a simple fp32 conversion on the CPU"
@@ -41,7 +41,7 @@ def from_expected(expected: Mapping[str, Any] | PathLike) -> Reference:
     if isinstance(expected, Mapping):
         name, values = "the expected outputs", expected
     else:
-        name, values = f"the expected outputs in {expected}", files.read_arrays(Path(expected))
+        name, values = f"the expected outputs in {expected}", array_files.read_arrays(Path(expected))
     try:
         return Reference(name, {name: np.asarray(value) for name, value in values.items()})
     except ValueError:

@@ -12,7 +12,8 @@ from typing import Any
 import psutil
 
 from mil2onnx.errors import Mil2OnnxError
-from mil2onnx.runtime import feeds, files, providers, random_inputs
+from mil2onnx.media import array_files
+from mil2onnx.runtime import feeds, providers, random_inputs
 from mil2onnx.runtime.engine import Engine
 from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.providers import RunSettings
@@ -41,7 +42,7 @@ def _milliseconds(action: Callable[[], object]) -> float:
 
 def measure(path: Path, folder: Path, settings: RunSettings, runs: int | None) -> dict[str, Any]:
     file, provider = OnnxFile.at(path), providers.find(settings.ep)
-    arrays = feeds.fit_all(file.interface, files.read_arrays(folder / "inputs.npz"))
+    arrays = feeds.fit_all(file.interface, array_files.read_arrays(folder / "inputs.npz"))
     state = StateBuffers(file.interface.states)
     engines: list[Engine] = []
     load = _milliseconds(lambda: engines.append(Engine(file, provider, settings)))

@@ -11,6 +11,7 @@ import numpy as np
 
 from mil2onnx.arguments import checked
 from mil2onnx.conversion import RunnableConversion, open_runnable
+from mil2onnx.disk.staging import require_outside
 from mil2onnx.errors import Mil2OnnxError, listing
 from mil2onnx.evaluation import rankings, references, rounding
 from mil2onnx.evaluation.comparison import HALF_PRECISION_DB, SAME_PRECISION_DB, Comparison, compare
@@ -19,18 +20,18 @@ from mil2onnx.evaluation.fp64.side import Fp64Side
 from mil2onnx.evaluation.references import Reference
 from mil2onnx.evaluation.sides import Side
 from mil2onnx.interface import SYNTHETIC_WARNING
+from mil2onnx.media import saving
 from mil2onnx.mil.types import Array
 from mil2onnx.options import ENGINE_TARGETS, OptionKeywords, Options, PathLike, Progress
 from mil2onnx.output.publishing import Report
-from mil2onnx.output.staging import require_outside
-from mil2onnx.readers import hub
-from mil2onnx.readers.coremltools_objects import ModelSource
-from mil2onnx.readers.sources import is_onnx
-from mil2onnx.runtime import providers, random_inputs, saving
+from mil2onnx.runtime import providers, random_inputs
 from mil2onnx.runtime.in_memory import OnnxModel
 from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.providers import RunSettings
 from mil2onnx.runtime.runnable import Runnable
+from mil2onnx.sources import hub
+from mil2onnx.sources.coremltools_objects import ModelSource
+from mil2onnx.sources.finding import is_onnx
 
 QUANTIZED_DB = 15.0  # A cosine of 0.984.
 _NAMED_REFERENCES = ("auto", "lowering", "coreml")

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from mil2onnx.errors import Mil2OnnxError, listing, printable
-from mil2onnx.output import seal
+from mil2onnx.onnx_format import seal
 
 _MODEL_START = b"\x08"  # The tag of an ONNX model's first field, its IR version.
 # The entry by which a tensor names its data file, up to the name. The group is the name's length.

@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from mil2onnx.graph.nodes import Graph, Tensor
 from mil2onnx.interface import Interface
-from mil2onnx.output import outline, writer
+from mil2onnx.onnx_format import outline
+from mil2onnx.output import writer
 from mil2onnx.output.export import to_proto
 
 _IN_MEMORY = "#"  # The checker looks for no file where a location starts with this.

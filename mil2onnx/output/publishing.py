@@ -5,13 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mil2onnx import targets
+from mil2onnx import stopping, targets
+from mil2onnx.disk.staging import delete_replaced_files, require_outside, require_utf8, staged
 from mil2onnx.graph.nodes import Graph
 from mil2onnx.interface import Interface
 from mil2onnx.options import Options, PathLike, Progress
-from mil2onnx.output import interrupts
 from mil2onnx.output.data_files import DataFiles
-from mil2onnx.output.staging import delete_replaced_files, require_outside, require_utf8, staged
 from mil2onnx.output.writer import write_models
 
 
@@ -72,7 +71,7 @@ def publish(
         notices = data_files.notices(data)
         staging.publish([*models, *companions], data, data_files.outdated(data))
     if options.is_for_running:
-        interrupts.note_more_work()
+        stopping.note_more_work()
     converted = [
         ConvertedModel(file, interface, sum(1 for _ in graph.walk()))
         for file, (graph, interface) in zip(paths, models.values())

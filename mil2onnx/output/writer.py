@@ -14,8 +14,8 @@ from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph.footprint import byte_size, stored_tensors
 from mil2onnx.graph.nodes import Graph, Tensor
 from mil2onnx.interface import Interface
+from mil2onnx.onnx_format import outline, seal
 from mil2onnx.options import Options, Progress
-from mil2onnx.output import outline, seal
 from mil2onnx.output.export import to_proto
 
 INLINE_TENSOR = 1024  # The checker and the runtime need shapes and the like in the model itself.

@@ -6,11 +6,11 @@ import traceback
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from mil2onnx.disk.snapshot import Snapshot
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.mil.model import Weights
 from mil2onnx.mil.program import Program
 from mil2onnx.readers.folder import Folder
-from mil2onnx.readers.snapshot import Snapshot
 from mil2onnx.readers.synthetic import SyntheticWeights
 from mil2onnx.readers.weights import StoredWeights
 

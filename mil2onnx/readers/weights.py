@@ -11,11 +11,11 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
+from mil2onnx.disk.snapshot import Snapshot
 from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.mil.program import Blob
 from mil2onnx.mil.types import Array, DType
 from mil2onnx.readers.folder import Folder, check_file
-from mil2onnx.readers.snapshot import Snapshot
 
 ALIGNMENT = 64  # Also the size of the file's header and of each record.
 SENTINEL = 0xDEADBEEF

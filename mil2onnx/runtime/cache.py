@@ -11,13 +11,13 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from mil2onnx.cache.locations import cache_dir, cache_limit, models_dir
+from mil2onnx.disk.snapshot import Snapshot
 from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning
 from mil2onnx.limits import size_text
-from mil2onnx.readers.snapshot import Snapshot
 from mil2onnx.runtime import entries, eviction
 from mil2onnx.runtime.entries import Findings, Record
 from mil2onnx.runtime.leases import LEASE_FILE, Lease
-from mil2onnx.runtime.locations import cache_dir, cache_limit, models_dir
 from mil2onnx.version import __version__
 
 CURE = "free some space, as 'mil2onnx cache clear' does, or set MIL2ONNX_CACHE_DIR to another folder"

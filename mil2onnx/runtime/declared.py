@@ -13,7 +13,7 @@ import onnx
 from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.interface import STATE_SUFFIX, Interface, Port
 from mil2onnx.mil.shapes import FlexibleShape
-from mil2onnx.output.outline import has_recorded_nodes
+from mil2onnx.onnx_format.outline import has_recorded_nodes
 
 _Shape = tuple[int | str, ...]
 

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from mil2onnx import limits
+from mil2onnx import limits, stopping
+from mil2onnx.disk.staging import require_utf8
 from mil2onnx.errors import Mil2OnnxError, RunError, printable
 from mil2onnx.graph.assertions import complaint_in
 from mil2onnx.interface import STATE_SUFFIX
 from mil2onnx.mil.types import Array
-from mil2onnx.output import interrupts
-from mil2onnx.output.staging import require_utf8
 from mil2onnx.runtime import providers, stoppable
 from mil2onnx.runtime.in_place import InPlace, overflow
 from mil2onnx.runtime.onnx_file import OnnxFile
@@ -74,7 +73,7 @@ def _session_options(file: OnnxFile, provider: Provider, settings: RunSettings) 
 
 
 def _before_work(provider: Provider) -> None:
-    interrupts.note_more_work()
+    stopping.note_more_work()
     if not provider.is_fallback:  # Sessions may share a device that only one thread can use at a time.
         stoppable.wait_for_stopped_work()
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import xxhash
 
-from mil2onnx.readers.snapshot import Snapshot
+from mil2onnx.disk.snapshot import Snapshot
 from mil2onnx.runtime import leases
 from mil2onnx.runtime.leases import Lease
 

@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from mil2onnx import limits
+from mil2onnx.cache.locations import cache_dir, cache_limit, models_dir
 from mil2onnx.errors import system_errors
 from mil2onnx.options import PROVIDERS
 from mil2onnx.runtime import entries, leases
-from mil2onnx.runtime.locations import cache_dir, cache_limit, models_dir
 
 _MOST_ENTRIES = 1000  # Each run reads the records of all.
 

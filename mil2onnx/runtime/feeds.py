@@ -10,9 +10,9 @@ import numpy as np
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.interface import Interface, Port
+from mil2onnx.media import loading
 from mil2onnx.mil.shapes import FlexibleShape, combinations, shape_text
 from mil2onnx.mil.types import Array
-from mil2onnx.runtime import loading
 from mil2onnx.runtime.input_settings import DEFAULT_SETTINGS, InputSettings
 
 

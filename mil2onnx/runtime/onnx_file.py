@@ -14,7 +14,7 @@ from mil2onnx.errors import Mil2OnnxError, listing, printable, system_errors
 from mil2onnx.interface import Interface, Port
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.mil.types import Array
-from mil2onnx.output import seal
+from mil2onnx.onnx_format import seal
 from mil2onnx.runtime.declared import interface_of
 
 

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mil2onnx.disk.snapshot import Snapshot
 from mil2onnx.errors import Mil2OnnxError, listing
 from mil2onnx.interface import Interface
 from mil2onnx.mil.types import Array
 from mil2onnx.options import OptionKeywords, Options, given_options
-from mil2onnx.readers.snapshot import Snapshot
 from mil2onnx.runtime import cache
 from mil2onnx.runtime.onnx_file import OnnxFile, narrowed
 

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from mil2onnx.output.interrupts import is_main_thread
+from mil2onnx.stopping import is_main_thread
 
 T = TypeVar("T")
 Stop = Callable[[], None]  # Asks the work to end soon. Any thread may call it.

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from mil2onnx.media.array_files import read_arrays
 from mil2onnx.mil.types import Array
-from mil2onnx.runtime.files import read_arrays
 
 ARCHIVE = Path(__file__).with_name("examples.zip")
 

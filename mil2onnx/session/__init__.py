@@ -8,18 +8,19 @@ from typing import Any, Unpack
 
 from mil2onnx.arguments import checked, require_kind
 from mil2onnx.conversion import open_runnable
+from mil2onnx.disk.staging import require_outside
 from mil2onnx.errors import Mil2OnnxError, listing, system_errors
 from mil2onnx.interface import Interface
+from mil2onnx.media import array_files, predictions, saving
 from mil2onnx.mil.types import Array
 from mil2onnx.options import OptionKeywords, PathLike, Progress
-from mil2onnx.output.staging import require_outside
-from mil2onnx.readers.coremltools_objects import ModelSource
-from mil2onnx.runtime import feeds, files, predictions, random_inputs, saving
+from mil2onnx.runtime import feeds, random_inputs
 from mil2onnx.runtime.in_memory import OnnxModel
 from mil2onnx.runtime.input_settings import InputSettings
 from mil2onnx.runtime.providers import RunSettings
 from mil2onnx.session.running import Inputs, Runner
 from mil2onnx.session.supervisor import Supervisor
+from mil2onnx.sources.coremltools_objects import ModelSource
 
 
 class Session:
@@ -132,7 +133,7 @@ class Session:
 
     @checked
     def load_state(self, path: PathLike) -> None:
-        self.set_state(files.read_arrays(Path(path)))
+        self.set_state(array_files.read_arrays(Path(path)))
 
     @checked
     def save_outputs(self, outputs: Mapping[str, Array], path: PathLike) -> list[Path]:

@@ -8,19 +8,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mil2onnx import stopping
+from mil2onnx.disk.reservations import Reservations
+from mil2onnx.disk.staging import replacing
 from mil2onnx.errors import Mil2OnnxError, system_errors
+from mil2onnx.media import saving
+from mil2onnx.media.context import unbatched
+from mil2onnx.media.input_file import InputFile
+from mil2onnx.media.many_files import Item, batch_size, find_items
+from mil2onnx.media.rows import TableInputs
 from mil2onnx.mil.types import Array
 from mil2onnx.options import Progress
-from mil2onnx.output import interrupts
-from mil2onnx.output.staging import replacing
-from mil2onnx.runtime import saving
-from mil2onnx.runtime.formats.input_file import InputFile
-from mil2onnx.runtime.outputs import unbatched
 from mil2onnx.runtime.random_inputs import advising
-from mil2onnx.runtime.rows import TableInputs
 from mil2onnx.session import Session, reports
-from mil2onnx.session.many_files import Item, batch_size, find_items
-from mil2onnx.session.reservations import Reservations
 from mil2onnx.session.running import Inputs
 
 RESULTS_FILE = "results.jsonl"
@@ -106,7 +106,7 @@ class Job:
 
     def _predict_together(self, items: list[Item]) -> list[Mapping[str, Array]]:
         """The last file fills what is left of a batch."""
-        interrupts.note_more_work()
+        stopping.note_more_work()
         if problems := [item.problem for item in items if item.problem]:
             raise Mil2OnnxError(problems[0])
         self._session.reset_state()

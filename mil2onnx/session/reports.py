@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from mil2onnx.interface import Interface
+from mil2onnx.media import array_files, dictionaries, predictions
+from mil2onnx.media.context import context_of
 from mil2onnx.mil.types import Array
-from mil2onnx.runtime import dictionaries, files, predictions
-from mil2onnx.runtime.outputs import context_of
 
 _TOP_LABELS = 5
 
@@ -62,4 +62,4 @@ def _steps(
 
 
 def json_line(report: Mapping[str, Any]) -> str:
-    return json.dumps(files.json_ready(report), allow_nan=False)
+    return json.dumps(array_files.json_ready(report), allow_nan=False)

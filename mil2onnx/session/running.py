@@ -7,28 +7,29 @@ from typing import Any
 
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.interface import Interface
+from mil2onnx.media import array_files, loading
+from mil2onnx.media.context import Context, Outputs, stacked
+from mil2onnx.media.frames import Frames
+from mil2onnx.media.input_file import InputFile
+from mil2onnx.media.recording_files import Recording
+from mil2onnx.media.rows import Rows, TableInputs
+from mil2onnx.media.table_files import Table
 from mil2onnx.mil.types import Array
 from mil2onnx.options import PathLike, Progress
-from mil2onnx.runtime import feeds, files, loading
-from mil2onnx.runtime.formats.input_file import InputFile
-from mil2onnx.runtime.formats.sound import Recording
-from mil2onnx.runtime.formats.tables import Table
-from mil2onnx.runtime.frames import Frames
+from mil2onnx.runtime import feeds
 from mil2onnx.runtime.in_place import overflow
 from mil2onnx.runtime.input_settings import InputSettings
-from mil2onnx.runtime.outputs import Context, Outputs, stacked
-from mil2onnx.runtime.rows import Rows, TableInputs
 
 Inputs = Mapping[str, Any] | TableInputs
 
 
 def read_inputs(file: InputFile, others: Mapping[str, Any]) -> Inputs:
     """What a file holds by name. `others` take the place of its own."""
-    content = files.read(file)
+    content = array_files.read(file)
     return (
         TableInputs(content, others)
         if isinstance(content, Table)
-        else files.by_name(file, content) | {**others}
+        else array_files.by_name(file, content) | {**others}
     )
 
 

@@ -15,7 +15,7 @@ from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.interface import Interface, Port
 from mil2onnx.options import Options
 from mil2onnx.passes.cached_attention import GROUP_QUERY_ATTENTION, group_query_attention, with_layered_caches
-from mil2onnx.readers.tokenizer import read_tokenizer
+from mil2onnx.sources.tokenizer import read_tokenizer
 from mil2onnx.targets import cpu
 from mil2onnx.targets.target import Purpose, Sweep
 

@@ -9,8 +9,8 @@ import pytest
 
 import mil2onnx
 from mil2onnx.evaluation import verification
-from mil2onnx.readers import archive
-from mil2onnx.readers.collection import Member, output_names
+from mil2onnx.sources import archive
+from mil2onnx.sources.collection import Member, output_names
 from tests.examples import cli
 from tests.programs import program
 

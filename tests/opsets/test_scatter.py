@@ -68,7 +68,9 @@ def test_no_indices(mode):
 def test_the_default_mode_adds_in_one_node():
     operands = {"data": Input([1.0, 2.0]), "indices": Input([1, 1]), "updates": Input([10.0, 20.0])}
     run_and_compare("scatter", [1.0, 32.0], nodes=1, options={"without": ["checked_indices"]}, **operands)
-    run_and_compare("scatter_along_axis", [1.0, 32.0], nodes=1, options={"without": ["checked_indices"]}, **operands)
+    run_and_compare(
+        "scatter_along_axis", [1.0, 32.0], nodes=1, options={"without": ["checked_indices"]}, **operands
+    )
 
 
 def test_a_coordinate_past_its_axis_does_not_reach_the_next_row():

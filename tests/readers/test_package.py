@@ -8,8 +8,8 @@ from mil2onnx import Mil2OnnxError
 from mil2onnx.mil.types import DType
 from mil2onnx.options import Options
 from mil2onnx.readers import program_proto, schema
-from mil2onnx.readers.opening import open_model
 from mil2onnx.readers.text import parse_program
+from mil2onnx.sources.opening import open_model
 from models.printer import print_program
 from scripts import apple_schema
 from tests.examples import copy_of, example, needs_native_coremltools

@@ -13,7 +13,7 @@ import pytest
 import mil2onnx
 from mil2onnx import Mil2OnnxError
 from mil2onnx.readers.schema import message_class
-from mil2onnx.readers.sources import local_path
+from mil2onnx.sources.finding import local_path
 from tests.examples import cli, copy_of, coremldata, example, needs_links
 from tests.programs import program
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import mil2onnx
-from mil2onnx.output.staging import file_names
+from mil2onnx.disk.staging import file_names
 from tests.examples import cli
 from tests.programs import program, write_program
 

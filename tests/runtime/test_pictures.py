@@ -10,9 +10,9 @@ from PIL import Image
 
 from mil2onnx import Mil2OnnxError, Mil2OnnxWarning, Session
 from mil2onnx.interface import Interface, Port
-from mil2onnx.runtime import predictions
-from mil2onnx.runtime.images import Framing
-from mil2onnx.runtime.outputs import Context, Outputs, Photo
+from mil2onnx.media import predictions
+from mil2onnx.media.context import Context, Outputs, Photo
+from mil2onnx.media.photo_inputs import Framing
 from tests.examples import cli, example
 from tests.media import echo, mirror, with_images
 from tests.programs import program, write_program

@@ -14,7 +14,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from mil2onnx import Mil2OnnxError, Mil2OnnxWarning
 from mil2onnx.cli import main
-from mil2onnx.runtime.formats import literals
+from mil2onnx.media import literals
 from tests.examples import cli
 from tests.media import echo, echo_session
 

@@ -6,7 +6,7 @@ import pytest
 import mil2onnx
 from mil2onnx import Mil2OnnxError
 from mil2onnx.options import Options
-from mil2onnx.readers.opening import open_model
+from mil2onnx.sources.opening import open_model
 from models.printer import print_program
 from tests import decoders
 from tests.examples import case, cli, example

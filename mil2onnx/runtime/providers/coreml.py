@@ -8,9 +8,9 @@ from pathlib import Path
 import onnx
 import onnxruntime as ort
 
+from mil2onnx.cache.locations import cache_dir
 from mil2onnx.interface import Interface
 from mil2onnx.runtime import eviction, leases
-from mil2onnx.runtime.locations import cache_dir
 from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.providers.provider import OldFault, Provider, RunSettings
 

@@ -1,0 +1,1 @@
+"""Turns users' files into a model's inputs, and its outputs into files."""

@@ -1,0 +1,157 @@
+"""What outputs mean: summaries, top labels and detections."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mil2onnx.errors import Mil2OnnxError, counted
+from mil2onnx.interface import Interface
+from mil2onnx.media.context import context_of
+from mil2onnx.media.photo_inputs import Framing
+from mil2onnx.mil.types import Array
+
+_FIRST_VALUES = 8
+
+
+@dataclass(frozen=True)
+class Label:
+    label: str | int
+    probability: float
+
+
+@dataclass(frozen=True)
+class Box:
+    """In the pixels of the upright photo, and within its edges."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Detection:
+    """A box by its centre and size, in the model's own units: usually fractions of the image.
+
+    Given a photo, they are fractions of that photo, however it was fitted.
+    """
+
+    label: str | int
+    confidence: float
+    x: float
+    y: float
+    width: float
+    height: float
+    box: Box | None = None  # None unless the input was a photo.
+
+
+def summarize(array: Array) -> dict[str, Any]:
+    summary: dict[str, Any] = {
+        "dtype": "string" if array.dtype.kind == "U" else array.dtype.name,
+        "shape": array.shape,
+        "first_values": array.flat[:_FIRST_VALUES].tolist(),
+    }
+    if array.dtype.kind in "biuf":
+        finite = array[np.isfinite(array)]
+        nans = int(np.isnan(array).sum())
+        if finite.size:
+            summary |= {
+                "min": finite.min().item(),
+                "max": finite.max().item(),
+                "mean": finite.mean(dtype=float).item(),
+            }
+        counts = {"nan_count": nans, "inf_count": array.size - finite.size - nans}
+        summary |= {key: count for key, count in counts.items() if count}
+    return summary
+
+
+def _with_role(interface: Interface, outputs: Mapping[str, Array], role: str) -> Array | None:
+    return next((outputs[port.name] for port in interface.outputs if port.role == role), None)
+
+
+def _label(interface: Interface, index: int) -> str | int:
+    return interface.labels[index] if index < len(interface.labels) else index
+
+
+def _scores(interface: Interface, outputs: Mapping[str, Array]) -> Array | None:
+    """A row for each sample."""
+    scores = _with_role(interface, outputs, "probabilities")
+    if scores is None or not scores.size:
+        return None
+    classes = len(interface.labels)
+    return scores.reshape(-1, classes if classes and scores.size % classes == 0 else scores.shape[-1])
+
+
+def sample_count(interface: Interface, outputs: Mapping[str, Array]) -> int:
+    """How many images, rows or frames have labels or detections of their own."""
+    if (scores := _scores(interface, outputs)) is not None:
+        return len(scores)
+    boxes = _with_role(interface, outputs, "coordinates")
+    return len(boxes) if boxes is not None and boxes.ndim == 3 else 1
+
+
+def _chosen(sample: int | None, count: int) -> int:
+    if sample is None and count == 1:
+        return 0
+    if sample is None or sample not in range(count):
+        raise Mil2OnnxError(f"these outputs are for {counted(count, 'sample')}: give sample=0 to {count - 1}")
+    return sample
+
+
+def top_labels(
+    interface: Interface, outputs: Mapping[str, Array], count: int, sample: int | None = None
+) -> list[Label] | None:
+    rows = _scores(interface, outputs)
+    if rows is None:
+        return None
+    scores = rows[_chosen(sample, len(rows))]
+    best = np.argsort(-scores, kind="stable")[:count].tolist()
+    return [Label(_label(interface, index), float(scores[index])) for index in best]
+
+
+def is_detector(interface: Interface) -> bool:
+    return {"confidence", "coordinates"} <= {port.role for port in interface.outputs}
+
+
+def detections(
+    interface: Interface, outputs: Mapping[str, Array], sample: int | None = None
+) -> list[Detection] | None:
+    confidence, coordinates = (_with_role(interface, outputs, role) for role in ("confidence", "coordinates"))
+    if confidence is None or coordinates is None:
+        return None
+    if coordinates.ndim == 2:
+        confidence, coordinates = confidence[None], coordinates[None]
+    sample = _chosen(sample, len(coordinates))
+    is_found = confidence[sample].any(axis=1)  # Rows of zeros only pad the output.
+    confidence, coordinates = confidence[sample][is_found], coordinates[sample][is_found].astype(float)
+    boxes: list[Box | None] = [None] * len(coordinates)
+    if (photo := context_of(outputs).photo(sample)) and len(coordinates):
+        coordinates, corners = _in_photo(coordinates, photo.framing)
+        boxes = [Box(*each) for each in corners.round(1).tolist()]
+    return [
+        Detection(
+            label=_label(interface, int(scores.argmax())),
+            confidence=float(scores.max()),
+            x=x,
+            y=y,
+            width=width,
+            height=height,
+            box=box,
+        )
+        for scores, (x, y, width, height), box in zip(confidence, coordinates.tolist(), boxes)
+    ]
+
+
+def _in_photo(coordinates: Array, framing: Framing) -> tuple[Array, Array]:
+    """The boxes as a stretched photo would have given them, and their corners in the photo's pixels."""
+    # Core ML asks for fractions, but some models count pixels. No fraction puts a centre this far out.
+    counts_pixels = np.median(coordinates[:, :2].max(axis=1)) > 2
+    whole = np.array(framing.input_size if counts_pixels else (1, 1))
+    centres, sizes = np.split(coordinates * np.tile(framing.input_size / whole, 2), 2, axis=1)
+    corners = framing.in_photo(np.hstack([centres - sizes / 2, centres + sizes / 2]))
+    if framing.fit != "stretch":
+        starts, ends = np.split(corners * np.tile(whole / framing.size, 2), 2, axis=1)
+        coordinates = np.hstack([(starts + ends) / 2, ends - starts])
+    return coordinates, np.nan_to_num(corners).clip(0, framing.size * 2)

@@ -1,0 +1,76 @@
+"""Outputs as a table, with a row for each prediction, frame or box."""
+
+import csv
+import dataclasses
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mil2onnx.errors import Mil2OnnxError, printable
+from mil2onnx.interface import Interface, Port
+from mil2onnx.media import predictions
+from mil2onnx.media.context import context_of
+from mil2onnx.mil.types import Array
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def write_csv(path: Path, interface: Interface, outputs: Mapping[str, Array]) -> None:
+    table = _boxes if predictions.is_detector(interface) else _values
+    header, rows = table(interface, outputs)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(_cell, header))
+        writer.writerows(map(_cell, row) for row in rows)
+
+
+def _cell(value: Any) -> str:
+    """A spreadsheet runs text that starts as a formula does, unless an apostrophe comes first."""
+    if isinstance(value, np.ndarray):
+        value = ", ".join(map(str, value.ravel()))
+    if not isinstance(value, str):
+        return str(value)  # NumPy prints the fewest digits that give the same number back.
+    text = printable(str(value))
+    return "'" + text if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
+def _values(interface: Interface, outputs: Mapping[str, Array]) -> tuple[list[str], Iterable[list[Any]]]:
+    context = context_of(outputs)
+    ports = context.result_ports(interface)
+    if context.steps:
+        count = context.steps
+    elif len(ports) == 1 and outputs[ports[0].name].size:
+        count = int(np.prod(outputs[ports[0].name].shape[:-1]))
+    else:
+        firsts = {outputs[port.name].shape[:1] for port in ports}
+        count = firsts.pop()[0] if len(firsts) == 1 and () not in firsts else 1
+    if not count:
+        raise Mil2OnnxError("the outputs are empty, so they make no table")
+    blocks = {port: outputs[port.name].reshape(count, -1) for port in ports}
+    header = [
+        name for port, block in blocks.items() for name in _column_names(interface, port, block.shape[1])
+    ]
+    rows = ([value for block in blocks.values() for value in block[row]] for row in range(count))
+    if not context.steps:
+        return header, rows
+    what, starts = context.step_starts()
+    return [what, *header], ([start, *row] for start, row in zip(starts, rows))
+
+
+def _column_names(interface: Interface, port: Port, count: int) -> list[str]:
+    keys = interface.labels if port.role == "probabilities" else port.keys
+    if len(keys) == count:
+        return [f"{port.name}[{key}]" for key in keys]
+    return [port.name] if count == 1 else [f"{port.name}[{index}]" for index in range(count)]
+
+
+def _boxes(interface: Interface, outputs: Mapping[str, Array]) -> tuple[list[str], Iterable[list[Any]]]:
+    header = ["sample", "label", "confidence", "x", "y", "width", "height", "left", "top", "right", "bottom"]
+    rows = [
+        [sample, *dataclasses.astuple(each)[:-1], *(dataclasses.astuple(each.box) if each.box else [""] * 4)]
+        for sample in range(predictions.sample_count(interface, outputs))
+        for each in predictions.detections(interface, outputs, sample) or ()
+    ]
+    return header, rows

@@ -1,0 +1,62 @@
+"""A whole table as the value of one input."""
+
+import itertools
+import math
+import re
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, printable
+from mil2onnx.interface import Port
+from mil2onnx.media import table_files
+from mil2onnx.media.table_files import Table
+from mil2onnx.mil.types import Array
+
+_DECIMAL_COMMA_COLUMN = re.compile(r"(?:[^\d,\n]*\n)?(?:\s*-?\d+(?:,\d+)?[ \t]*(?:[\r\n]|\Z))++\s*")
+
+
+def to_array(port: Port, table: Table) -> Array:
+    """A table has two axes whatever it stands for, so it takes the input's shape where that is plain."""
+    if port.dtype == "object":
+        lines = np.array(table.text.strip("\r\n").splitlines())
+        return lines if port.objection(lines.shape) is None else np.array(table.text.strip("\r\n"))
+    # Lines such as 0,5 are two columns, unless only one column makes sense.
+    may_be_one_column = "," in table.text and _DECIMAL_COMMA_COLUMN.fullmatch(table.text)
+    column = replace(table, separator=table_files.ONE_COLUMN)
+    is_vector = sum(size != 1 for size in port.shape) <= 1
+    if may_be_one_column and is_vector and not _fits(port, table) and _fits(port, column):
+        warnings.warn(
+            f"{table.name} is read as one column, with decimal commas", Mil2OnnxWarning, stacklevel=2
+        )
+        table = column
+    numbers = table.numbers()
+    shape = shape_for(port, numbers.shape)
+    if shape is None and shape_for(port, (1, numbers.shape[1])) is not None:
+        raise Mil2OnnxError(
+            f"{table.name} has {len(numbers):,} rows, and input '{printable(port.name)}' takes one: "
+            "give it as --inputs FILE to run each row"
+        )
+    return numbers.reshape(numbers.shape if shape is None else shape)
+
+
+def _fits(port: Port, table: Table) -> bool:
+    try:
+        return shape_for(port, table.numbers().shape) is not None
+    except Mil2OnnxError:
+        return False
+
+
+def shape_for(port: Port, table_shape: tuple[int, ...]) -> tuple[int, ...] | None:
+    """The input's shape that differs from the table's only by sizes of 1, or by rows being grouped."""
+    rank, (rows, columns) = len(port.shape), table_shape
+    candidates = []
+    for sizes in ([rows, columns], [size for size in table_shape if size != 1]):
+        for axes in reversed(list(itertools.combinations(range(rank), len(sizes)))):
+            placed = dict(zip(axes, sizes))
+            candidates.append(tuple(placed.get(axis, 1) for axis in range(rank)))
+    fixed = tuple(size for size in port.shape if isinstance(size, int))
+    if len(fixed) == rank and math.prod(fixed) == rows * columns and (rows == 1 or fixed[-1:] == (columns,)):
+        candidates.append(fixed)
+    return next((shape for shape in candidates if port.objection(shape) is None), None)

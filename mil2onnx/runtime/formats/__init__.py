@@ -1,1 +1,0 @@
-"""Reads the files that hold a model's inputs. Nothing here knows of a model."""

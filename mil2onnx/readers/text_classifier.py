@@ -1,14 +1,12 @@
 """What can be told of a Create ML text classifier from its parameters, whose layout is not published."""
 
-import plistlib
 import struct
 from typing import NamedTuple
 
-# The size of the settings, which follow the header; the size of the weights; the words' offset and size.
-_HEADER = struct.Struct("<20xI4xI8xII8x")
-_WEIGHT_BYTES = 8  # A word's number, a label's number and a float.
-_MOST_SETTINGS_BYTES = 4096
-_MAXIMUM_ENTROPY = 0
+import numpy as np
+
+_HEADER = struct.Struct("<24xII8xII")  # The offset and size of the weights, and those of the words.
+_WEIGHT_BYTES = 8  # Three for a word's number, one for a label's, and a float.
 
 
 class MaximumEntropySize(NamedTuple):
@@ -17,19 +15,14 @@ class MaximumEntropySize(NamedTuple):
 
 
 def maximum_entropy_size(data: bytes) -> MaximumEntropySize | None:
-    """None for a classifier of any other algorithm, and for damaged data."""
+    """None unless each weight belongs to a word, as it does not after transfer learning or damage."""
     if len(data) < _HEADER.size:
         return None
-    settings_size, weights_size, words_at, words_size = _HEADER.unpack_from(data)
-    settings = data[_HEADER.size : _HEADER.size + min(settings_size, _MOST_SETTINGS_BYTES)]
-    if _model_type(settings) != _MAXIMUM_ENTROPY or max(weights_size, words_at + words_size) > len(data):
+    weights_at, weights_size, words_at, words_size = _HEADER.unpack_from(data)
+    weights, words = data[weights_at : weights_at + weights_size], data[words_at : words_at + words_size]
+    if not weights or len(weights) % _WEIGHT_BYTES:
         return None
-    words = data[words_at : words_at + words_size].split(b"\0")
-    return MaximumEntropySize(sum(map(bool, words)), weights_size // _WEIGHT_BYTES)
-
-
-def _model_type(settings: bytes) -> object:
-    try:
-        return plistlib.loads(settings, fmt=plistlib.FMT_BINARY)["ModelType"]
-    except (LookupError, MemoryError, RecursionError, TypeError, ValueError):
+    numbers = np.frombuffer(weights, "<u4")[::2] & 0xFFFFFF
+    if numbers.max() >= words.count(b"\0"):
         return None
+    return MaximumEntropySize(len(np.unique(numbers)), len(numbers))

@@ -1,6 +1,5 @@
 """Create ML's and Turi Create's models: sound classifiers, text classifiers, heads and custom models."""
 
-import plistlib
 import struct
 from collections.abc import Sequence
 
@@ -81,9 +80,9 @@ def test_another_spectrogram_is_refused(inputs, outputs, params, problem):
         predictor(model("soundAnalysisPreprocessing", inputs, outputs, **params))
 
 
-def text_classifier(model_type):
-    settings = plistlib.dumps({"ModelType": model_type}, fmt=plistlib.FMT_BINARY)
-    sections = [settings, bytes(8 * 5), b"\0Pos\0Neg\0", b"\0\0\0love\0hate\0it\0"]
+def text_classifier(words=b"\0love\0hate\0it\0"):
+    weights = b"".join(struct.pack("<HxB4x", *pair) for pair in [(1, 1), (1, 2), (2, 1), (2, 2), (3, 1)])
+    sections = [b"settings", weights, b"\0Pos\0Neg\0", words]
     starts = np.cumsum([56, *map(len, sections)])
     places = [number for start, section in zip(starts, sections) for number in (start, len(section))]
     data = struct.pack("<16x8I8x", *places) + b"".join(sections)
@@ -99,7 +98,7 @@ def text_classifier(model_type):
 
 @pytest.mark.parametrize("is_compiled", [False, True])
 def test_a_text_classifier_is_refused_truly_and_can_be_inspected(is_compiled, tmp_path):
-    source = text_classifier(0)
+    source = text_classifier()
     path = compiled(tmp_path / "m.mlmodelc", source) if is_compiled else save(source, tmp_path)
     with pytest.raises(Mil2OnnxError, match="5 weights for 3 words. They are in the file.*splits the text"):
         predictor(path)
@@ -111,7 +110,7 @@ def test_a_text_classifier_is_refused_truly_and_can_be_inspected(is_compiled, tm
 
 def test_only_maximum_entropy_is_called_so():
     with pytest.raises(Mil2OnnxError, match=r"\(textClassifier\) that Apple's operating system runs"):
-        predictor(text_classifier(4))
+        predictor(text_classifier(words=b"\0"))
 
 
 @pytest.mark.usefixtures("own_registry")

@@ -1,1 +1,1 @@
-"""Speed and memory, as ratios within one run. docs/performance.md has the method."""
+"""Speed and memory, as ratios within one run. docs/reference/performance.md has the method."""

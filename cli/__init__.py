@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from mil2onnx.version import __version__
+from mil2onnx import __version__
 
 from .bench import bench
 from .cache import cache

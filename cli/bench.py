@@ -5,19 +5,16 @@ from typing import Any
 import click
 
 import mil2onnx
-from mil2onnx.errors import counted
-from mil2onnx.limits import size_text
-from mil2onnx.mil.shapes import shape_text
+from mil2onnx.display import counted, shape_text, size_text
+from mil2onnx.options import InputOptions, Options, ProviderOptions
 
-from .inputs import input_options
-from .options import EP_NAMES, PLACE, conversion_options, provider_options
+from .options import EP_NAMES, PLACE, Command, flags_of, input_flags
 from .output import progress_bar, reporting, say, say_json, say_table, tell
-from .sections import SectionedCommand
 
 _LEAST_RUNS = {"min": 1, "p50": 1, "p90": 10, "p99": 100}  # With fewer, a percentile is only the slowest run.
 
 
-@click.command(cls=SectionedCommand)
+@click.command(cls=Command)
 @click.argument("model", type=PLACE)
 @click.option(
     "--ep",
@@ -35,15 +32,12 @@ _LEAST_RUNS = {"min": 1, "p50": 1, "p90": 10, "p99": 100}  # With fewer, a perce
     help="How many of the slowest ops and kinds to list.",
 )
 @reporting
-@input_options
-@provider_options
-@conversion_options
-def bench(
-    model: str, provider: dict[str, Any], conversion: dict[str, Any], as_json: bool, **how: Any
-) -> None:
+@input_flags
+@flags_of(InputOptions, ProviderOptions, Options)
+def bench(model: str, as_json: bool, **options: Any) -> None:
     """Measure load time, latency and memory. Inputs that are not given are made up."""
     with progress_bar() as progress:
-        results = mil2onnx.bench(model, progress=progress, **how, **provider, **conversion)
+        results = mil2onnx.bench(model, progress=progress, **options)
     if results[0].synthetic_weights:
         tell("the weights are synthetic", "warning")
     if as_json:

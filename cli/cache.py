@@ -3,7 +3,7 @@
 import click
 
 import mil2onnx
-from mil2onnx.limits import size_text
+from mil2onnx.display import size_text
 
 from .output import reporting, say, say_json
 

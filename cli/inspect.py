@@ -2,41 +2,41 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import mil2onnx
-from mil2onnx.errors import counted, listing
-from mil2onnx.limits import size_text
-from mil2onnx.mil.shapes import shape_text
+from mil2onnx.display import counted, listing, shape_text, size_text
+from mil2onnx.options import Options
 
-from .many import Done, one_or_many, work_through
-from .options import EP_NAMES, PLACE, conversion_options
+from .many import Shown, one_or_many, show_in_turn
+from .options import EP_NAMES, PLACE, Command, flags_of, with_flags
 from .output import Verdict, reporting, say, say_json, say_table, say_verdict, tell
-from .sections import SectionedCommand
 
 if TYPE_CHECKING:
     from mil2onnx.evaluation.inspection import FunctionSummary, Inspection
+    from mil2onnx.evaluation.many import Outcome
     from mil2onnx.interface import Port
     from mil2onnx.placement.forecast import Placement
-    from mil2onnx.sources.collection import Member
+
+_LONGEST_VALUE = 300
 
 
-@click.command(cls=SectionedCommand)
+@click.command(cls=Command)
 @click.argument("models", metavar="MODEL...", type=PLACE, nargs=-1, required=True)
 @click.option("--ep", metavar=EP_NAMES, help="Also say which nodes this provider takes.")
 @reporting
-@conversion_options
-def inspect(models: tuple[str, ...], ep: str | None, conversion: dict[str, Any], as_json: bool) -> None:
+@flags_of(Options)
+def inspect(models: tuple[str, ...], ep: str | None, as_json: bool, **options: Any) -> None:
     """Describe models, and say whether they will convert. It needs no weights.
 
     A MODEL is an ONNX file, or whatever convert takes.
     """
 
     def one(model: str) -> None:
-        found = mil2onnx.inspect(model, ep, **conversion)
+        found = mil2onnx.inspect(model, ep, **options)
         for notice in found.notices:
             tell(notice, "notice")
         if as_json:
@@ -44,21 +44,24 @@ def inspect(models: tuple[str, ...], ep: str | None, conversion: dict[str, Any],
         else:
             _print_inspection(found)
 
-    def job(member: Member) -> Done:
-        found = mil2onnx.inspect(member.path, ep, **conversion)
+    def show(outcome: Outcome[Inspection]) -> Shown:
+        if not (found := outcome.result):
+            return {"error": str(outcome.error)}, ()
         for notice in found.notices:
-            tell(f"{member.label}: {notice}", "notice")
+            tell(f"{outcome.source}: {notice}", "notice")
         if not as_json:
-            say(f"== {member.label}")
+            say(f"== {outcome.source}")
             _print_inspection(found)
             say()
         ops = sum(sum(function.ops.values()) for function in found.functions)
-        return Done(asdict(found), (_verdict(found), ops, size_text(sum(found.weights.values()))))
+        return vars(found), (_verdict(found), ops, size_text(sum(found.weights.values())))
 
-    def many(members: list[Member]) -> None:
-        work_through(members, job, ("result", "ops", "weights"), as_json)
+    def many(sources: Sequence[str]) -> None:
+        show_in_turn(
+            mil2onnx.inspect_many(sources, ep, **options), show, ("result", "ops", "weights"), as_json
+        )
 
-    one_or_many(models, conversion, one, many)
+    one_or_many(models, one, many)
 
 
 def _verdict(found: Inspection) -> Verdict:
@@ -77,9 +80,12 @@ def _print_inspection(found: Inspection) -> None:
         **found.about,
         "pipeline": ", ".join(found.stages),
         "weights": weights or "none stored apart from the program",
-        "weights problem": found.weights_problem,
+        "weights problem": with_flags(found.weights_problem or ""),
     }
     say_table([(f"{key}:", value) for key, value in facts.items() if value], indent="")
+    if found.metadata:
+        say("metadata:")
+        say_table([(key, _shortened(value)) for key, value in found.metadata.items()])
     for function in found.functions:
         is_default = len(found.functions) > 1 and function.name == found.default_function
         say()
@@ -94,6 +100,10 @@ def _print_inspection(found: Inspection) -> None:
             say_verdict(Verdict("will convert", True), condition, indent="  ")
     if found.placement:
         _print_placement(found.placement)
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}... (--json has all of it)"
 
 
 def _print_placement(placement: Placement) -> None:

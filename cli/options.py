@@ -1,42 +1,94 @@
-"""Options that several commands share."""
+"""Makes flags of the table of options, and shows the options that a message names as those flags."""
 
-import functools
 import re
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from mil2onnx.errors import Mil2OnnxError
-from mil2onnx.options import (
-    ALL_TARGETS,
-    ARCHITECTURES,
-    COMPUTE_UNITS,
-    IO_TYPES,
-    PRECISIONS,
-    PROVIDERS,
-    QUANTIZATIONS,
-    batch_size,
-)
-from mil2onnx.spelling import find_choice
+from mil2onnx import Mil2OnnxError
+from mil2onnx.options import PROVIDERS, Option, OptionGroup
 
-Command = Callable[..., None]
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
 # Not pathlib paths, which would fold the two slashes of hf://.
 PLACE = click.Path(readable=False)
 FILE = click.Path(path_type=Path, readable=False)
 EP_NAMES = "|".join(("auto", *PROVIDERS, "OTHER"))
+_PIPE = "-"
+_NAMED_OPTION = re.compile(r'`(\w+)(?:="?([\w.]+)"?)?`')
 
 
-class Word(click.Choice[str]):
-    """One of a few words, in any case or by another of its usual names."""
+class Flag(click.Option):
+    """An option that has a heading in its command's help."""
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        return super().convert(find_choice(value, self.choices) or value, param, ctx)
+    def __init__(self, *arguments: Any, section: str, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self.section = section
 
 
-def pairs(_: click.Context, parameter: click.Parameter, items: Sequence[str]) -> dict[str, str]:
-    values: dict[str, str] = {}
+class Command(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rows: dict[str, list[tuple[str, str]]] = {"Options": []}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (row := parameter.get_help_record(ctx)):
+                rows.setdefault(getattr(parameter, "section", "Options"), []).append(row)
+        for title in rows:
+            with formatter.section(title):
+                formatter.write_dl(rows[title], col_max=26)
+
+
+def flag(section: str, *names: str, **details: Any) -> Decorator:
+    return click.option(*names, cls=Flag, section=section, **details)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def flags_of(*groups: type[OptionGroup]) -> Decorator:
+    """Adds a flag for each option of the groups. The command gets None for those that are not given."""
+    return together(*(_flag_of(name, kind, row) for group in groups for name, kind, row in group.rows()))
+
+
+def _flag_of(name: str, kind: Any, row: Option) -> Decorator:
+    is_list = (row.metavar or "").endswith(",...")
+    is_pairs = "=" in (row.metavar or "") and not is_list
+
+    def read(context: click.Context, parameter: click.Parameter, given: Any) -> Any:
+        if given in (None, ()):
+            return None
+        if is_pairs:
+            given = _pairs(context, parameter, given)
+        try:
+            return row.value_of(name, ",".join(given) if is_list else given)
+        except Mil2OnnxError as error:
+            raise click.BadParameter(with_flags(str(error))) from None
+
+    details: dict[str, Any] = {"metavar": row.metavar, "multiple": is_list or is_pairs}
+    if kind in (bool, bool | None):
+        details = {"is_flag": True, "default": None}
+    elif row.bounds:
+        details = {"type": int, "metavar": row.metavar or "N"}
+    elif row.choices:
+        details = {
+            "metavar": f"[{'|'.join(row.choices)}]",
+            "shell_complete": lambda _, __, start: [each for each in row.choices if each.startswith(start)],
+        }
+    return flag(
+        row.section, row.flag or f"--{name.replace('_', '-')}", name, help=row.help, callback=read, **details
+    )
+
+
+def _pairs(_: click.Context, parameter: click.Parameter, items: Sequence[str]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
     for item in items:
         name, separator, value = item.partition("=")
         if not (name and separator):
@@ -47,171 +99,62 @@ def pairs(_: click.Context, parameter: click.Parameter, items: Sequence[str]) ->
     return values
 
 
-def _shapes(
-    context: click.Context, parameter: click.Parameter, items: Sequence[str]
-) -> dict[str, tuple[int, ...]]:
-    shapes = {}
-    for name, text in pairs(context, parameter, items).items():
-        sizes = re.split(r"\s*[xX\u00d7,*]\s*|\s+", text.strip("[](), "))
-        if not all(re.fullmatch("[0-9]{1,10}", size) for size in sizes):
-            raise click.BadParameter(f"{text!r} is not a shape such as 1x128")
-        shapes[name] = tuple(map(int, sizes))
-    return shapes
+def _or_the_pipe(context: click.Context, text: str | None) -> Any:
+    if text != _PIPE:
+        return text
+    if context.meta.get(_PIPE):
+        raise click.UsageError("only one input can come from the pipe")
+    context.meta[_PIPE] = True
+    return sys.stdin.buffer
 
 
-def _numbers(context: click.Context, parameter: click.Parameter, items: Sequence[str]) -> dict[str, float]:
-    numbers = {}
-    for name, text in pairs(context, parameter, items).items():
-        try:
-            numbers[name] = float(text.strip("[] "))
-        except ValueError:
-            raise click.BadParameter(f"{text!r} is not a number") from None
-    return numbers
+def _inputs(context: click.Context, parameter: click.Parameter, items: Sequence[str]) -> dict[str, Any]:
+    return {name: _or_the_pipe(context, text) for name, text in _pairs(context, parameter, items).items()}
 
 
-def _batch(_: click.Context, __: click.Parameter, text: str | None) -> int | str | None:
-    try:
-        return None if text is None else batch_size(text)
-    except Mil2OnnxError as error:
-        raise click.BadParameter(str(error)) from None
-
-
-def _names(_: click.Context, __: click.Parameter, items: Sequence[str]) -> list[str]:
-    return [name.strip() for item in items for name in item.split(",")]
-
-
-def _group(key: str, *options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    """Adds the options to a command, which gets those that were given as one dict, `key`."""
-
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def wrapper(**arguments: Any) -> None:
-            values = {name: arguments.pop(name) for name in names}
-            command(
-                **arguments, **{key: {name: value for name, value in values.items() if value is not None}}
-            )
-
-        decorated: Any = wrapper
-        for option in reversed(options):
-            decorated = option(decorated)
-        names = [parameter.name for parameter in decorated.__click_params__[-len(options) :]]
-        return wrapper
-
-    return decorate
-
-
-conversion_options = _group(
-    "conversion",
-    click.option(
-        "--target",
-        type=Word(ALL_TARGETS),
-        help="What to tune for. Default: portable, or the provider that runs it.",
-    ),
-    click.option(
-        "--precision",
-        type=Word(PRECISIONS),
-        help="fp32, or the source's own types. Default: the target's.",
-    ),
-    click.option(
-        "--function", metavar="NAME", help="Which function of the model. Default: the model's own default."
-    ),
-    click.option(
-        "--shape",
-        "shapes",
+input_flags = together(
+    flag(
+        "Inputs",
+        "-i",
+        "--input",
+        "inputs",
         multiple=True,
-        metavar="NAME=1x128",
-        callback=_shapes,
-        help="Pin a flexible input's shape.",
+        metavar="NAME=FILE|VALUE",
+        callback=_inputs,
+        help="An input: an array, table, photo or recording, - for a pipe, or a value such as [[1, 2]].",
     ),
-    click.option(
-        "--batch",
-        metavar="N|any",
-        callback=_batch,
-        help="Take N samples in a call, or any number, where the model takes one.",
+    flag(
+        "Inputs",
+        "--inputs",
+        "inputs_file",
+        type=PLACE,
+        callback=lambda context, _, text: _or_the_pipe(context, text),
+        help="Inputs by name, in an .npz or a JSON object, or a CSV of rows.",
     ),
-    click.option(
-        "--outputs",
-        multiple=True,
-        metavar="NAME[=NEW],...",
-        callback=_names,
-        help="Choose or rename the outputs. Any value of the model can be one.",
-    ),
-    click.option("--io-type", type=Word(IO_TYPES), help="The type for all float inputs and outputs."),
-    click.option(
-        "--default",
-        multiple=True,
-        metavar="NAME=VALUE",
-        callback=_numbers,
-        help="The value of an optional input where it is left out.",
-    ),
-    click.option("--weights", type=PLACE, help="The weight file, or its folder, if it is not in the model."),
-    click.option("--synthetic-weights", is_flag=True, help="Use random weights, to inspect or benchmark."),
-    click.option(
-        "--external-data/--single-file", default=None, help="Where the weights go. Default: by their size."
-    ),
-    click.option(
-        "--expand-weights", is_flag=True, help="Store weights dense, in the type that they are computed in."
-    ),
-    click.option(
-        "--keep-compressed", is_flag=True, help="Keep the file small, whatever loading it takes in memory."
-    ),
-    click.option(
-        "--quantize",
-        type=Word(QUANTIZATIONS),
-        help="With the cpu target: about a byte a weight and faster, at an error that is measured.",
-    ),
-    click.option(
-        "--arch", type=Word(ARCHITECTURES), help="The processor for --target cpu. Default: this one."
-    ),
-    click.option(
-        "--int8-activations",
-        is_flag=True,
-        help="With the cpu target and 4-bit or 8-bit weights: faster, and much less exact.",
-    ),
-    click.option(
-        "--without",
-        multiple=True,
-        metavar="RULE",
-        callback=_names,
-        help="Switch a rewrite off; repeat it for several. 'mil2onnx rules' lists them.",
-    ),
-    click.option(
-        "--tune", is_flag=True, help="Time the rewrites that do not pay everywhere, and keep the best."
-    ),
-    click.option(
-        "--tokenizer",
-        metavar="NAME_OR_FOLDER",
-        help="For a target that ships one: its hub name, or its folder.",
-    ),
+    flag("Inputs", "--seed", type=click.IntRange(0), metavar="N", help="For made-up inputs. Default: 0."),
 )
-
-provider_options = _group(
-    "provider",
-    click.option(
-        "--ep-option",
-        "ep_options",
-        multiple=True,
-        metavar="KEY=VALUE",
-        callback=pairs,
-        help="Passed to the provider.",
-    ),
-    click.option(
-        "--threads",
-        type=click.IntRange(1, 4096),
-        metavar="N",
-        help="CPU threads. Default: one for each core.",
-    ),
-    click.option("--device", type=click.IntRange(0), metavar="N", help="Which GPU, for cuda."),
-    click.option(
-        "--compute-units",
-        type=Word(COMPUTE_UNITS),
-        help="For coreml. Default: ALL.",
-    ),
-)
-
-ep_option = click.option(
+ep_flag = flag(
+    "Provider",
     "--ep",
     metavar=EP_NAMES,
-    default="auto",
-    help="The provider; 'mil2onnx providers' lists them. Default: the best one present.",
+    help="The execution provider; 'mil2onnx providers' lists them. Default: the best one present.",
 )
+
+
+def with_flags(message: str) -> str:
+    """A message of the library, with each option that it names as a flag."""
+    context = click.get_current_context(silent=True)
+    group = context.find_root().command if context else None
+    commands = group.commands.values() if isinstance(group, click.Group) else ()
+    flags = {
+        each.name: each for command in commands for each in command.params if isinstance(each, click.Option)
+    }
+
+    def shown(found: re.Match[str]) -> str:
+        name, value = found.groups()
+        if name not in flags:
+            return found[0]
+        words = (value == "False" and flags[name].secondary_opts) or flags[name].opts
+        return words[0] if value in (None, "True", "False") else f"{words[0]} {value}"
+
+    return _NAMED_OPTION.sub(shown, message)

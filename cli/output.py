@@ -9,6 +9,7 @@ import json
 import os
 import re
 import sys
+import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,13 +17,19 @@ from typing import Any, NoReturn, TextIO
 
 import click
 
-from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, printable, system_errors
+from mil2onnx import Mil2OnnxError, Mil2OnnxWarning, OptionError, stop_on_signals
+from mil2onnx.display import json_ready, printable, system_errors
 from mil2onnx.options import Progress
 
-from .layout import table_lines, wrapped
-from .signals import termination_as_interrupt
+from .options import with_flags
+from .tables import table_lines
 
 _COLORS = {"error": "red", "warning": "yellow"}
+# A command to its clause's end, one of ours, a shape, and a figure with its unit.
+_READ_AS_ONE = re.compile(
+    r"\bpip (?:un)?install .*?(?=; |, | \(|$)|'mil2onnx [^']*'|\[[^\[\]]{0,60}\]|\d (?:[KMGT]i?B|m?s|dB|Hz)\b"
+)
+_MESSAGE_KEYS = ("error", "notes", "notices", "problem", "weights_problem")
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 1_000_000
 
 
@@ -68,33 +75,45 @@ def say_as_is(text: str) -> None:
 
 
 def say(text: str = "") -> None:
-    say_as_is(wrapped(printable(text), _width(sys.stdout)))
+    say_as_is(_fitted(printable(text), sys.stdout))
 
 
 def say_verdict(verdict: Verdict, details: str = "", indent: str = "") -> None:
     """The details follow on the same line. Each further line of them is indented."""
-    text = _fitted(f"{indent}{verdict}{details}".replace("\n", "\n" + indent), sys.stdout)
+    text = _fitted(f"{indent}{verdict}{with_flags(details)}".replace("\n", "\n" + indent), sys.stdout)
     say_as_is(_marked(text, verdict.words, verdict.color))
 
 
 def tell(text: str, level: str | None = None) -> None:
-    text = _fitted(f"{level}: {text}" if level else text, sys.stderr)
+    text = _fitted(f"{level}: {with_flags(text)}" if level else text, sys.stderr)
     _echo(_marked(text, f"{level}:", _COLORS.get(level)) if level else text, sys.stderr)
 
 
 def say_table(rows: Sequence[Sequence[object]], indent: str = "  ") -> None:
-    texts = [[printable(str(cell)) for cell in row] for row in rows]
-    for row, line in zip(rows, table_lines(texts, _width(sys.stdout), indent)):
-        for cell in row:
-            if isinstance(cell, Verdict):
-                line = _marked(line, cell.words, cell.color)
-        say_as_is(line)
+    verdicts = {cell for row in rows for cell in row if isinstance(cell, Verdict)}
+    width = _width(sys.stdout)
+    for line in table_lines(rows, width and width - len(indent)):
+        for verdict in verdicts:
+            line = _marked(line, verdict.words, verdict.color)
+        say_as_is(indent + line)
 
 
 def _fitted(text: str, stream: TextIO | None) -> str:
     """Each of its lines, made printable and wrapped for the stream."""
     width = _width(stream)
     return "\n".join(wrapped(printable(line), width) for line in text.split("\n"))
+
+
+def wrapped(line: str, width: int | None) -> str:
+    """Breaks a printable line between words, but not within what is read or copied as one."""
+    if width is None:
+        return line
+    joined = _READ_AS_ONE.sub(lambda found: found[0].replace(" ", "\0"), line)
+    hang = " " * (len(line) - len(line.lstrip()) + 2)
+    lines = textwrap.fill(
+        joined, width, subsequent_indent=hang, break_long_words=False, break_on_hyphens=False
+    )
+    return lines.replace("\0", " ")
 
 
 def _marked(text: str, words: str, color: str | None) -> str:
@@ -114,12 +133,20 @@ def _width(stream: TextIO | None) -> int | None:
 
 
 def say_json(value: Any) -> None:
-    from mil2onnx.media.array_files import json_ready
+    say_as_is(json.dumps(for_json(value), indent=2))
 
-    def plain(item: Any) -> Any:
-        return json_ready(dataclasses.asdict(item))
 
-    say_as_is(json.dumps(json_ready(value), indent=2, default=plain, allow_nan=False))
+def for_json(value: Any) -> Any:
+    """A result as plain values, with the options in its messages as flags."""
+
+    def shown(item: Any, is_message: bool) -> Any:
+        if isinstance(item, dict):
+            return {key: shown(each, key in _MESSAGE_KEYS) for key, each in item.items()}
+        if isinstance(item, list):
+            return [shown(each, is_message) for each in item]
+        return with_flags(item) if is_message and isinstance(item, str) else item
+
+    return shown(json_ready(value), is_message=False)
 
 
 def reporting(command: Callable[..., None]) -> Callable[..., None]:
@@ -131,15 +158,17 @@ def reporting(command: Callable[..., None]) -> Callable[..., None]:
         def fail(message: str) -> NoReturn:
             tell(message, "error")
             if arguments["as_json"]:
-                say_as_is(json.dumps({"error": message}))
+                say_as_is(json.dumps({"error": with_flags(message)}))
             sys.exit(1)
 
-        with _plain_warnings(), termination_as_interrupt(), _rare_cycle_collection():
+        with _plain_warnings(), stop_on_signals(), _rare_cycle_collection():
             try:
                 with system_errors():
                     command(**arguments)
             except click.ClickException:
                 raise
+            except OptionError as error:
+                raise click.UsageError(with_flags(str(error))) from None
             except KeyboardInterrupt:
                 fail("interrupted")
             except Exception as error:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mil2onnx.errors import counted, listing
+from mil2onnx.display import counted, listing
 
 from .output import say, say_table, tell
 

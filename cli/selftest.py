@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 import mil2onnx
-from mil2onnx.errors import counted
+from mil2onnx.display import counted
 
 from .options import EP_NAMES
 from .output import Verdict, progress_bar, reporting, say, say_json, say_table, say_verdict

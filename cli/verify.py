@@ -8,19 +8,18 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import mil2onnx
-from mil2onnx.errors import counted
+from mil2onnx.display import counted
+from mil2onnx.options import InputOptions, Options, ProviderOptions
 
-from .inputs import input_options
-from .options import FILE, PLACE, conversion_options, ep_option, provider_options
+from .options import FILE, PLACE, Command, ep_flag, flags_of, input_flags, with_flags
 from .output import Verdict, reporting, say, say_json, say_table, say_verdict
-from .sections import SectionedCommand
 
 if TYPE_CHECKING:
     from mil2onnx.evaluation.comparison import Comparison
     from mil2onnx.evaluation.verification import Verification
 
 
-@click.command(cls=SectionedCommand)
+@click.command(cls=Command)
 @click.argument("source", type=PLACE)
 @click.option("--expected", type=FILE, help="Compare with the outputs in this .npz or JSON file.")
 @click.option(
@@ -34,16 +33,13 @@ if TYPE_CHECKING:
 @click.option(
     "--save-case", type=FILE, metavar="PREFIX", help="Save PREFIX.inputs.npz and PREFIX.expected.npz."
 )
-@ep_option
 @reporting
-@input_options
-@provider_options
-@conversion_options
-def verify(
-    source: str, provider: dict[str, Any], conversion: dict[str, Any], as_json: bool, **how: Any
-) -> None:
+@input_flags
+@ep_flag
+@flags_of(ProviderOptions, InputOptions, Options)
+def verify(source: str, as_json: bool, **options: Any) -> None:
     """Check a conversion's numbers. Inputs that are not given are made up."""
-    result = mil2onnx.verify(source, **how, **provider, **conversion)
+    result = mil2onnx.verify(source, **options)
     say_json(result) if as_json else print_verification(result)
     if not result.passed:
         sys.exit(1)
@@ -76,7 +72,7 @@ def print_verification(result: Verification) -> None:
         figures = ", ".join(filter(None, _cells(first.comparison)))
         say(f"first op to diverge: {first.op} '{first.name}' at {first.place} ({figures})")
     for note in result.notes:
-        say(f"note: {note}")
+        say(f"note: {with_flags(note)}")
     verdict = Verdict("passed" if result.passed else "FAILED", result.passed)
     needed = f"the least signal-to-noise ratio allowed is {result.min_snr:g} dB"
     say_verdict(verdict, f": {counted(result.values, 'value')} compared; {needed}")

@@ -7,57 +7,70 @@ from typing import TYPE_CHECKING
 # In a checkout, `opsets` and `cli` lie beside this folder, where only the installed package finds them.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
-from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning
+from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, OptionError, SeveralModelsError, VerificationError
+from mil2onnx.stopping import stop_on_signals
 from mil2onnx.version import __version__
 
 if TYPE_CHECKING:
-    from mil2onnx.cache.locations import cache_dir
-    from mil2onnx.conversion import convert, to_model
-    from mil2onnx.evaluation.benchmarking import bench
-    from mil2onnx.evaluation.inspection import inspect
-    from mil2onnx.evaluation.verification import verify
+    from mil2onnx.api import (
+        bench,
+        cache_dir,
+        clear_cache,
+        convert,
+        convert_many,
+        inspect,
+        inspect_many,
+        providers,
+        rules,
+        run,
+        selftest,
+        to_model,
+        verify,
+    )
     from mil2onnx.graph.nodes import Tensor
     from mil2onnx.opsets import Builder, lowers
-    from mil2onnx.runtime.eviction import clear_cache
-    from mil2onnx.selftesting import selftest
-    from mil2onnx.session import Session
+    from mil2onnx.session import Result, Session
 
-# Loaded on first use, so that `mil2onnx --help` does not wait for NumPy and ONNX.
+# These are loaded on first use, so that `mil2onnx --help` does not wait for NumPy. The rest are in `api`.
 _HOMES = {
     "Builder": "opsets",
+    "Result": "session",
     "Session": "session",
     "Tensor": "graph.nodes",
-    "bench": "evaluation.benchmarking",
-    "cache_dir": "cache.locations",
-    "clear_cache": "runtime.eviction",
-    "convert": "conversion",
-    "inspect": "evaluation.inspection",
     "lowers": "opsets",
-    "selftest": "selftesting",
-    "to_model": "conversion",
-    "verify": "evaluation.verification",
 }
 
 __all__ = [
     "Builder",
     "Mil2OnnxError",
     "Mil2OnnxWarning",
+    "OptionError",
+    "Result",
     "Session",
+    "SeveralModelsError",
     "Tensor",
+    "VerificationError",
     "__version__",
     "bench",
     "cache_dir",
     "clear_cache",
     "convert",
+    "convert_many",
     "inspect",
+    "inspect_many",
     "lowers",
+    "providers",
+    "rules",
+    "run",
     "selftest",
+    "stop_on_signals",
     "to_model",
     "verify",
 ]
 
+if not TYPE_CHECKING:  # Or editors would take any name for one of ours.
 
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'mil2onnx' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"mil2onnx.{_HOMES[name]}"), name)
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'mil2onnx' has no attribute '{name}'")
+        return getattr(importlib.import_module(f"mil2onnx.{_HOMES.get(name, 'api')}"), name)

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import io
 import numbers
 import os
 import reprlib
@@ -12,7 +13,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.errors import Mil2OnnxError, listing
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -24,6 +25,7 @@ _KINDS: dict[Any, tuple[Any, str]] = {
     float: (numbers.Real, "a number"),
     str: (str, "a string"),
     os.PathLike: (os.PathLike, "a path"),
+    io.IOBase: (io.IOBase, "a binary stream"),
     Mapping: (Mapping, "a dict"),
     Sequence: (Iterable, "a list"),
     Callable: (Callable, "a function"),
@@ -35,7 +37,7 @@ class ArgumentError(Mil2OnnxError, TypeError):
 
 
 def checked(function: Callable[P, T]) -> Callable[P, T]:
-    """None stands for an argument's default. An annotation that is not a plain kind lets anything pass."""
+    """Makes a function check its arguments, where their annotations are plain kinds. None is the default."""
     signature = inspect.signature(function)
     annotations = {name: parameter.annotation for name, parameter in signature.parameters.items()}
     option_annotations = _option_annotations(signature)
@@ -49,6 +51,9 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
         for name, value in bound.arguments.items():
             parameter = signature.parameters[name]
             if parameter.kind == parameter.VAR_KEYWORD:
+                if unknown := value.keys() - option_annotations.keys():
+                    known = listing(option_annotations, most=50)
+                    raise TypeError(f"there is no option {listing(sorted(unknown))}; the options are {known}")
                 for option in (option for option in value if value[option] is not None):
                     require_kind(option, value[option], option_annotations.get(option))
             elif value is None and parameter.default is not parameter.empty:

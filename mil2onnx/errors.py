@@ -1,7 +1,11 @@
 """The errors and warnings that users can cause."""
 
-from collections.abc import Iterable, Iterator
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from types import FrameType
+from typing import Any
 
 
 class Mil2OnnxError(Exception):
@@ -12,8 +16,33 @@ class RunError(Mil2OnnxError):
     """The model failed on the inputs that it was given."""
 
 
+class OptionError(Mil2OnnxError):
+    """The options do not go together, whatever the model is."""
+
+
+class SeveralModelsError(Mil2OnnxError):
+    """One model was wanted, and the source holds more."""
+
+
+class VerificationError(Mil2OnnxError):
+    """A converted file failed `verify`. `verifications` has the figures for each function."""
+
+    def __init__(self, verifications: Sequence[Any]) -> None:
+        super().__init__("the verification failed, so nothing was written")
+        self.verifications = verifications
+
+
 class Mil2OnnxWarning(UserWarning):
     """Something to know about a result that was produced all the same."""
+
+
+def warn(message: str) -> None:
+    """Gives a `Mil2OnnxWarning` at the line of the user's program that called us."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").startswith(("mil2onnx", "contextlib")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, Mil2OnnxWarning, stacklevel=level)
 
 
 @contextmanager

@@ -107,6 +107,7 @@ class Interface:
     cache_layers: tuple[CacheLayer, ...] = ()  # Only in a file that was made for a session to run.
     labels: tuple[str | int, ...] = ()
     function: str = "main"
+    functions: tuple[str, ...] = ()  # All of the source's, the default first, if it has several.
     target: str | None = None  # None for a model that we did not make.
     precision: str | None = None
     synthetic_weights: bool = False
@@ -122,6 +123,11 @@ class Interface:
     def has_ranges(self) -> bool:
         """Whether an input takes any size within bounds, and not only those of a list."""
         return any(str in map(type, port.shape) and not port.flexible.enumerated for port in self.inputs)
+
+    @property
+    def outgrows_pinning(self) -> bool:
+        """Whether it is known before the first call that no few sets of input shapes will do."""
+        return bool(self.states) and self.has_ranges
 
     @property
     def whole_states(self) -> list[Port]:
@@ -145,6 +151,7 @@ class Interface:
             "mil2onnx.format": str(FORMAT_VERSION),
             "mil2onnx.interface": json.dumps({**ports, "required_sizes": self.required_sizes}),
             "mil2onnx.function": self.function,
+            "mil2onnx.functions": json.dumps(self.functions) if self.functions else None,
             "mil2onnx.target": self.target,
             "mil2onnx.precision": self.precision,
             "mil2onnx.labels": json.dumps(self.labels, ensure_ascii=False) if self.labels else None,
@@ -179,6 +186,7 @@ class Interface:
                 ),
                 labels=tuple(json.loads(metadata.get("mil2onnx.labels", "[]"))),
                 function=metadata["mil2onnx.function"],
+                functions=tuple(map(str, json.loads(metadata.get("mil2onnx.functions", "[]")))),
                 target=metadata["mil2onnx.target"],
                 precision=metadata["mil2onnx.precision"],
                 synthetic_weights="mil2onnx.synthetic_weights" in metadata,

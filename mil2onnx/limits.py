@@ -1,4 +1,4 @@
-"""What a model or an input may ask of us. Each is well above real ones; docs/errors.md lists them."""
+"""What a model or an input may ask of us. Each is well above real ones; docs/reference/errors.md lists them."""
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -25,6 +25,7 @@ RECORDING_BYTES = 4 * GIB
 PIPED_BYTES = GIB
 STATE_BYTES = 16 * GIB
 ONNX_FILE_WEIGHTS = 2 * GIB - 64 * MIB  # What protobuf allows, less room for the nodes.
+INLINE_TENSOR = 1024  # Up to this a tensor stays in the model, where the checker and the runtime need shapes.
 DICTIONARY_KEYS = 1 << 23  # Of all the dictionaries that the stages of a model take and give.
 PINNED_SHAPES = 8  # The most sets of input shapes that a flexible model is converted for.
 

@@ -1,89 +1,47 @@
-"""The choices that decide what a conversion gives."""
+"""The table of options, from which come the Python keywords, the flags, the help and the cache's keys.
+
+A message names an option as `name`, or as `name=value`, and the command line shows that as its flag.
+"""
 
 import os
 import platform
-import re
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Self, TypeAlias, TypedDict
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeAlias
 
-from mil2onnx.errors import Mil2OnnxError, listing
-from mil2onnx.spelling import choice_of
+from mil2onnx.errors import Mil2OnnxError, OptionError
+from mil2onnx.option_table import Option as Option
+from mil2onnx.option_table import OptionGroup as OptionGroup
+from mil2onnx.option_table import (
+    option,
+    read_batch,
+    read_defaults,
+    read_outputs,
+    read_rules,
+    read_shapes,
+)
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Progress: TypeAlias = Callable[[str, int, int], None]  # What is being done, how much is, and of how much.
 
 # Each names a file, in `targets` or in `runtime/providers`. They are listed here so that --help loads none.
 TARGETS = ("portable", "cpu", "cuda", "coreml", "webgpu")
-# Best first. The last is always there, and the others fall back on it.
-PROVIDERS = ("cuda", "coreml", "webgpu", "cpu")
+PROVIDERS = ("cuda", "coreml", "webgpu", "cpu")  # In the order that `auto` tries them.
 ENGINE_TARGETS = ("genai", "ultralytics")  # These write for another engine, and take only some models.
 FOLDER_TARGETS = ("genai",)  # These write a folder, and not one model.
 
 ALL_TARGETS = (*TARGETS, *ENGINE_TARGETS)
 DEFAULT_TARGET = TARGETS[0]
 PRECISIONS = ("fp32", "source")
-QUANTIZATIONS = ("int8",)
-ANY_BATCH = "any"
-IO_TYPES = ("float32",)
-FITS = ("letterbox", "crop", "stretch")
 ARCHITECTURES = ("x86", "arm")
-COMPUTE_UNITS = ("ALL", "CPUOnly", "CPUAndGPU", "CPUAndNeuralEngine")
 
-# The options that take one of a few words: what a message calls each, and the words.
-_CHOICES = {
-    "target": ("target", ALL_TARGETS),
-    "precision": ("precision", PRECISIONS),
-    "io_type": ("type for inputs and outputs", IO_TYPES),
-    "quantize": ("quantization", QUANTIZATIONS),
-    "arch": ("architecture", ARCHITECTURES),
-}
+PORTS, TARGET, WEIGHTS = "The model's inputs and outputs", "Target", "Weights"
+MEDIA, PROVIDER = "Photos and recordings", "Provider"
 
 
-def require_choice(what: str, value: object, choices: Sequence[str]) -> None:
-    if value not in choices:
-        raise Mil2OnnxError(f"unknown {what} {value!r} (choose from {listing(choices)})")
-
-
-def flag_of(option: str) -> str:
-    return "--" + option.replace("_", "-")
-
-
-class OptionKeywords(TypedDict, total=False):
-    """`Options` as keyword arguments. None leaves an option at its default."""
-
-    target: str | None
-    precision: str | None
-    function: str | None
-    shapes: Mapping[str, Sequence[int]] | None
-    batch: int | str | None
-    outputs: Mapping[str, str] | Sequence[str] | None
-    io_type: str | None
-    default: Mapping[str, float] | None
-    weights: PathLike | None
-    synthetic_weights: bool | None
-    external_data: bool | None
-    expand_weights: bool | None
-    keep_compressed: bool | None
-    quantize: str | None
-    arch: str | None
-    int8_activations: bool | None
-    without: Sequence[str] | None
-    tune: bool | None
-    tokenizer: PathLike | None
-
-
-def given_options(keywords: OptionKeywords) -> dict[str, Any]:
-    """Those that are not None, in our own spelling. An unknown one is an error whatever its value."""
-    if unknown := keywords.keys() - OptionKeywords.__annotations__.keys():
-        known = listing(OptionKeywords.__annotations__, most=40)
-        raise TypeError(f"there is no option {listing(sorted(unknown))}; the options are {known}")
-    given = {name: value for name, value in keywords.items() if value is not None}
-    for name, (what, choices) in _CHOICES.items():
-        if name in given:
-            given[name] = choice_of(what, given[name], choices)
-    return given
+def no_progress(what: str, done: int, total: int) -> None:
+    """The `Progress` of a caller who gave none."""
 
 
 def _this_architecture() -> str:
@@ -91,101 +49,157 @@ def _this_architecture() -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
-    target: str = DEFAULT_TARGET
-    precision: str | None = None  # None is the target's own.
-    function: str | None = None
-    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    batch: int | str | None = None  # A number of samples, or `ANY_BATCH`.
-    outputs: Mapping[str, str] = field(default_factory=dict)  # Their new names, by the values' own.
-    io_type: str | None = None
-    default: Mapping[str, float] = field(default_factory=dict)
-    weights: PathLike | None = None
-    synthetic_weights: bool = False
-    external_data: bool | None = None
-    expand_weights: bool = False
-    keep_compressed: bool = False
-    quantize: str | None = None
-    arch: str = field(default_factory=_this_architecture)
-    int8_activations: bool = False
-    without: Sequence[str] = ()  # The names of rules to leave out.
-    tune: bool = False
-    tokenizer: PathLike | None = None
+class Options(OptionGroup):
+    """The options that change the converted file. Together they are its key in the cache."""
+
+    function: str | None = option(
+        None, PORTS, "Which function of the model. Default: the model's own default.", metavar="NAME"
+    )
+    shapes: Mapping[str, Sequence[int]] = option(
+        dict, PORTS, "Pin a flexible input's shape.", read=read_shapes, flag="--shape", metavar="NAME=1x128"
+    )
+    batch: int | str | None = option(
+        None, PORTS, "Take N samples in a call, or any number.", read=read_batch, metavar="N|any"
+    )
+    outputs: Mapping[str, str] = option(
+        dict,
+        PORTS,
+        "Choose or rename the outputs. Any value of the model can be one.",
+        read=read_outputs,
+        takes=Mapping[str, str] | Sequence[str],
+        metavar="NAME[=NEW],...",
+    )
+    io_type: str | None = option(
+        None, PORTS, "The type for all float inputs and outputs.", choices=["float32"]
+    )
+    default: Mapping[str, float] = option(
+        dict,
+        PORTS,
+        "An optional input's value where it is left out.",
+        read=read_defaults,
+        metavar="NAME=VALUE",
+    )
+
+    target: str = option(
+        DEFAULT_TARGET,
+        TARGET,
+        "What to convert for. Default: portable, or the provider that runs it.",
+        choices=ALL_TARGETS,
+    )
+    precision: str | None = option(
+        None, TARGET, "fp32, or the source's own types. Default: the target's.", choices=PRECISIONS
+    )
+    arch: str = option(
+        _this_architecture, TARGET, "The cpu target's processor. Default: this one.", choices=ARCHITECTURES
+    )
+    quantize: str | None = option(
+        None, TARGET, "With the cpu target: about a byte a weight, faster, and less exact.", choices=["int8"]
+    )
+    int8_activations: bool = option(
+        False, TARGET, "With the cpu target and 4-bit or 8-bit weights: faster, and much less exact."
+    )
+    tune: bool = option(False, TARGET, "Time the rewrites that do not pay everywhere, and keep the best.")
+    without: Sequence[str] = option(
+        (), TARGET, "Switch rewrites off. 'mil2onnx rules' lists them.", read=read_rules, metavar="RULE,..."
+    )
+    tokenizer: PathLike | None = option(
+        None, TARGET, "For a target that ships one: its hub name, or its folder.", metavar="NAME_OR_FOLDER"
+    )
+
+    weights: PathLike | None = option(
+        None, WEIGHTS, "The weight file, or its folder, if it is not in the model.", metavar="PATH"
+    )
+    synthetic_weights: bool = option(False, WEIGHTS, "Use random weights, to inspect or benchmark.")
+    external_data: bool | None = option(
+        None, WEIGHTS, "Where the weights go. Default: by their size.", flag="--external-data/--single-file"
+    )
+    expand_weights: bool = option(
+        False, WEIGHTS, "Store weights dense, in the type that they are computed in."
+    )
+    keep_compressed: bool = option(
+        False, WEIGHTS, "Keep the file small, whatever loading it takes in memory."
+    )
+
+    all_functions: bool = False  # A file for each function, sharing one file of weights.
     is_for_running: bool = False  # The file is ours to run, so its size matters less than its loading.
     layers_caches: bool = False  # What runs the file can take each layer of a cache as an input of its own.
+    call_shapes: Mapping[str, Sequence[int]] | None = None  # For a provider that needs every size fixed.
+    is_plain: bool = False  # Leaves out every rewrite that is only there for speed.
 
     def __post_init__(self) -> None:
-        if self.weights is not None and self.synthetic_weights:
-            raise Mil2OnnxError("--weights and --synthetic-weights exclude each other")
-        for name in ("int8_activations", "keep_compressed", "quantize"):
-            if self.expand_weights and getattr(self, name):
-                raise Mil2OnnxError(f"{flag_of(name)} and --expand-weights exclude each other")
+        clashes = [("weights", "synthetic_weights"), ("function", "all_functions")]
+        clashes += [(name, "expand_weights") for name in ("int8_activations", "keep_compressed", "quantize")]
+        for first, second in clashes:
+            if getattr(self, first) not in (None, False) and getattr(self, second):
+                raise OptionError(f"`{first}` and `{second}` exclude each other")
 
-    @classmethod
-    def from_keywords(cls, keywords: OptionKeywords, default_target: str = DEFAULT_TARGET) -> Self:
-        """Equal choices give equal options, however they were spelt."""
-        given = {"target": default_target, **given_options(keywords)}
-        rules = given.get("without", ())
-        names = [rules] if isinstance(rules, str) else rules
-        given["without"] = tuple(sorted({name.lower().replace("-", "_") for name in names}))
-        given["shapes"] = _pinned_shapes(given.get("shapes", {}))
-        if "batch" in given:
-            given["batch"] = batch_size(given["batch"])
-        given["outputs"] = _output_names(given.get("outputs", ()))
-        given["default"] = _default_values(given.get("default", {}))
-        return cls(**given)
+    @property
+    def cache_key(self) -> str:
+        return ascii(replace(self, weights=self.weights and os.path.realpath(self.weights)))
+
+    def with_default_target(self, target: str) -> "Options":
+        return self if "target" in self.given else replace(self, target=target)
 
     def for_reference(self) -> "Options":
         """The same inputs and outputs and no other choice, so that it shares none with what it checks."""
-        return Options(
-            function=self.function,
-            shapes=self.shapes,
-            batch=self.batch,
-            outputs=self.outputs,
-            io_type=self.io_type,
-            default=self.default,
-            is_for_running=True,
-        )
+        ports = {name: getattr(self, name) for name, _, row in self.rows() if row.section == PORTS}
+        return Options(**ports, is_for_running=True, is_plain=True)
+
+    def require_plain_file(self, what: str) -> None:
+        if self.target in ENGINE_TARGETS:
+            raise Mil2OnnxError(
+                f"{what} does not go with the {self.target} target, which is for another engine"
+            )
 
 
-def _pinned_shapes(shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
-    try:
-        return {name: tuple(map(int, shape)) for name, shape in sorted(shapes.items())}
-    except (AttributeError, TypeError, ValueError):
-        raise Mil2OnnxError(
-            "a pinned shape is a list of integers by an input's name: {'x': (1, 128)}"
-        ) from None
+@dataclass(frozen=True, kw_only=True)
+class InputOptions(OptionGroup):
+    """The options that say how users' files become a model's inputs."""
+
+    fit: str | None = option(
+        None,
+        MEDIA,
+        "How a photo gets the model's size. Default: letterbox for a detector, else stretch.",
+        choices=["letterbox", "crop", "stretch"],
+    )
+    sample_rate: int | None = option(
+        None, MEDIA, "The model's; recordings are resampled.", bounds=(1, 768_000), metavar="HZ"
+    )
+    frames: bool = option(False, MEDIA, "Run a long recording window by window.")
+    hop: int | None = option(None, MEDIA, "New samples in each window. Default: all.", bounds=(1, 2**31))
+    feed_back: Mapping[str, str] = option(
+        dict, MEDIA, "Give an output to the next frame as an input.", metavar="OUT=IN"
+    )
+
+    def __post_init__(self) -> None:
+        if (self.hop or self.feed_back) and not self.frames:
+            raise Mil2OnnxError(f"`{'hop' if self.hop else 'feed_back'}` applies only with `frames`")
 
 
-def batch_size(value: object) -> int | str:
-    text = str(value).strip().lower()
-    if text == ANY_BATCH:
-        return ANY_BATCH
-    if not re.fullmatch("[1-9][0-9]{0,8}", text):
-        raise Mil2OnnxError(f"a batch is a number of samples, 1 or more, or '{ANY_BATCH}', and not {value!r}")
-    return int(text)
+@dataclass(frozen=True, kw_only=True)
+class ProviderOptions(OptionGroup):
+    """The options that an execution provider runs a file with."""
+
+    ep_options: Mapping[str, str] = option(
+        dict, PROVIDER, "Passed to the provider.", flag="--ep-option", metavar="KEY=VALUE"
+    )
+    threads: int | None = option(None, PROVIDER, "CPU threads. Default: one for each core.", bounds=(0, 4096))
+    device: int | None = option(None, PROVIDER, "Which GPU, for cuda.", bounds=(0, 4096))
+    compute_units: str | None = option(
+        None,
+        PROVIDER,
+        "For coreml. Default: ALL.",
+        choices=["ALL", "CPUOnly", "CPUAndGPU", "CPUAndNeuralEngine"],
+    )
+
+    profile_prefix: Path | None = None
+    optimizes: bool = True
+    shares_weights: bool = False  # Other files that are loaded map the same weights.
 
 
-def _output_names(outputs: Mapping[str, str] | Sequence[str]) -> dict[str, str]:
-    try:
-        if isinstance(outputs, Mapping):
-            pairs = [(name.strip(), new.strip()) for name, new in outputs.items()]
-        else:
-            items = outputs.split(",") if isinstance(outputs, str) else outputs
-            parts = [item.partition("=") for item in items]
-            pairs = [(name.strip(), (new if is_renamed else name).strip()) for name, is_renamed, new in parts]
-    except (AttributeError, TypeError):
-        raise Mil2OnnxError("the outputs are a list of names, or new names by old: {'y': 'scores'}") from None
-    for names in zip(*pairs):
-        if "" in names:
-            raise Mil2OnnxError("--outputs has an empty name")
-        if repeated := [name for name, count in Counter(names).items() if count > 1]:
-            raise Mil2OnnxError(f"--outputs names {listing(repeated)} twice")
-    return dict(pairs)
+@dataclass(frozen=True, kw_only=True)
+class SessionOptions(ProviderOptions):
+    """A provider's options, and those that say when a session leaves that provider."""
 
-
-def _default_values(defaults: Mapping[str, float]) -> dict[str, float]:
-    try:
-        return {name: float(value) for name, value in sorted(defaults.items())}
-    except (AttributeError, OverflowError, TypeError, ValueError):
-        raise Mil2OnnxError("a default is one number by an input's name: {'threshold': 0.5}") from None
+    allow_fallback: bool = option(False, PROVIDER, "Run on the CPU if the provider is absent or fails.")
+    no_check: bool = option(False, PROVIDER, "Do not compare the first run on a provider with the CPU.")

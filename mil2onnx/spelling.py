@@ -31,6 +31,11 @@ def find_choice(value: object, choices: Sequence[str]) -> str | None:
 
 
 def choice_of(what: str, value: object, choices: Sequence[str]) -> str:
-    if choice := find_choice(value, choices):
-        return choice
-    raise Mil2OnnxError(f"unknown {what} {value!r} (choose from {listing(choices)})")
+    choice = find_choice(value, choices)
+    require_choice(what, choice or value, choices)
+    return str(choice)
+
+
+def require_choice(what: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise Mil2OnnxError(f"unknown {what} {value!r} (choose from {listing(choices)})")

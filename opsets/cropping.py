@@ -6,7 +6,7 @@ from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph import dims
 from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.nodes import F32, I64, Tensor
-from mil2onnx.options import require_choice
+from mil2onnx.spelling import require_choice
 
 from .builder import Builder
 from .registry import lowers

@@ -1,7 +1,7 @@
 """The composites that are pure mathematics, in onnxscript. Called with arrays, they compute their result.
 
 The order of the operations matters: these are the arrangements that ONNX Runtime fuses into one kernel.
-Importing onnxscript is slow, so import this module only where a formula is about to be used.
+onnxscript is slow to import, so conversions read formulas.binpb: python -m scripts.compile_formulas
 """
 
 # onnxscript reads a parameter without an annotation as a tensor of any type.

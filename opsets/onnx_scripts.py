@@ -5,7 +5,10 @@ from __future__ import annotations
 import inspect
 import sys
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
+
+import onnx
 
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph.graph_builder import GraphBuilder
@@ -16,10 +19,11 @@ if TYPE_CHECKING:
     from onnxscript import OnnxFunction
 
 Script: TypeAlias = "OnnxFunction[..., Any]"  # What `@script()` makes of a function.
+COMPILED_FORMULAS = Path(__file__).with_name("formulas.binpb")
 
 
 def is_script(function: object) -> TypeGuard[Script]:
-    """Only a program that has imported onnxscript can have a script."""
+    """Whether it is a script, which only a program that has imported onnxscript can have."""
     onnxscript = sys.modules.get("onnxscript")
     return onnxscript is not None and isinstance(function, onnxscript.OnnxFunction)
 
@@ -31,6 +35,16 @@ def input_names(script: Script) -> list[str]:
 
 def inline(b: GraphBuilder, script: Script, /, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
     return _parsed(script).inline(b, inputs, attributes)
+
+
+@cache
+def formula(name: str) -> Function:
+    """One of the functions in `formulas.py`, as it was compiled ahead."""
+    protos = {
+        each.name: each for each in onnx.ModelProto.FromString(COMPILED_FORMULAS.read_bytes()).functions
+    }
+    calls = [node for node in protos[name].node if node.domain]
+    return Function(protos[name], {}, {(node.domain, node.op_type): formula(node.op_type) for node in calls})
 
 
 @cache

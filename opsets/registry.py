@@ -3,7 +3,7 @@
 import inspect
 import types
 import typing
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -109,5 +109,7 @@ def find(op: str, opset: int) -> Lowering | None:
     return versions[max((since for since in versions if since <= opset), default=min(versions))]
 
 
-def has_custom_lowering(ops: Iterable[str]) -> bool:
-    return any(not lowering.is_built_in for op in ops for lowering in LOWERINGS.get(op, {}).values())
+def ops_with_custom_lowerings() -> list[str]:
+    return sorted(
+        op for op, versions in LOWERINGS.items() if not all(x.is_built_in for x in versions.values())
+    )

@@ -5,6 +5,7 @@ setuptools finds an editable package with a hook that Python asks last. A script
 """
 
 import base64
+import compileall
 import hashlib
 import zipfile
 from pathlib import Path
@@ -28,6 +29,9 @@ def build_editable(
     wheel_directory: str, config_settings: Any = None, metadata_directory: str | None = None
 ) -> str:
     name = build_meta.build_editable(wheel_directory, config_settings, metadata_directory)
+    # pip compiles what it installs, but not a checkout. Where Python writes no bytecode, each start would.
+    for folder in ("mil2onnx", "opsets", "cli"):
+        compileall.compile_dir(folder, quiet=2)
     wheel = Path(wheel_directory, name)
     with zipfile.ZipFile(wheel) as archive:
         files = {member: archive.read(member) for member in archive.namelist()}

@@ -1,4 +1,4 @@
-"""Runs default files in other runtimes, and prints the table that docs/deployment.md has.
+"""Runs default files in other runtimes, and prints the table that docs/reference/deployment.md has.
 
     python -m scripts.check_downstream [VERSION [PYTHON]]
 
@@ -18,7 +18,7 @@ from pathlib import Path
 from scripts.downstream import runtimes
 from scripts.downstream.cases import Case, Outcome, all_cases
 
-# The refusals that docs/deployment.md explains, by runtime and a part of the message. Any other one fails.
+# The refusals that docs/reference/deployment.md explains, by runtime and a part of the message. Any other one fails.
 KNOWN_REFUSALS = {"opencv": ("unsupported datatype 'STRING'", "only 5D block layout is supported")}
 
 

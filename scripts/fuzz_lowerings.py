@@ -255,8 +255,8 @@ def attempt(function: Function, options: Options) -> None:
 
     with suppress(Mil2OnnxError):
         lowered = lower_model(Model([stage], Description()), function.name, options, options.precision)
-        tuned = targets.tune(lowered.graph, lowered.interface, options)
-        onnx.checker.check_model(to_proto(tuned.graph, tuned.interface, store), full_check=True)
+        rewritten = targets.rewrite_for_target(lowered.graph, lowered.interface, options)
+        onnx.checker.check_model(to_proto(rewritten.graph, rewritten.interface, store), full_check=True)
 
 
 def crashes(seeds: Seeds, rng: random.Random) -> Iterator[tuple[str, str] | None]:

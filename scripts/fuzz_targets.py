@@ -2,13 +2,15 @@
 
 import shutil
 import warnings
-from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from mil2onnx.conversion import Conversion
+from mil2onnx.build import rewrite
 from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.options import Options
 from mil2onnx.sources.collection import members_of, unpacked_in_turn
+from mil2onnx.sources.opening import open_model
 
 MODELS = Path(__file__).parents[1] / "models"
 FINDINGS = Path(__file__).parents[1] / "build/fuzz_findings"
@@ -75,10 +77,10 @@ def _convert_in_memory(model: Path, synthetic_weights: bool) -> None:
     with (
         warnings.catch_warnings(action="ignore"),
         suppress(Mil2OnnxError),
-        closing(Conversion(model, {"synthetic_weights": synthetic_weights})) as conversion,
+        open_model(model, Options(synthetic_weights=synthetic_weights)) as opened,
     ):
-        for function in conversion.opened.model.functions:
-            conversion.tuned(replace(conversion.options(), function=function))[1].to_metadata()
+        for function in opened.model.functions:
+            rewrite(opened, Options(function=function)).interface.to_metadata()
 
 
 TARGETS = {

@@ -7,7 +7,7 @@ import pytest
 
 import mil2onnx
 from mil2onnx import Mil2OnnxError, Session
-from mil2onnx.options import OptionKeywords
+from mil2onnx.keywords import ConvertKeywords
 from tests.examples import example
 
 FUNCTIONS = [mil2onnx.convert, mil2onnx.to_model, mil2onnx.inspect, mil2onnx.verify, mil2onnx.bench, Session]
@@ -17,7 +17,7 @@ WRONG = [object(), 1j, [object()], b"bytes"]
 
 def names_of(function):
     names = list(inspect.signature(function).parameters)
-    return [*names[:-1], *OptionKeywords.__annotations__] if names[-1:] == ["options"] else names
+    return [*names[:-1], *ConvertKeywords.__annotations__] if names[-1:] == ["options"] else names
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
@@ -41,7 +41,9 @@ def test_each_argument_of_a_session_s_methods(tmp_path):
         for name in names:
             for wrong in WRONG:
                 with pytest.raises(Mil2OnnxError):
-                    method(**{key: good[key] for key in names if key in good} | {name: wrong})
+                    found = method(**{key: good[key] for key in names if key in good} | {name: wrong})
+                    if isinstance(found, map):  # It runs as it is read.
+                        next(found)
 
 
 def test_the_message_names_the_argument_and_both_kinds():

@@ -10,12 +10,11 @@ import numpy as np
 import pytest
 
 import mil2onnx
-from mil2onnx import Mil2OnnxError, Mil2OnnxWarning
-from mil2onnx.cache import locations
-from mil2onnx.conversion import source as conversion
+from mil2onnx import Mil2OnnxError, Mil2OnnxWarning, build
+from mil2onnx.cache import locations, records
 from mil2onnx.disk import snapshot
 from mil2onnx.output import writer
-from mil2onnx.runtime import cache, engine
+from mil2onnx.runtime import engine
 from tests.examples import cli, example
 from tests.programs import Input, Weight, program, single_op, write_program
 
@@ -44,7 +43,7 @@ def weight_of(source, **options):
 
 
 def entries():
-    return list((mil2onnx.cache_dir() / "models").glob("*"))
+    return [path for path in (mil2onnx.cache_dir() / "models").glob("*") if path.is_dir()]
 
 
 def at_first(step, action):
@@ -55,8 +54,8 @@ def at_first(step, action):
 
 @pytest.fixture
 def conversions(monkeypatch):
-    calls, real = [], conversion.publish
-    monkeypatch.setattr(conversion, "publish", lambda *a, **k: calls.append(a) or real(*a, **k))
+    calls, real = [], build.publish
+    monkeypatch.setattr(build, "publish", lambda *a, **k: calls.append(a) or real(*a, **k))
     return calls
 
 
@@ -65,7 +64,7 @@ def test_converted_once_and_again_for_any_change(conversions, tmp_path, monkeypa
     assert [result(source), result(source), len(conversions)] == [2, 2, 1]
     assert [result(adding(tmp_path, 2.0)), len(conversions)] == [3, 2]
     assert [result(source, precision="source"), len(conversions)] == [3, 3]
-    monkeypatch.setattr(cache, "__version__", "99")
+    monkeypatch.setattr(records, "__version__", "99")
     assert [result(source), len(conversions)] == [3, 4]
     assert len(entries()) == 2
 

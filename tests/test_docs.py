@@ -37,7 +37,7 @@ def _beside_the_models(tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("_beside_the_models")
-@pytest.mark.parametrize("name", ["README.md", "docs/commands.md"])
+@pytest.mark.parametrize("name", ["README.md", "docs/reference/commands.md"])
 def test_commands_run(name):
     """Those that install or start the tests aside, which .ci/run runs as they are written."""
     commands = [
@@ -51,8 +51,8 @@ def test_commands_run(name):
 
 @pytest.mark.usefixtures("_beside_the_models")
 def test_a_folder_of_models_to_onnx():
-    (command,) = (block for block in blocks("docs/examples.md", "sh") if "convert models " in block)
-    (shown,) = (block for block in blocks("docs/examples.md", "text") if "converted" in block)
+    (command,) = (block for block in blocks("docs/guide/examples.md", "sh") if "convert models " in block)
+    (shown,) = (block for block in blocks("docs/guide/examples.md", "text") if "converted" in block)
     printed = cli(*shlex.split(command)[1:]).stdout
     assert {file.stem for file in Path("onnx").iterdir()} == {model.stem for model in EXAMPLES.glob("*.ml*")}
     for source, result, *_, written in map(str.split, shown.splitlines()):
@@ -61,7 +61,7 @@ def test_a_folder_of_models_to_onnx():
 
 def run_worked_example(title):
     """Runs the command under that heading, which must print what the page shows."""
-    section = page("docs/examples.md").partition(f"## {title}\n")[2]
+    section = page("docs/guide/examples.md").partition(f"## {title}\n")[2]
     command, shown = re.findall("```(?:sh|text)\n(.*?)```", section, re.DOTALL)[:2]
     printed = cli(*shlex.split(command)[1:]).stdout.replace("\\", "/")
     assert printed.split()[: len(shown.split())] == shown.split()
@@ -93,7 +93,7 @@ def test_a_recording_to_speech_probabilities():
 
 
 def test_commands_have_no_single_quotes_which_cmd_exe_lacks():
-    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
         lines = [line for block in blocks(path, "sh") for line in block.splitlines()]
         assert not [line for line in lines if line.startswith("mil2onnx") and " '" in line.partition("#")[0]]
 
@@ -108,7 +108,9 @@ def test_python_examples_run(monkeypatch, capsys, tmp_path):
     monkeypatch.setitem(LOWERINGS, "mish", {})
     monkeypatch.setitem(LOWERINGS, "snake", {})
     cli("convert", "models/llm.mlpackage")
-    examples = blocks("docs/python-api.md", "python") + blocks("docs/deployment.md", "python")
+    examples = blocks("docs/reference/python-api.md", "python") + blocks(
+        "docs/reference/deployment.md", "python"
+    )
     for index, code in enumerate(examples):
         path = tmp_path / f"example{index}.py"  # onnxscript reads a function's source from its file.
         path.write_text(code, encoding="utf-8")
@@ -126,10 +128,10 @@ def test_every_option_name_and_limit_is_documented():
         for flag in each.opts
         if flag[:2] == "--"
     }
-    assert not [flag for flag in flags if flag not in page("docs/commands.md")]
-    assert not [name for name in mil2onnx.__all__ if name not in page("docs/python-api.md")]
+    assert not [flag for flag in flags if flag not in page("docs/reference/commands.md")]
+    assert not [name for name in mil2onnx.__all__ if name not in page("docs/reference/python-api.md")]
     sizes = [limits.size_text(value) for name, value in vars(limits).items() if "BYTES" in name]
-    assert not [size for size in sizes if size not in page("docs/errors.md")]
+    assert not [size for size in sizes if size not in page("docs/reference/errors.md")]
 
 
 def field_names(annotation):
@@ -148,10 +150,10 @@ def test_every_field_of_a_result_is_documented():
     for call in (*calls, session.top_labels, session.detections):
         names = set(field_names(call.__annotations__["return"]))
         assert names
-        assert not [name for name in names if f"`{name}`" not in page("docs/results.md")]
+        assert not [name for name in names if f"`{name}`" not in page("docs/reference/results.md")]
 
 
 def test_links_lead_somewhere():
-    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
         for link in re.findall(r"\]\((?!http)([^)#]+)", page(path)):
             assert (path.parent / link).exists(), f"{path.name}: {link}"

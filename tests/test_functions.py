@@ -44,3 +44,25 @@ def test_all_functions_share_one_copy_of_the_weights(source, tmp_path):
     assert data.stat().st_size == 4096 + WEIGHT.nbytes  # The first page holds the seal.
     np.testing.assert_array_equal(result(tmp_path / "out/m.prefill.onnx"), 2 + WEIGHT)
     np.testing.assert_array_equal(result(tmp_path / "out/m.infer.onnx"), 2 * WEIGHT)
+
+
+def test_a_function_that_is_left_out_is_named(source, tmp_path):
+    (source / "metadata.json").write_text(json.dumps([{"defaultFunctionName": "infer"}]))
+    assert "also has prefill" in cli("convert", source, "-o", tmp_path).stderr
+    assert not mil2onnx.convert(source, tmp_path / "m.onnx", function="infer").notices
+    with pytest.raises(mil2onnx.Mil2OnnxError, match="no file of the function 'prefill'"):
+        result(tmp_path / "m.onnx", all_functions=True)
+
+
+def test_converted_functions_share_their_state(tmp_path):
+    functions = "".join(
+        f"""func {name}<ios18>(fp32 x, state<tensor<fp32, [1]>> s) {{
+            tensor<fp32, [1]> r = read_state(input = s); tensor<fp32, [1]> y = {op}(x = r, y = x);
+            write_state(input = s, data = y); }} -> (y);"""
+        for name, op in (("prefill", "add"), ("main", "mul"))
+    )
+    mil2onnx.convert(
+        write_program(tmp_path, f"program(1.3) {{ {functions} }}"), tmp_path / "m.onnx", all_functions=True
+    )
+    session = mil2onnx.Session(tmp_path / "m.main.onnx", "cpu", all_functions=True)
+    assert [session.run({"x": 3}, "prefill")["y"], session.run({"x": 5})["y"]] == [3, 15]

@@ -120,7 +120,7 @@ def test_io_type_narrows_doubles(tmp_path):
 
 
 def test_io_type_says_when_it_has_nothing_to_replace():
-    assert "--io-type has no effect" in Converted(CHAIN, io_type="fp32").report.notices[0]
+    assert "`io_type` has no effect" in Converted(CHAIN, io_type="fp32").report.notices[0]
 
 
 def test_a_default_is_stored_in_the_file(tmp_path):
@@ -137,7 +137,9 @@ def test_the_flags(tmp_path):
     (function,) = mil2onnx.inspect(tmp_path / "out.onnx").functions
     assert names(function.outputs) == ["scores"]
     assert {port.name: port.default for port in function.inputs}["confidenceThreshold"] == 0.5
-    assert "not a number" in cli("convert", example("detector"), "--default", "a=b", status=2).stderr
+    assert (
+        "one number for an input" in cli("convert", example("detector"), "--default", "a=b", status=2).stderr
+    )
 
 
 def test_ultralytics_loader_does_not_take_a_file_of_0_to_255_for_its_own(tmp_path):

@@ -80,7 +80,7 @@ def test_a_model_that_fails_on_made_up_inputs_still_converts():
     ("options", "message"),
     [
         ({"quantize": "int8"}, "needs the cpu"),
-        ({"quantize": "int4", "target": "cpu"}, "unknown quantization"),
+        ({"quantize": "int4", "target": "cpu"}, "unknown quantize"),
         ({**INT8, "expand_weights": True}, "exclude each other"),
         ({"keep_compressed": True, "expand_weights": True}, "exclude each other"),
     ],

@@ -69,7 +69,7 @@ def test_a_pattern_of_sources_is_expanded_but_brackets_are_not(on_windows):
 
 @pytest.mark.skipif(os.name != "nt", reason="it needs cmd.exe")
 def test_the_manual_s_quoting_works_in_cmd_exe(tmp_path):
-    manual = (EXAMPLES.parent / "docs/commands.md").read_text(encoding="utf-8")
+    manual = (EXAMPLES.parent / "docs/reference/commands.md").read_text(encoding="utf-8")
     line = next(line for line in manual.splitlines() if line.startswith("mil2onnx run") and '"' in line)
     copy_of("embedder", tmp_path / "models")
     command = f'"{sys.executable}" -m {line}'
@@ -99,7 +99,7 @@ def test_windows_calls_a_closed_pipe_an_invalid_argument(on_windows, monkeypatch
 
 
 def test_an_archive_with_names_that_windows_forbids(on_windows):
-    on_windows("readers.archive")
+    on_windows("sources.archive")
     others = dict.fromkeys(["What is this?.txt", "What is this*.txt", "aux/notes.", "a/b:c"], b"")
     Path("a.zip").write_bytes(zipped({"Cat or dog?.mil": TEXT, **others}))
     assert mil2onnx.convert("a.zip").path.name == "Cat or dog%3F.onnx"
@@ -204,7 +204,7 @@ def test_a_file_that_another_program_holds(refusals, content, on_windows, monkey
             raise PermissionError(errno.EACCES, "Access is denied")
         return real_replace(source, target)
 
-    on_windows("output.staging")
+    on_windows("disk.staging")
     tries, real_replace, problem = iter(range(99)), Path.replace, None
     monkeypatch.setattr(Path, "replace", replace)
     monkeypatch.setattr(staging, "_SECONDS_BETWEEN_TRIES", (0, 0, 0))
@@ -226,7 +226,7 @@ def test_a_staged_file_inherits_its_folder_s_access_list(on_windows, monkeypatch
         modes.append(mode)
         mkdir(path, mode, **keywords)
 
-    on_windows("output.staging")
+    on_windows("disk.staging")
     monkeypatch.setattr(Path, "mkdir", watched)
     convert("joint")
     assert set(modes) == {0o777}

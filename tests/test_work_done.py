@@ -2,27 +2,24 @@
 
 import gc
 import hashlib
-import inspect
 import shutil
 import zipfile
 from collections import Counter
-from dataclasses import fields
 from types import SimpleNamespace
 
 import pytest
 
 import mil2onnx
-from mil2onnx.conversion import source as conversion
+from mil2onnx.batching import lowering
 from mil2onnx.evaluation import sides
-from mil2onnx.options import OptionKeywords, Options
-from mil2onnx.sources.finding import Source
+from mil2onnx.sources import opening
 from tests.examples import cli, copy_of, example
 
 
 @pytest.fixture
 def work(monkeypatch, tmp_path):
     done = SimpleNamespace(parses=0, lowerings=Counter())
-    read, lower = Source.read, conversion.lower_model
+    read, lower = opening.read_model, lowering.lower_model
 
     def counted_read(*arguments):
         done.parses += 1
@@ -33,8 +30,8 @@ def work(monkeypatch, tmp_path):
         done.lowerings[repr((function, options.shapes, *choices))] += 1
         return lower(model, function, options, *choices)
 
-    monkeypatch.setattr(Source, "read", counted_read)
-    monkeypatch.setattr(conversion, "lower_model", counted_lower)
+    monkeypatch.setattr(opening, "read_model", counted_read)
+    monkeypatch.setattr(lowering, "lower_model", counted_lower)
     monkeypatch.chdir(tmp_path)
     return done
 
@@ -86,13 +83,6 @@ def test_convert_verifies_the_very_file_that_it_publishes(monkeypatch, tmp_path)
     monkeypatch.setattr(sides, "Engine", watched)
     cli("convert", example("embedder"), "--target", "coreml", "--verify", "-o", tmp_path / "out.onnx")
     assert hashlib.sha256((tmp_path / "out.onnx").read_bytes()).digest() in loaded
-
-
-def test_every_way_to_give_options_has_them_all():
-    # The caller does not choose those two.
-    names = {field.name for field in fields(Options)} - {"is_for_running", "layers_caches"}
-    assert names == OptionKeywords.__annotations__.keys()
-    assert names <= inspect.signature(mil2onnx.convert).parameters.keys()
 
 
 @pytest.mark.parametrize("call", [mil2onnx.inspect, mil2onnx.verify, mil2onnx.bench, mil2onnx.Session])

@@ -28,7 +28,7 @@ def with_batch(graph: Graph, interface: Interface, batch: Batch) -> tuple[Graph,
         if inputs.get(port.name, outputs[-1]) is not outputs[-1]:
             raise Mil2OnnxError(
                 f"'{printable(port.name)}' is both an input and an output, "
-                "and with --batch the two would differ in shape"
+                "and with `batch` the two would differ in shape"
             )
     notices = _loop_notices(walk.causes) + [
         f"the size of '{printable(port.name)}' depends on the values, "

@@ -21,7 +21,7 @@ class Batch:
     def of(cls, interface: Interface, size: int | str) -> "Batch":
         inputs = interface.inputs
         if size == BATCH and not inputs:
-            raise Mil2OnnxError("--batch any takes its size from the inputs, and the model has none")
+            raise Mil2OnnxError('`batch="any"` takes its size from the inputs, and the model has none')
         has_required = any(port.default is None for port in inputs)
         rows = {p.name: f"{p.name}_rows" if has_required and p.default is not None else size for p in inputs}
         new_axis = frozenset(port.name for port in inputs + interface.outputs if port.shape[:1] != (1,))

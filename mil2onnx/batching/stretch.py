@@ -45,7 +45,7 @@ class Stretch:
         even = [y for y in wanted if y not in self.ragged]
         ragged = [y for y in wanted if y in self.ragged]
         if any(y.dtype == object for y in ragged):
-            raise Mil2OnnxError("--batch cannot pad an output of strings whose size differs between samples")
+            raise Mil2OnnxError("`batch` cannot pad an output of strings whose size differs between samples")
         read = dict.fromkeys(x for node in self.nodes for x in reads(node) if x not in self.results)
         stacks = {x: b.view(x, stacked=True) for x in read if b.varies(x)}
         # For each ragged result, the sizes that all samples have, and None for the others.

@@ -14,13 +14,12 @@ _SIZE = re.compile(r"\s*(\d{1,20}(?:\.\d+)?)\s*(?:([kmgt])(i?b?)|b?)\s*")
 
 
 def cache_dir() -> Path:
-    """The folder of converted models, and of those that providers have compiled."""
     return Path(
         os.environ.get("MIL2ONNX_CACHE_DIR") or platformdirs.user_cache_dir("mil2onnx", appauthor=False)
     )
 
 
-def models_dir() -> Path:
+def entries_dir() -> Path:
     return cache_dir().absolute() / "models"
 
 

@@ -46,3 +46,8 @@ def _essence(file: Path, status: os.stat_result, stamp: bytes) -> bytes:
             stream.seek((status.st_size - _SAMPLE_BYTES) * index // (_SAMPLES - 1))
             samples.append(stream.read(_SAMPLE_BYTES))
     return b"".join(samples)
+
+
+def identity(path: Path) -> str:
+    """The path that tells a source from others. Two links to one program may lie beside different weights."""
+    return os.path.realpath(path) if path.is_dir() else str(Path(os.path.realpath(path.parent), path.name))

@@ -6,7 +6,6 @@ import secrets
 import shutil
 import sys
 import time
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,7 +13,7 @@ from pathlib import Path
 
 from mil2onnx import stopping
 from mil2onnx.disk.names import as_disks_compare, is_within
-from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, printable
+from mil2onnx.errors import Mil2OnnxError, printable, warn
 
 _SCRATCH_PREFIX = ".mil2onnx-"
 # A file of this name marks a scratch folder whose old files have been replaced, and may be deleted.
@@ -33,9 +32,8 @@ class Staging:
 
     def publish(self, files: Sequence[str], data: str | None = None, outdated: Sequence[str] = ()) -> None:
         """`files` may refer to `data`; `outdated` is data that only the files they replace referred to."""
-        with stopping.held_back():
+        with stopping.uninterrupted(publishes=True):
             self._move(files, data, outdated)
-            stopping.note_output_in_place()
             shutil.rmtree(self._old, ignore_errors=True)
             if self._old.exists():  # Windows can move a file that is mapped, but not delete it.
                 self._leave_old_files()
@@ -43,11 +41,9 @@ class Staging:
     def _leave_old_files(self) -> None:
         with suppress(OSError):
             self._old.with_name(_REPLACED).touch()
-        warnings.warn(
+        warn(
             f"the files that were replaced are still in use, so they stay in {self._old.parent}; "
-            "a later conversion to the same folder deletes them",
-            Mil2OnnxWarning,
-            stacklevel=2,
+            "a later conversion to the same folder deletes them"
         )
 
     def _move(self, files: Sequence[str], data: str | None, outdated: Sequence[str]) -> None:
@@ -99,7 +95,7 @@ def staged(*paths: Path) -> Iterator[Staging]:
         cure = "; close any program that has it open" if may_be_open else ""
         raise Mil2OnnxError(f"cannot write {paths[0]}: {error.strerror or error}{cure}") from error
     finally:
-        with stopping.held_back(), suppress(OSError):
+        with stopping.uninterrupted(), suppress(OSError):
             # If even putting the old files back failed, they stay in the scratch folder.
             if not any((scratch / "old").glob("*")):
                 shutil.rmtree(scratch, ignore_errors=True)

@@ -45,7 +45,8 @@ def predict(opened: OpenModel, interface: Interface, feeds: Mapping[str, Array])
         outputs = model.predict(inputs, **({"state": model.make_state()} if interface.states else {}))
     except Exception as error:  # coremltools raises plain Exceptions.
         raise Mil2OnnxError(
-            f"Core ML cannot run the model ({printable(str(error))}); --against lowering compares without it"
+            f"Core ML cannot run the model ({printable(str(error))}); "
+            '`against="lowering"` compares without it'
         ) from error
     return {port.name: _from_core_ml(outputs[port.name], port, interface) for port in interface.outputs}
 

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mil2onnx.conversion import RunnableConversion
 from mil2onnx.evaluation.comparison import Comparison, compare
 from mil2onnx.evaluation.sides import Side
 from mil2onnx.mil.types import Array
 from mil2onnx.passes.masks import MASKED_IN_FP16
-from mil2onnx.runtime.runnable import Runnable
+from mil2onnx.runnable import Runnable, SourceModel
 
 _VALUES_AT_ONCE = 256  # Each batch costs a load, and all of a large model's would not fit in memory.
 
@@ -53,7 +52,7 @@ def differing(actual: Mapping[str, Array], expected: Mapping[str, Array], min_sn
 def located(comparison: Comparison, model: Runnable, reference: Side) -> Divergence:
     """With the op that gives the value, and its place in the source if that is at hand."""
     name, function = comparison.name, reference.file.interface.function
-    for operation in model.opened.model.operations(function) if isinstance(model, RunnableConversion) else ():
+    for operation in model.opened.model.operations(function) if isinstance(model, SourceModel) else ():
         if any(variable.name == name for variable in operation.outputs):
             return Divergence(operation.kind, name, operation.place, comparison)
     node = reference.makers[name]

@@ -2,28 +2,28 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Unpack
 
 from mil2onnx import targets
-from mil2onnx.arguments import checked
-from mil2onnx.conversion import RunnableConversion, open_runnable
+from mil2onnx.build import lower
 from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.evaluation.converting import convert
 from mil2onnx.evaluation.placement import place
 from mil2onnx.interface import Interface, Port
 from mil2onnx.lowering.signature import model_inputs
 from mil2onnx.mil.model import Model
 from mil2onnx.mil.types import TensorType
+from mil2onnx.onnx_format.messages import all_nodes
 from mil2onnx.opsets.classic.sizes import classic_parameter_sizes
 from mil2onnx.opsets.layers.weights import layer_weight_sizes
-from mil2onnx.options import DEFAULT_TARGET, OptionKeywords, Options
+from mil2onnx.options import Options
 from mil2onnx.placement.forecast import Placement
+from mil2onnx.runnable import OnnxModel, Runnable, SourceModel, open_runnable
 from mil2onnx.runtime import onnx_file, providers
 from mil2onnx.runtime.declared import interface_of
-from mil2onnx.runtime.in_memory import OnnxModel
-from mil2onnx.runtime.runnable import Runnable
 from mil2onnx.sources.coremltools_objects import ModelSource
+from mil2onnx.sources.opening import OpenModel
 from mil2onnx.targets import Footprints
 
 
@@ -49,21 +49,20 @@ class Inspection:
     default_function: str | None
     weights: Mapping[str, int]  # Bytes, by storage type.
     about: Mapping[str, str]
+    metadata: Mapping[str, str]  # What the model's maker has added under keys of their own.
     stages: list[str] = field(default_factory=list)  # Of a pipeline.
     weights_problem: str | None = None
     notices: list[str] = field(default_factory=list)
     placement: Placement | None = None
 
 
-@checked
-def inspect(
-    model: "ModelSource | OnnxModel", ep: str | None = None, **options: Unpack[OptionKeywords]
-) -> Inspection:
-    """Describe a source or an ONNX file, and where `ep` puts its nodes. The options are `convert`'s."""
-    provider = None if ep is None else providers.candidates(providers.RunSettings(ep=ep))[0]
-    with closing(open_runnable(model, options, weights_may_lack=True)) as runnable:
-        if isinstance(runnable, RunnableConversion):
-            found = _of_source(runnable, runnable.options(provider.target if provider else DEFAULT_TARGET))
+def inspect(model: "ModelSource | OnnxModel", ep: str | None, options: Options) -> Inspection:
+    provider = None if ep is None else providers.candidates(ep)[0]
+    with open_runnable(model, options, convert, weights_may_lack=True) as runnable:
+        if isinstance(runnable, SourceModel):
+            found = _of_source(
+                runnable.opened, options.with_default_target(provider.target) if provider else options
+            )
         else:
             found = _of_onnx(runnable)
         if provider is None or not any(function.converts for function in found.functions):
@@ -71,8 +70,9 @@ def inspect(
         return replace(found, placement=place(runnable, provider, found.notices))
 
 
-def _of_source(conversion: RunnableConversion, options: Options) -> Inspection:
-    opened, model = conversion.opened, conversion.opened.model
+def _of_source(opened: OpenModel, options: Options) -> Inspection:
+    targets.check_options(options)
+    model, notices = opened.model, list(opened.model.notices)
     sizes: Counter[str] = Counter()
     for stage in model.stages:
         for blob in {blob for function in stage.functions.values() for blob in function.body.blobs()}:
@@ -81,28 +81,30 @@ def _of_source(conversion: RunnableConversion, options: Options) -> Inspection:
         for function in stage.functions.values():
             sizes += layer_weight_sizes(function.body) + classic_parameter_sizes(function.body)
     names = model.functions if options.function is None else [model.choose_function(options.function)]
-    functions = [_summary(conversion, replace(options, function=name), name) for name in names]
+    functions = [_summary(opened, replace(options, function=name), name, notices) for name in names]
     return Inspection(
         format=opened.source.kind,
         functions=functions,
         default_function=model.default_function,
         weights=dict(sizes.most_common()),
         about=model.description.about,
+        metadata=model.description.user_metadata,
         stages=[stage.kind for stage in model.stages] if model.is_pipeline else [],
         weights_problem=next(iter(opened.weights.problems), None),
-        notices=list(conversion.notices),
+        notices=list(dict.fromkeys(notices)),
     )
 
 
-def _summary(conversion: RunnableConversion, options: Options, name: str) -> FunctionSummary:
-    model = conversion.opened.model
+def _summary(opened: OpenModel, options: Options, name: str, notices: list[str]) -> FunctionSummary:
+    model = opened.model
     opset = ", ".join(dict.fromkeys(f"ios{f.opset}" for _, f in model.steps(name) if f.opset))
     ops = [operation.kind for operation in model.operations(name) if operation.kind != "const"]
     try:
-        lowered = conversion.lowered(options)
-        tuned = targets.tune(lowered.graph, lowered.interface, options)
-        sizes = tuned.footprints or targets.footprints(lowered.graph, lowered.interface, options)
-        return replace(_described(lowered.interface, opset, ops), footprints=sizes, storage=tuned.storage)
+        lowered = lower(opened, options)
+        notices += lowered.notices
+        result = targets.rewrite_for_target(lowered.graph, lowered.interface, options)
+        sizes = result.footprints or targets.footprints(lowered.graph, lowered.interface, options)
+        return replace(_described(lowered.interface, opset, ops), footprints=sizes, storage=result.storage)
     except Mil2OnnxError as error:
         declared = _described(_declared_interface(model, name), opset, ops)
         return replace(declared, converts=False, problem=str(error))
@@ -146,9 +148,10 @@ def _of_onnx(file: Runnable) -> Inspection:
     made = {"target": interface.target, "precision": interface.precision}
     return Inspection(
         format="onnx",
-        functions=[_described(interface, opset, (node.op_type for node in onnx_file.all_nodes(proto.graph)))],
+        functions=[_described(interface, opset, (node.op_type for node in all_nodes(proto.graph)))],
         default_function=interface.function,
         weights=onnx_file.weight_sizes(proto),
         about={**interface.about, **{key: value for key, value in made.items() if value}},
+        metadata=interface.user_metadata,
         notices=["the weights are synthetic"] if interface.synthetic_weights else [],
     )

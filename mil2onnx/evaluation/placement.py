@@ -5,29 +5,24 @@ from dataclasses import replace
 import onnx
 
 from mil2onnx import targets
-from mil2onnx.conversion import RunnableConversion
+from mil2onnx.build import rewrite
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph.nodes import Tensor
-from mil2onnx.interface import Interface
 from mil2onnx.mil.shapes import shape_text
+from mil2onnx.options import ProviderOptions
 from mil2onnx.output.export import to_proto
 from mil2onnx.output.writer import is_large, store_inline
 from mil2onnx.placement.forecast import CpuNode, Placement, forecast
 from mil2onnx.placement.optimiser import as_offered
 from mil2onnx.placement.views import NodeView, running_nodes
+from mil2onnx.runnable import Runnable, SourceModel
+from mil2onnx.runnable.base import NEW_SHAPES
 from mil2onnx.runtime import random_inputs
 from mil2onnx.runtime.engine import Engine
-from mil2onnx.runtime.onnx_file import OnnxFile, read_onnx
-from mil2onnx.runtime.providers import Provider, RunSettings
-from mil2onnx.runtime.runnable import Runnable
+from mil2onnx.runtime.onnx_file import read_onnx
+from mil2onnx.runtime.providers import Provider
 
 _UNEXPLAINED = "the runtime placed it there"
-NEW_SHAPES = "a model with state meets a new shape at every step"
-
-
-def outgrows_pinning(interface: Interface) -> bool:
-    """Whether it is known before the first call that no few sets of shapes will do."""
-    return bool(interface.states) and interface.has_ranges
 
 
 def too_divided(placement: Placement, provider: Provider) -> str | None:
@@ -51,9 +46,9 @@ def _placement(model: Runnable, provider: Provider, notices: list[str]) -> Place
     if not provider.has_forecast:
         provider.require_present()
         file = model.file_for(provider)
-        return _seen_alone(Engine(file, provider, RunSettings(ep=provider.name)))
+        return _seen_alone(Engine(file, provider, ProviderOptions()))
     feeds = None
-    if model.waits_for_inputs(provider) and outgrows_pinning(model.interface(provider)):
+    if model.waits_for_inputs(provider) and model.interface(provider).outgrows_pinning:
         notices.append(
             f"{NEW_SHAPES}, so a run loads one flexible file, and auto passes over {provider.name}"
         )
@@ -62,17 +57,20 @@ def _placement(model: Runnable, provider: Provider, notices: list[str]) -> Place
         shapes = ", ".join(f"{name} {shape_text(array.shape)}" for name, array in feeds.items())
         notices.append(f"placed with the shapes pinned, as a run pins them: {shapes}")
     # A forecast needs no weights written.
-    if isinstance(model, RunnableConversion) and not provider.is_present():
-        proto = to_proto(*model.tuned(model.options_for(provider, feeds)), _store_if_small)
+    if isinstance(model, SourceModel) and not provider.is_present():
+        rewritten = rewrite(model.opened, model.options_for(provider, feeds))
+        proto = to_proto(rewritten.graph, rewritten.interface, _store_if_small)
         if provider.compiles_partitions:
-            _add_boxes_as_outputs(proto.graph)
+            add_boxes_as_outputs(proto.graph)
         return forecast_for(proto, provider)
-    file = as_loaded(model.file_for(provider, feeds), provider)
+    file = model.file_for(provider, feeds)
+    if provider.compiles_partitions:
+        file = file.also_giving(add_boxes_as_outputs(file.read().graph))
     expected = forecast_for(file.read(), provider)
     if not provider.is_present():
         return expected
     try:
-        return _seen(Engine(file, provider, RunSettings(ep=provider.name)), expected)
+        return _seen(Engine(file, provider, ProviderOptions()), expected)
     except Mil2OnnxError as error:
         notices.append(f"only a forecast, as {error}")
         return expected
@@ -84,20 +82,8 @@ def forecast_for(model: onnx.ModelProto, provider: Provider) -> Placement:
     return forecast(offered, provider.name, target.objections)
 
 
-def as_loaded(file: OnnxFile, provider: Provider) -> OnnxFile:
-    """The file as a session loads it.
-
-    The first-run check compares a detector's boxes before suppression. Where loading means compiling, they
-    are outputs from the start, whether a check is due or not, so that the model is compiled once.
-    """
-    if not provider.compiles_partitions:
-        return file
-    model = file.read()
-    return file.edited_to(model) if _add_boxes_as_outputs(model.graph) else file
-
-
-def _add_boxes_as_outputs(graph: onnx.GraphProto) -> bool:
-    """Adds the last values before a suppression that have MIL names, and says whether there were any."""
+def add_boxes_as_outputs(graph: onnx.GraphProto) -> list[str]:
+    """Adds the last values before a suppression that have MIL names, and returns those names."""
     nodes = running_nodes(graph)
     needed = {name for node in nodes if node.op == "NonMaxSuppression" for name in node.reads}
     boxes = set()
@@ -109,7 +95,7 @@ def _add_boxes_as_outputs(graph: onnx.GraphProto) -> bool:
             needed.update(node.reads)
     added = [info for info in graph.value_info if info.name in boxes]
     graph.output.extend(added)
-    return bool(added)
+    return [info.name for info in added]
 
 
 def _store_if_small(tensor: Tensor, proto: onnx.TensorProto) -> None:

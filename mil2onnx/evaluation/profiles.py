@@ -8,7 +8,7 @@ from typing import Any
 
 import onnx
 
-from mil2onnx.runtime.onnx_file import all_nodes
+from mil2onnx.onnx_format.messages import all_nodes
 
 _STEP = re.compile(r"/[A-Z][A-Za-z0-9]*(_\d+)?$")  # What marks a node that is not the last of its op.
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from mil2onnx.conversion import RunnableConversion
 from mil2onnx.errors import Mil2OnnxError, listing
 from mil2onnx.evaluation import apple
 from mil2onnx.evaluation.fp64.budget import OutOfReachError
@@ -16,7 +15,7 @@ from mil2onnx.evaluation.sides import Side
 from mil2onnx.media import array_files
 from mil2onnx.mil.types import Array
 from mil2onnx.options import PathLike
-from mil2onnx.runtime.runnable import Runnable
+from mil2onnx.runnable import Runnable, SourceModel
 
 PLAIN_LOWERING = "a simple fp32 conversion on the CPU"
 FP64_LOWERING = "a simple conversion, computed in fp64 by NumPy"
@@ -51,7 +50,7 @@ def from_expected(expected: Mapping[str, Any] | PathLike) -> Reference:
 def from_model(model: Runnable, ours: Side, feeds: Mapping[str, Array]) -> Reference:
     """An ONNX file as it is, or a source with no rewrites for speed."""
     side = Side.reference(model.reference_file(ours.file.interface.function), ours.settings.threads)
-    if not isinstance(model, RunnableConversion):
+    if not isinstance(model, SourceModel):
         return Reference(f"{model.path} on the CPU", side.run(feeds), side)
     notes = []
     if drawn := side.drawn_values(ours):
@@ -67,13 +66,13 @@ def from_model(model: Runnable, ours: Side, feeds: Mapping[str, Array]) -> Refer
 
 def from_source(model: Runnable, against: str, ours: Side, feeds: Mapping[str, Array]) -> Reference:
     """Core ML itself where it can run and is wanted, and otherwise the plain lowering."""
-    if not isinstance(model, RunnableConversion):
+    if not isinstance(model, SourceModel):
         raise Mil2OnnxError(
-            f"{model.path} is converted already: give --against its source or another .onnx, or --expected"
+            f"{model.path} is converted already: give `against` its source or another .onnx, or `expected`"
         )
     obstacle = apple.obstacle(model.opened)
-    if model.options().outputs:
-        obstacle = "it gives only the model's own outputs, and --outputs changes them"
+    if model.options.outputs:
+        obstacle = "it gives only the model's own outputs, and `outputs` changes them"
     if against == "coreml" and obstacle:
         raise Mil2OnnxError(f"cannot compare with Core ML: {obstacle}")
     if against == "lowering" or obstacle:

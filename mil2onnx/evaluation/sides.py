@@ -6,12 +6,13 @@ from functools import cached_property
 
 from mil2onnx.interface import STATE_SUFFIX
 from mil2onnx.mil.types import Array
+from mil2onnx.options import ProviderOptions
 from mil2onnx.placement.views import NodeView, ValueView, running_nodes
 from mil2onnx.runtime import providers
 from mil2onnx.runtime.engine import Engine
 from mil2onnx.runtime.feeds import fit_all
 from mil2onnx.runtime.onnx_file import OnnxFile, read_onnx
-from mil2onnx.runtime.providers import Provider, RunSettings
+from mil2onnx.runtime.providers import Provider
 from mil2onnx.runtime.state_buffers import StateBuffers
 
 
@@ -19,7 +20,7 @@ from mil2onnx.runtime.state_buffers import StateBuffers
 class Side:
     file: OnnxFile
     provider: Provider
-    settings: RunSettings
+    settings: ProviderOptions
     state: Mapping[str, Array] = field(default_factory=dict)  # What every call starts from. Empty for zeros.
     given: Mapping[str, Array] = field(default_factory=dict)  # Values of the graph that it does not compute.
     engine: Engine | None = None  # The file, if it is loaded already.
@@ -27,8 +28,8 @@ class Side:
     @classmethod
     def reference(cls, file: OnnxFile, threads: int | None = None) -> "Side":
         """On the CPU with the runtime's optimiser off, so that it shares no rewrite with the other side."""
-        cpu = providers.fallback()
-        return cls(file, cpu, RunSettings(ep=cpu.name, threads=threads, optimizes=False))
+        cpu = providers.find("cpu")
+        return cls(file, cpu, ProviderOptions(threads=threads, optimizes=False))
 
     def giving(self, values: Mapping[str, Array]) -> "Side":
         """With these values of its graph given, and not computed."""

@@ -13,10 +13,10 @@ import psutil
 
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.media import array_files
+from mil2onnx.options import ProviderOptions
 from mil2onnx.runtime import feeds, providers, random_inputs
 from mil2onnx.runtime.engine import Engine
 from mil2onnx.runtime.onnx_file import OnnxFile
-from mil2onnx.runtime.providers import RunSettings
 from mil2onnx.runtime.state_buffers import StateBuffers
 
 _LEAST_RUNS, _MOST_RUNS, _BUDGET_MS = 10, 1000, 2000
@@ -40,8 +40,8 @@ def _milliseconds(action: Callable[[], object]) -> float:
     return (time.perf_counter() - started) * 1000
 
 
-def measure(path: Path, folder: Path, settings: RunSettings, runs: int | None) -> dict[str, Any]:
-    file, provider = OnnxFile.at(path), providers.find(settings.ep)
+def measure(path: Path, folder: Path, ep: str, settings: ProviderOptions, runs: int | None) -> dict[str, Any]:
+    file, provider = OnnxFile.at(path), providers.find(ep)
     arrays = feeds.fit_all(file.interface, array_files.read_arrays(folder / "inputs.npz"))
     state = StateBuffers(file.interface.states)
     engines: list[Engine] = []
@@ -69,7 +69,11 @@ if __name__ == "__main__":
     job = json.load(sys.stdin)
     try:
         outcome = measure(
-            Path(job["model"]), Path(job["folder"]), RunSettings(**job["settings"]), job["runs"]
+            Path(job["model"]),
+            Path(job["folder"]),
+            job["ep"],
+            ProviderOptions(**job["settings"]),
+            job["runs"],
         )
     except Mil2OnnxError as error:
         outcome = {"error": str(error)}

@@ -2,35 +2,33 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 
-from mil2onnx.arguments import checked
-from mil2onnx.conversion import RunnableConversion, open_runnable
 from mil2onnx.disk.staging import require_outside
-from mil2onnx.errors import Mil2OnnxError, listing
+from mil2onnx.errors import Mil2OnnxError, VerificationError, listing
 from mil2onnx.evaluation import rankings, references, rounding
+from mil2onnx.evaluation.cases import Case
 from mil2onnx.evaluation.comparison import HALF_PRECISION_DB, SAME_PRECISION_DB, Comparison, compare
+from mil2onnx.evaluation.converting import convert
 from mil2onnx.evaluation.divergence import Divergence, first_divergence
 from mil2onnx.evaluation.fp64.side import Fp64Side
 from mil2onnx.evaluation.references import Reference
 from mil2onnx.evaluation.sides import Side
 from mil2onnx.interface import SYNTHETIC_WARNING
-from mil2onnx.media import saving
+from mil2onnx.media import array_files
 from mil2onnx.mil.types import Array
-from mil2onnx.options import ENGINE_TARGETS, OptionKeywords, Options, PathLike, Progress
+from mil2onnx.options import ENGINE_TARGETS, Options, PathLike, Progress, ProviderOptions
 from mil2onnx.output.publishing import Report
+from mil2onnx.runnable import OnnxModel, Runnable, SourceModel, open_runnable
 from mil2onnx.runtime import providers, random_inputs
-from mil2onnx.runtime.in_memory import OnnxModel
 from mil2onnx.runtime.onnx_file import OnnxFile
-from mil2onnx.runtime.providers import RunSettings
-from mil2onnx.runtime.runnable import Runnable
 from mil2onnx.sources import hub
-from mil2onnx.sources.coremltools_objects import ModelSource
+from mil2onnx.sources.coremltools_objects import ModelSource, on_disk
 from mil2onnx.sources.finding import is_onnx
 
 QUANTIZED_DB = 15.0  # A cosine of 0.984.
@@ -53,50 +51,35 @@ class Verification:
     notes: list[str]
 
 
-class VerificationError(Mil2OnnxError):
-    def __init__(self, verifications: list[Verification]) -> None:
-        super().__init__("the verification failed, so nothing was written")
-        self.verifications = verifications
+@dataclass(frozen=True, kw_only=True)
+class VerifiedReport(Report):
+    verifications: list[Verification]  # One for each function.
 
 
-@checked
 def verify(
     source: "ModelSource | OnnxModel",
-    ep: str = "auto",
-    *,
-    inputs: Mapping[str, Any] | None = None,
-    seed: int = 0,
-    expected: Mapping[str, Any] | PathLike | None = None,
-    against: PathLike = "auto",
-    min_snr: float | None = None,
-    save_case: PathLike | None = None,
-    ep_options: Mapping[str, str] | None = None,
-    threads: int | None = None,
-    device: int | None = None,
-    compute_units: str | None = None,
-    **options: Unpack[OptionKeywords],
+    ep: str,
+    case: Case,
+    keywords: Mapping[str, Any],
+    expected: Mapping[str, Any] | PathLike | None,
+    against: PathLike,
+    min_snr: float | None,
+    save_case: PathLike | None,
 ) -> Verification:
-    """Convert, run once and compare. Inputs that are not given are made up. The options are `convert`'s.
-
-    `against` is "auto", "lowering", "coreml", or the path of an ONNX file or of a source.
-    """
     against = os.fspath(against)
     if not (against in _NAMED_REFERENCES or hub.is_address(against) or os.path.lexists(against)):
         raise Mil2OnnxError(
             f"unknown reference {against!r} (give a model's path, or {listing(_NAMED_REFERENCES)})"
         )
     if expected is not None and against != "auto":
-        raise Mil2OnnxError("--expected and --against exclude each other")
-    settings = RunSettings(
-        ep=ep, ep_options=ep_options or {}, threads=threads, device=device, compute_units=compute_units
-    )
-    provider = providers.candidates(settings)[0]
+        raise Mil2OnnxError("`expected` and `against` exclude each other")
+    options, settings = Options.from_keywords(keywords), ProviderOptions.from_keywords(keywords)
+    provider = providers.candidates(ep, settings)[0]
     provider.require_present()
     with ExitStack() as stack:
-        model = stack.enter_context(closing(open_runnable(source, options)))
+        model = stack.enter_context(open_runnable(source, options, convert))
         interface = model.interface(provider)
-        feeds = random_inputs.completed(interface, inputs, seed)
-        made_up = [p.name for p in interface.inputs if p.default is None and p.name not in (inputs or ())]
+        feeds, made_up = case.feeds(interface)
         ours = Side(model.file_for(provider, feeds), provider, settings)
         stack.enter_context(random_inputs.advising(bool(made_up)))
         if expected is not None:
@@ -104,51 +87,45 @@ def verify(
         elif interface.target in ENGINE_TARGETS and not is_onnx(Path(against)):
             raise Mil2OnnxError(
                 f"a file for {interface.target} has other inputs and outputs than its source: "
-                "verify the source itself, or give --expected"
+                "verify the source itself, or give `expected`"
             )
         elif against in _NAMED_REFERENCES:
             reference = references.from_source(model, against, ours, feeds)
         else:
-            reference = references.from_model(
-                stack.enter_context(closing(open_runnable(against, {}))), ours, feeds
-            )
+            other = stack.enter_context(open_runnable(against, Options(), convert))
+            reference = references.from_model(other, ours, feeds)
         if save_case is not None:
             _save_case(save_case, feeds, reference.outputs, model.paths)
-        if min_snr is None:
-            min_snr = _default_floor(ours, reference, Options.from_keywords(options))
-        return _with_made_up(_compared(model, ours, reference, feeds, min_snr), made_up, seed)
+        floor = _default_floor(ours, reference, options) if min_snr is None else min_snr
+        result = _compared(model, ours, reference, feeds, floor)
+        return replace(result, notes=case.notes(made_up) + result.notes)
 
 
 def convert_verified(
-    source: ModelSource,
-    output: PathLike | None,
-    all_functions: bool,
-    progress: Progress | None,
-    **keywords: Unpack[OptionKeywords],
-) -> tuple[Report, list[Verification]]:
-    """`convert`, which publishes its files only after those very files have passed `verify`.
+    source: ModelSource, options: Options, output: PathLike | None, progress: Progress
+) -> VerifiedReport:
+    """Converts a source, and publishes its files only after those very files have passed `verify`.
 
     They run on the provider that their target is for if it is present, and otherwise on the CPU.
     """
+    options.require_plain_file("`verify`")
+    provider = providers.for_target(options.target)
     results: list[Verification] = []
-    with closing(RunnableConversion(source, keywords, progress=progress)) as conversion:
-        options = conversion.options()
-        provider = providers.for_target(options.target)
 
-        def approve(paths: list[Path]) -> None:
-            for file in map(OnnxFile.at, paths):
-                ours = Side(file, provider, RunSettings(ep=provider.name))
-                feeds = random_inputs.completed(file.interface, None, seed=0)
-                with random_inputs.advising(True):
-                    reference = references.from_source(conversion, "auto", ours, feeds)
-                    floor = _default_floor(ours, reference, options)
-                    result = _compared(conversion, ours, reference, feeds, floor)
-                made_up = [port.name for port in file.interface.inputs if port.default is None]
-                results.append(_with_made_up(result, made_up, seed=0))
-            if not all(result.passed for result in results):
-                raise VerificationError(results)
+    def approve(paths: list[Path]) -> None:
+        for file in map(OnnxFile.at, paths):
+            ours, (feeds, made_up) = Side(file, provider, ProviderOptions()), Case().feeds(file.interface)
+            with random_inputs.advising(True):
+                reference = references.from_source(model, "auto", ours, feeds)
+                result = _compared(model, ours, reference, feeds, _default_floor(ours, reference, options))
+            results.append(replace(result, notes=Case().notes(made_up) + result.notes))
+        if not all(result.passed for result in results):
+            raise VerificationError(results)
 
-        return conversion.write(output, options, all_functions, approve=approve), results
+    with SourceModel(on_disk(source), options, convert, progress) as model:
+        return VerifiedReport(
+            **vars(convert(model.opened, options, output, progress, approve)), verifications=results
+        )
 
 
 def _default_floor(ours: Side, reference: Reference, options: Options) -> float:
@@ -202,7 +179,7 @@ def _measured(
 
     # Inner values can be compared only with a file, and a source always gives one.
     inner, is_detector = reference.side, rankings.has_suppression(ours)
-    if inner is None and isinstance(model, RunnableConversion) and (is_detector or not outputs_pass):
+    if inner is None and isinstance(model, SourceModel) and (is_detector or not outputs_pass):
         inner = Side.reference(model.reference_file(interface.function), ours.settings.threads)
         notes.append(f"values within the model are compared with {references.PLAIN_LOWERING}")
     before_suppression = []
@@ -254,7 +231,7 @@ def _caveats(ours: Side, reference: Reference) -> list[str]:
     interface, notes = ours.file.interface, list(reference.notes)
     if interface.synthetic_weights:
         notes.append(SYNTHETIC_WARNING)
-    if interface.precision == "source" and ours.provider.is_fallback:
+    if interface.precision == "source" and ours.provider.is_cpu:
         notes.append("the CPU provider computes fp16 in fp32, so an overflow elsewhere would not show")
     if reference.name in (references.PLAIN_LOWERING, references.FP64_LOWERING):
         notes.append("this checks the target, precision and provider, but is no comparison with Core ML")
@@ -263,16 +240,10 @@ def _caveats(ours: Side, reference: Reference) -> list[str]:
     return notes
 
 
-def _with_made_up(result: Verification, made_up: list[str], seed: int) -> Verification:
-    if not made_up:
-        return result
-    return replace(result, notes=[f"made up from seed {seed}: {listing(made_up)}", *result.notes])
-
-
 def _save_case(
     prefix: PathLike, feeds: Mapping[str, Array], outputs: Mapping[str, Array], model: list[Path]
 ) -> None:
     paths = Path(f"{prefix}.inputs.npz"), Path(f"{prefix}.expected.npz")
     require_outside(model, *paths)
     for path, arrays in zip(paths, (feeds, outputs)):
-        saving.save_npz(path, arrays)
+        array_files.save_npz(path, arrays)

@@ -4,28 +4,18 @@ ONNX has no op for this, and GPU kernels report nothing. But every provider chec
 of a split add up, and its error names the node.
 """
 
-import re
-
 from mil2onnx.graph import dims
 from mil2onnx.graph.graph_builder import GraphBuilder
 from mil2onnx.graph.nodes import I32, I64, Origin, Tensor
-
-_NAME = "assertion failed: {}"
-_IN_ERROR = re.compile(f"Name:'{_NAME.format('(.*?)')}(?:_[0-9]+)?' Status")
+from mil2onnx.onnx_format.assertions import NODE_NAME
 
 
 def unless(b: GraphBuilder, is_wrong: Tensor, complaint: str, x: Tensor) -> Tensor:
     """`x`, but the run fails if any of `is_wrong` is true."""
     count = b.ReduceSum(b.reshape(b.cast(is_wrong, I32), [is_wrong.size]), [0])
     length = b.cast(b.Add(count, 1), I64)
-    origin, b.origin = b.origin, Origin(_NAME.format(complaint), b.origin.kind)
+    origin, b.origin = b.origin, Origin(NODE_NAME.format(complaint), b.origin.kind)
     # With its true size of 1, the split would be simplified away.
     (zeros,) = b.emit("Split", [b.tensor([0], I32), length], {"axis": 0}, [(I32, (dims.unknown(1),))])
     b.origin = origin
     return b.Add(x, b.cast(b.ReduceSum(zeros, [0], keepdims=0), x.dtype))
-
-
-def complaint_in(error: str) -> str | None:
-    """What a failed assertion says, if that is what ONNX Runtime's error is about."""
-    found = _IN_ERROR.search(error)
-    return found[1] if found else None

@@ -86,7 +86,7 @@ def with_defaults(interface: Interface, defaults: Mapping[str, float]) -> Interf
     optional = [port.name for port in interface.inputs if port.default is not None]
     if others := [name for name in defaults if name not in optional]:
         raise Mil2OnnxError(
-            f"--default names {listing(others)}, but the optional inputs are: {listing(optional)}"
+            f"`default` names {listing(others)}, but the optional inputs are: {listing(optional)}"
         )
     inputs = [_filled_with(p, defaults[p.name]) if p.name in defaults else p for p in interface.inputs]
     return replace(interface, inputs=tuple(inputs))
@@ -97,5 +97,5 @@ def _filled_with(port: Port, value: float) -> Port:
         held = np.array(value).astype(port.dtype)
     fits = np.isfinite(held) == np.isfinite(value) if held.dtype.kind == "f" else held == value
     if not fits:
-        raise Mil2OnnxError(f"--default gives '{printable(port.name)}' {value:g}, which is no {port.dtype}")
+        raise Mil2OnnxError(f"`default` gives '{printable(port.name)}' {value:g}, which is no {port.dtype}")
     return replace(port, default=value)

@@ -33,7 +33,7 @@ def model_inputs(model: Model, function: str, pinned: Mapping[str, Sequence[int]
                 found.setdefault(variable.name, (variable, feature))
         produced.update(chosen.body.outputs)
     if unknown := pinned.keys() - found.keys():
-        raise Mil2OnnxError(f"--shape names {listing(sorted(unknown))}, but the inputs are {listing(found)}")
+        raise Mil2OnnxError(f"`shapes` names {listing(sorted(unknown))}, but the inputs are {listing(found)}")
     places = {name: index for index, name in enumerate(described)}
     order = sorted(found, key=lambda name: places.get(name, len(places)))
     shapes = {name: tuple(shape) for name, shape in pinned.items()}
@@ -85,8 +85,11 @@ def _input(
             f"state '{printable(name)}' is {declared}: it needs a fixed shape, "
             f"within the limit of {limits.size_text(limits.STATE_BYTES)}"
         )
+    is_ids = declared.dtype.numpy.kind == "i"
     sizes = [
-        (size, size) if size is not None else _flexible_size(f"{name}_dim{axis}", flexible, axis, shared)
+        (size, size)
+        if size is not None
+        else _flexible_size(f"{name}_dim{axis}", flexible, axis, shared, is_ids)
         for axis, size in enumerate(declared.shape)
     ]
     port = Port(
@@ -105,11 +108,19 @@ def _input(
 
 
 def _flexible_size(
-    name: str, flexible: FlexibleShape, axis: int, shared: dict[tuple[int, ...], tuple[str, Dim]]
+    name: str,
+    flexible: FlexibleShape,
+    axis: int,
+    shared: dict[tuple[int, ...], tuple[str, Dim]],
+    is_ids: bool,
 ) -> tuple[int | str, Dim]:
     low, high = flexible.bounds(axis)
     if low < 0 or (high is not None and high < low):
         raise Mil2OnnxError(f"{printable(name)} has the empty range {low} to {high}")
+    if is_ids and flexible.enumerated and low != high:
+        low = min(
+            low, 1
+        )  # The lengths are only those that text is padded to, and a file takes it unpadded too.
     size = name, dims.unknown(low, limits.DIMENSION if high is None else high, "input", name)
     # Axes that agree in every enumerated shape are one size.
     column = tuple(shape[axis] for shape in flexible.enumerated)

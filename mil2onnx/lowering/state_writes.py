@@ -16,7 +16,7 @@ def state_writes(graph: Graph) -> tuple[StateWrite, ...]:
                 terms.setdefault(value, Term(1, tensor.name, of, index))
     found: dict[StateWrite, None] = {}
     for state, last in graph.states.items():
-        if widening := last.made_by("Cast"):  # --io-type adds one.
+        if widening := last.made_by("Cast"):  # `io_type` adds one.
             last = widening[0]
         while write := last.made_by("SliceUpdate"):
             for axis, (start, end, step) in slice_ranges(write).items():

@@ -1,7 +1,5 @@
 """Arrays in .npy, .npz, JSON and text files. Nothing is ever unpickled."""
 
-import dataclasses
-import math
 import tokenize
 import zipfile
 import zlib
@@ -11,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mil2onnx.disk.staging import replacing
 from mil2onnx.errors import Mil2OnnxError, printable, system_errors
 from mil2onnx.media import literals, table_files
 from mil2onnx.media.input_file import InputFile
@@ -88,17 +87,6 @@ def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
                 np.save(entry, array, allow_pickle=False)
 
 
-def json_ready(value: Any) -> Any:
-    """Strict JSON has no NaN or infinity, so those become strings."""
-    if isinstance(value, np.ndarray | np.generic):
-        is_plain = np.isfinite(value).all() if value.dtype.kind == "f" else value.dtype.kind != "O"
-        return value.tolist() if is_plain else json_ready(value.tolist())
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return json_ready(dataclasses.asdict(value))
-    if isinstance(value, Mapping):
-        return {str(key): json_ready(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [json_ready(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return str(value)
-    return str(value) if isinstance(value, Path) else value
+def save_npz(path: Path, arrays: Mapping[str, Array]) -> None:
+    with system_errors(), replacing(path) as scratch:
+        write_npz(scratch, arrays)

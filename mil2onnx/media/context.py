@@ -2,21 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image
 
-from mil2onnx.errors import Mil2OnnxError, listing
 from mil2onnx.interface import Interface, Port
+from mil2onnx.media.framing import Framing
 from mil2onnx.media.input_file import InputFile
-from mil2onnx.media.photo_inputs import Framing
 from mil2onnx.mil.types import Array
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 
 @dataclass(frozen=True)
 class Photo:
     framing: Framing
-    source: InputFile | Image.Image | None  # To draw on. A file is read again, so as not to hold its pixels.
+    source: "InputFile | Image.Image"  # A file is read again to draw on it, so as not to hold its pixels.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +37,7 @@ class Context:
     sample_rate: int | None = None
     steps: int | None = None  # The number of frames or rows, which is then each output's first axis.
     windows: Windows | None = None
+    is_lost: bool = False  # The outputs are a plain mapping, which may have been copied from a result.
 
     def photo(self, sample: int) -> Photo | None:
         return self.photos[sample] if sample < len(self.photos) else None
@@ -55,7 +58,7 @@ class Context:
 
 
 class Outputs(dict[str, Array]):
-    """To a user, a plain dict of arrays by name."""
+    """Arrays by name, with their context."""
 
     def __init__(self, arrays: Mapping[str, Array], context: Context) -> None:
         super().__init__(arrays)
@@ -63,18 +66,7 @@ class Outputs(dict[str, Array]):
 
 
 def context_of(outputs: Mapping[str, Array]) -> Context:
-    return outputs.context if isinstance(outputs, Outputs) else Context()
-
-
-def unbatched(outputs: Mapping[str, Array]) -> list[Mapping[str, Array]]:
-    """The outputs for each photo, as a batch of one."""
-    photos = context_of(outputs).photos
-    if others := [name for name, array in outputs.items() if array.shape[:1] != (len(photos),)]:
-        raise Mil2OnnxError(f"output {listing(others)} does not have a row for each photo of the batch")
-    return [
-        Outputs({name: array[row : row + 1] for name, array in outputs.items()}, Context(photos=(photo,)))
-        for row, photo in enumerate(photos)
-    ]
+    return outputs.context if isinstance(outputs, Outputs) else Context(is_lost=True)
 
 
 def stacked(steps: Sequence[Mapping[str, Array]]) -> dict[str, Array]:

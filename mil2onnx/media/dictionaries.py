@@ -3,14 +3,13 @@
 import functools
 import math
 import reprlib
-import warnings
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, listing, printable
+from mil2onnx.errors import Mil2OnnxError, listing, printable, warn
 from mil2onnx.interface import Interface, Port
 from mil2onnx.mil.types import Array
 
@@ -41,7 +40,7 @@ def to_vector(port: Port, entries: Mapping[Any, Any]) -> Array:
             vector[places[str(key)]] = value
     if entries and not any(str(key) in places for key in entries):
         message = f"input '{name}' was given none of its keys, which are {listing(port.keys, most=5)}"
-        warnings.warn(message, Mil2OnnxWarning, stacklevel=2)
+        warn(message)
     return vector.reshape([1] * (len(port.shape) - 1) + [-1])
 
 

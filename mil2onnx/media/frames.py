@@ -12,12 +12,13 @@ from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.interface import Interface, Port
 from mil2onnx.media import loading, recording_inputs
 from mil2onnx.media.context import Windows
+from mil2onnx.media.input_kind import Loaded
 from mil2onnx.media.recording_files import Recording
 from mil2onnx.media.table_files import Table
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.mil.types import Array
+from mil2onnx.options import InputOptions
 from mil2onnx.runtime import feeds
-from mil2onnx.runtime.input_settings import InputSettings
 
 
 @dataclass(frozen=True)
@@ -39,20 +40,20 @@ class _Signal:
 class Frames:
     """The inputs for each frame. `feed_back` takes one frame's outputs before the next is asked for."""
 
-    def __init__(self, interface: Interface, loaded: Mapping[str, Any], settings: InputSettings) -> None:
+    def __init__(self, interface: Interface, loaded: Mapping[str, Loaded], settings: InputOptions) -> None:
         self._feed_back = settings.feed_back
         ports = {port.name: port for port in interface.inputs}
         _require_pairs(interface, settings.feed_back)
-        found = {name: _as_signal(ports[name], value) for name, value in loaded.items()}
+        found = {name: _as_signal(ports[name], value.content) for name, value in loaded.items()}
         self._signals = {name: signal for name, signal in found.items() if signal}
         if not self._signals:
-            raise Mil2OnnxError("--frames needs a recording, or an array that is longer than its input")
+            raise Mil2OnnxError("`frames` needs a recording, or an array that is longer than its input")
         if both := self._signals.keys() & settings.feed_back.values():
             raise Mil2OnnxError(f"input {listing(both)} cannot take both a signal and what is fed back")
         self.windows = _windows(self._signals, settings)
-        self._others = {
-            name: loading.array_like(ports[name], value) for name, value in loaded.items() if not found[name]
-        }
+        self._others = loading.array_likes(
+            interface, {name: x for name, x in loaded.items() if not found[name]}
+        )
         fed = [ports[name] for name in settings.feed_back.values() if name not in self._others]
         for port, shape in zip(fed, feeds.default_shapes(interface, fed, {})):
             feeds.require_fillable(port, shape)
@@ -71,13 +72,13 @@ class Frames:
         self._others |= {name: outputs[output] for output, name in self._feed_back.items()}
 
 
-def _windows(signals: Mapping[str, _Signal], settings: InputSettings) -> Windows:
+def _windows(signals: Mapping[str, _Signal], settings: InputOptions) -> Windows:
     sizes = {signal.window for signal in signals.values()}
     if len(sizes) > 1 and settings.hop is None:
-        raise Mil2OnnxError(f"inputs {listing(signals)} take windows of different sizes: give --hop")
+        raise Mil2OnnxError(f"inputs {listing(signals)} take windows of different sizes: give `hop`")
     size, hop = min(sizes), settings.hop or min(sizes)
     if hop > size:
-        raise Mil2OnnxError(f"--hop {hop} would skip samples, as a window has {size}")
+        raise Mil2OnnxError(f"`hop` {hop} would skip samples, as a window has {size}")
     length = max(signal.samples.shape[signal.axis] for signal in signals.values())
     return Windows(size=size, hop=hop, signal_length=length, fed_back=tuple(settings.feed_back))
 
@@ -88,7 +89,9 @@ def _as_signal(port: Port, value: Any) -> _Signal | None:
         samples, axis = recording_inputs.signal(value, port)
         window = recording_inputs.longest(port, axis)
         if not window:
-            raise Mil2OnnxError(f"input '{printable(port.name)}' takes any length: set a window with --shape")
+            raise Mil2OnnxError(
+                f"input '{printable(port.name)}' takes any length: set a window with `shapes`"
+            )
         return _Signal(samples, axis, window)
     if port.color or port.keys or port.dtype == "object":
         return None
@@ -108,7 +111,7 @@ def _require_pairs(interface: Interface, feed_back: Mapping[str, str]) -> None:
     for output, name in feed_back.items():
         if output not in outputs or name not in inputs:
             raise Mil2OnnxError(
-                f"--feed-back takes OUT=IN, not {printable(f'{output}={name}')}: "
+                f"`feed_back` takes OUT=IN, not {printable(f'{output}={name}')}: "
                 f"the outputs are {listing(outputs)}, and the inputs {listing(inputs)}"
             )
         given, taken = outputs[output].shape, inputs[name].shape
@@ -119,7 +122,7 @@ def _require_pairs(interface: Interface, feed_back: Mapping[str, str]) -> None:
                 f"cannot be fed back to '{printable(name)}', {shape_text(taken)}"
             )
     if len(set(feed_back.values())) < len(feed_back):
-        raise Mil2OnnxError("--feed-back gives two outputs to one input")
+        raise Mil2OnnxError("`feed_back` gives two outputs to one input")
 
 
 def _require_state_given(interface: Interface, given: set[str]) -> None:
@@ -129,9 +132,9 @@ def _require_state_given(interface: Interface, given: set[str]) -> None:
     for port in missing:
         alike = [output.name for output in interface.outputs if output.shape == port.shape]
         for output in difflib.get_close_matches(port.name, alike, n=1, cutoff=0):
-            flags.append(printable(f"--feed-back {output}={port.name}"))
+            flags.append(printable(f"`feed_back` {output}={port.name}"))
     if flags:
         raise Mil2OnnxError(
-            f"missing input {listing(port.name for port in missing)}: give it with -i or, "
+            f"missing input {listing(port.name for port in missing)}: give it in `inputs` or, "
             "if it is state from the frame before, with\n  " + "\n  ".join(flags)
         )

@@ -2,13 +2,13 @@
 
 import io
 import os
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import Any, BinaryIO, Self
 
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, printable, system_errors
-from mil2onnx.options import PathLike
 
 _HEAD_BYTES = 64
 
@@ -21,7 +21,14 @@ class InputFile:
     piped: bytes | None = field(default=None, repr=False)
 
     @classmethod
-    def at(cls, place: PathLike) -> Self:
+    def at(cls, place: Any) -> Self:
+        """The file at a path, or what a binary stream holds."""
+        if isinstance(place, cls):
+            return place
+        if hasattr(place, "read"):
+            return cls.from_stream(
+                Path("standard input" if place is getattr(sys.stdin, "buffer", None) else "a stream"), place
+            )
         path = Path(place)
         if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
             return cls(path)
@@ -49,3 +56,10 @@ class InputFile:
         """Enough of its start to tell the format."""
         with system_errors(), self.open() as stream:
             return stream.read(_HEAD_BYTES)
+
+
+def is_pipe(value: object) -> bool:
+    """Whether it is a stream, or the path of something that is neither a file nor a folder."""
+    if not isinstance(value, str | os.PathLike):
+        return hasattr(value, "read")
+    return os.path.exists(value) and not (os.path.isfile(value) or os.path.isdir(value))  # noqa: PTH110, PTH112, PTH113

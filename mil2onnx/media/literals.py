@@ -56,6 +56,14 @@ def parse(text: str) -> Any:
         raise ValueError("it is nested too deeply") from None
 
 
+def is_value(text: str) -> bool:
+    try:
+        parse(text)
+    except ValueError:
+        return False
+    return True
+
+
 def number(text: str) -> int | float:
     """An integer stays one, as a float would round a large one."""
     try:

@@ -1,42 +1,24 @@
-"""Turns whatever was given for an input into something like an array: a file, a photo, a recording."""
+"""Turns whatever was given for a model's inputs into arrays: values, text, files, photos and recordings."""
 
+import io
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.interface import Interface, Port
-from mil2onnx.media import (
-    array_files,
-    dictionaries,
-    photo_files,
-    photo_inputs,
-    predictions,
-    recording_files,
-    recording_inputs,
-    table_files,
-    table_inputs,
-)
-from mil2onnx.media.context import Photo
+from mil2onnx.media import dictionaries
+from mil2onnx.media.context import Context
 from mil2onnx.media.input_file import InputFile
-from mil2onnx.media.recording_files import Recording
-from mil2onnx.media.table_files import Table
-from mil2onnx.mil.shapes import FlexibleShape
+from mil2onnx.media.input_kind import Loaded
 from mil2onnx.mil.types import Array
-from mil2onnx.runtime.input_settings import InputSettings
+from mil2onnx.options import InputOptions
+from mil2onnx.runtime import feeds
 
 
-@dataclass(frozen=True)
-class FittedPhotos:
-    tensor: Array
-    photos: tuple[Photo, ...]
-
-
-def load_all(interface: Interface, given: Mapping[str, Any], settings: InputSettings) -> dict[str, Any]:
+def load_all(interface: Interface, given: Mapping[str, Any], options: InputOptions) -> dict[str, Loaded]:
     """Reads files, fits photos and resamples recordings. What was loaded before stays as it is."""
     ports = {port.name: port for port in interface.inputs}
     if not isinstance(given, Mapping):
@@ -44,70 +26,56 @@ def load_all(interface: Interface, given: Mapping[str, Any], settings: InputSett
     given = dictionaries.with_name(interface, given)
     if unknown := [name for name in given if name not in ports]:
         raise Mil2OnnxError(f"unknown input {listing(unknown)}; the model's inputs are {listing(ports)}")
-    return {
-        name: value if isinstance(value, np.ndarray) else _load(interface, ports[name], value, settings)
-        for name, value in given.items()
-    }
+    return {name: _load(value, ports[name], interface, options) for name, value in given.items()}
 
 
-def array_like(port: Port, loaded: Any) -> Any:
-    if isinstance(loaded, FittedPhotos):
-        return loaded.tensor
-    if isinstance(loaded, Recording):
-        return recording_inputs.to_tensor(loaded, port)
-    if isinstance(loaded, Table):
-        return table_inputs.to_array(port, loaded)
-    if isinstance(loaded, Mapping) and port.keys:
-        return dictionaries.to_vector(port, loaded)
-    if port.keys and isinstance(loaded, list) and {*map(type, loaded)} == {dict}:  # A batch.
-        return np.vstack([dictionaries.to_vector(port, each) for each in loaded])
-    return loaded
+def array_likes(interface: Interface, loaded: Mapping[str, Loaded]) -> dict[str, Any]:
+    """Each loaded input in its port's layout. Its type and shape are not checked yet."""
+    ports = {port.name: port for port in interface.inputs}
+    return {name: each.to_array(each.content, ports[name]) for name, each in loaded.items()}
 
 
-def _load(interface: Interface, port: Port, value: Any, settings: InputSettings) -> Any:
-    is_list = isinstance(value, list | tuple) and len(value) > 0
-    if port.color and is_list and all(isinstance(each, str | os.PathLike | Image.Image) for each in value):
-        return _fit_photos(interface, port, [_file_or_value(port, each) for each in value], settings)
-    value = _file_or_value(port, value)
-    if photo_inputs.is_image(value) or (isinstance(value, InputFile) and photo_files.is_photo(value)):
-        return _fit_photos(interface, port, [value], settings)
-    if not isinstance(value, InputFile):
+def arrays(interface: Interface, given: Mapping[str, Any], options: InputOptions) -> dict[str, Array]:
+    """Each given input as an array that the model accepts."""
+    return feeds.fit_given(interface, array_likes(interface, load_all(interface, given, options)))
+
+
+def context_of_inputs(interface: Interface, loaded: Mapping[str, Loaded], options: InputOptions) -> Context:
+    """What results need to know. They are laid on the first input that has photos, in the model's order."""
+    values = [loaded[port.name] for port in interface.inputs if port.name in loaded]
+    rates = {each.sample_rate for each in values if each.sample_rate}
+    if len(rates) > 1:
+        raise Mil2OnnxError("the recordings have different sample rates: give the model's as `sample_rate`")
+    photos = next((each.photos for each in values if each.photos), ())
+    return Context(photos=photos, sample_rate=rates.pop() if rates else options.sample_rate)
+
+
+def _load(value: Any, port: Port, interface: Interface, options: InputOptions) -> Loaded:
+    if isinstance(value, np.ndarray):
+        return Loaded(value)
+    if isinstance(value, Loaded):
         return value
-    if recording_files.is_recording(value):
-        return recording_inputs.at_model_rate(recording_files.read_recording(value), settings.sample_rate)
-    content = array_files.read(value)
-    if port.color and isinstance(content, Table) and value.suffix not in table_files.SUFFIXES:
-        raise Mil2OnnxError(f"{value} is not an image, which input '{printable(port.name)}' takes")
-    return _named(port, value, content)
+    from mil2onnx.media.kinds import KINDS  # A run on arrays does not wait for Pillow.
+
+    if isinstance(value, str) and (port.dtype != "object" or any(size != 1 for size in port.shape)):
+        value = _meaning_of(value, port)
+    elif isinstance(value, os.PathLike | io.IOBase):
+        value = InputFile.at(value)
+    return next(kind for kind in KINDS if kind.recognises(value, port)).load(value, port, interface, options)
 
 
-def _file_or_value(port: Port, value: Any) -> Any:
-    if isinstance(value, str) and port.dtype != "object" and not os.path.lexists(value):
-        raise Mil2OnnxError(
-            f"{value[:200]!r} is neither a file that exists nor a value such as 5 or [[1, 2]]"
-        )
-    is_path = isinstance(value, os.PathLike) or (isinstance(value, str) and port.dtype != "object")
-    return InputFile.at(value) if is_path else value
+def _meaning_of(text: str, port: Port) -> Any:
+    """Text for an input that is not one string: a value as it is typed, or else the path of a file."""
+    from mil2onnx.media import literals
 
-
-def _named(port: Port, file: InputFile, content: Any) -> Any:
-    """The file's one array, or the one that has the input's name."""
-    if isinstance(content, dict) and not (port.keys and np.isscalar(next(iter(content.values()), 0))):
-        if port.name not in content and len(content) != 1:
-            raise Mil2OnnxError(f"{file} has no array '{printable(port.name)}'; it has {listing(content)}")
-        content = content.get(port.name, next(iter(content.values())))
-    return array_files.as_data(content)
-
-
-def _fit_photos(
-    interface: Interface, port: Port, sources: list[InputFile | Image.Image], settings: InputSettings
-) -> FittedPhotos:
-    fit, is_drawn_on = settings.fit or photo_inputs.default_fit(interface), predictions.is_detector(interface)
-    tensors, fitted = [], []
-    for source in sources:
-        image = photo_files.open_photo(source) if isinstance(source, InputFile) else source
-        tensor, framing = photo_inputs.fitted(image, port, fit)
-        port = replace(port, shape=tensor.shape, flexible=FlexibleShape())  # A batch has one size.
-        tensors.append(tensor)
-        fitted.append(Photo(framing, source if is_drawn_on else None))
-    return FittedPhotos(np.concatenate(tensors), tuple(fitted))
+    if port.dtype == "object" and not literals.looks_nested(text):
+        return text
+    try:
+        return literals.parse(text)
+    except ValueError as error:
+        problem = printable(str(error))
+    if os.path.lexists(path := os.path.expanduser(text)):  # noqa: PTH111 (a shell leaves a ~ after "=" alone)
+        return InputFile.at(path)
+    if literals.looks_nested(text):
+        raise Mil2OnnxError(f"cannot read the value of {printable(port.name)!r}: {problem}")
+    raise Mil2OnnxError(f"{text[:200]!r} is neither a file that exists nor a value such as 5 or [[1, 2]]")

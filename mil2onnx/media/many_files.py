@@ -3,7 +3,6 @@
 import glob
 import os
 import re
-import warnings
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from mil2onnx.disk.names import as_disks_compare
-from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, listing, printable
+from mil2onnx.errors import Mil2OnnxError, listing, printable, warn
 from mil2onnx.interface import Interface, Port
-from mil2onnx.media import array_files, photo_files, recording_files
 
 
 @dataclass(frozen=True)
@@ -57,10 +55,17 @@ def batch_size(interface: Interface, items: list[Item]) -> int:
 
 
 def _expanded(port: Port, value: Any) -> list[Path]:
+    if isinstance(value, os.PathLike):
+        return _in_folder(port, Path(value)) if os.path.isdir(value) else []  # noqa: PTH112
     if not isinstance(value, str):
         return []
+    from mil2onnx.media import array_files, literals
+
     if port.dtype == "object" and not value.endswith(("/", os.sep, *array_files.SUFFIXES)):
         return []  # It is text, which may well end in a question mark.
+    if literals.is_value(value) or (literals.looks_nested(value) and not glob.glob(value)):  # noqa: PTH207
+        return []
+    value = os.path.expanduser(value)  # noqa: PTH111
     if os.path.isdir(value):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         return _in_folder(port, Path(value))
     if os.path.lexists(value) or not re.search(r"[*?[]", value):
@@ -72,13 +77,15 @@ def _expanded(port: Port, value: Any) -> list[Path]:
 
 
 def _in_folder(port: Port, folder: Path) -> list[Path]:
-    suffixes = (
-        (*photo_files.SUFFIXES, ".npy") if port.color else (*array_files.SUFFIXES, *recording_files.SUFFIXES)
-    )
+    from mil2onnx.media.kinds import KINDS
+
     visible = [path for path in folder.iterdir() if not path.name.startswith(".")]
-    paths = {path for path in visible if path.suffix.lower() in suffixes and not path.is_dir()}
-    if recordings := {path for path in paths if path.suffix.lower() in recording_files.SUFFIXES}:
-        paths = recordings  # The text files beside recordings are their transcripts.
+    by_kind = (
+        {x for x in visible if x.suffix.lower() in kind.suffixes(port) and not x.is_dir()} for kind in KINDS
+    )
+    paths = next(
+        filter(None, by_kind), None
+    )  # One kind: the text files beside recordings are their transcripts.
     if not paths:
         pattern = folder / "**" / ("*.jpg" if port.color else "*.wav")
         raise Mil2OnnxError(
@@ -86,7 +93,7 @@ def _in_folder(port: Port, folder: Path) -> list[Path]:
             f'a pattern such as "{pattern}" also looks in its folders'
         )
     if skipped := sorted(path.name for path in visible if path not in paths):
-        warnings.warn(f"skipped in {folder}: {listing(skipped, most=3)}", Mil2OnnxWarning, stacklevel=2)
+        warn(f"skipped in {folder}: {listing(skipped, most=3)}")
     return list(paths)
 
 

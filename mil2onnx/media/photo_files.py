@@ -2,7 +2,6 @@
 
 import struct
 import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,7 +9,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, ImageStat, UnidentifiedImageError
 
 from mil2onnx import limits
-from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, printable
+from mil2onnx.errors import Mil2OnnxError, printable, warn
 from mil2onnx.media.extras import import_extra
 from mil2onnx.media.input_file import InputFile
 
@@ -87,13 +86,13 @@ def _in_8_bit_range(image: Image.Image) -> np.typing.NDArray[np.float32]:
     least, most = (float(finite.min()), float(finite.max())) if finite.size else (0, 0)
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
         if 0 < most < 2**12:
-            _warn("a 16-bit image uses 12 bits or fewer, so it reaches the model nearly black")
+            warn("a 16-bit image uses 12 bits or fewer, so it reaches the model nearly black")
         return pixels / np.float32(257)
     # Floats and 32-bit integers have no agreed range, so take the smallest usual one that holds them.
     whites = (1, 255, 65535) if image.mode == "F" else (255, 65535)
     holding = [white for white in whites if least >= 0 and most <= white]
     black, white = (0, holding[0]) if holding else (least, most)
-    _warn(f"an image's pixels have no fixed range: {black:g} is read as black, and {white:g} as white")
+    warn(f"an image's pixels have no fixed range: {black:g} is read as black, and {white:g} as white")
     pixels = np.nan_to_num(pixels, nan=black).clip(black, white)
     return np.asarray((pixels - black) * (255 / (white - black or 1)), np.float32)
 
@@ -106,11 +105,7 @@ def _opaque(image: Image.Image) -> Image.Image:
         return image.convert("RGB")
     is_light = most != 0 and ImageStat.Stat(image.convert("L"), alpha).mean[0] > _NEARLY_WHITE
     color = "black" if is_light else "white"
-    _warn(f"an image's transparent parts are filled with {color}")
+    warn(f"an image's transparent parts are filled with {color}")
     ground = Image.new("RGB", image.size, color)
     ground.paste(image, mask=alpha)
     return ground
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, Mil2OnnxWarning, stacklevel=4)

@@ -1,8 +1,9 @@
 """Between pictures and the NCHW tensors, 0 to 255, that Core ML programs have for them."""
 
 import math
-from dataclasses import dataclass
-from typing import Self
+import os
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -10,53 +11,16 @@ from PIL import Image
 from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.interface import Interface, Port
 from mil2onnx.media import photo_files
-from mil2onnx.mil.shapes import shape_text
+from mil2onnx.media.context import Photo
+from mil2onnx.media.framing import Framing
+from mil2onnx.media.input_file import InputFile
+from mil2onnx.media.input_kind import InputKind, Loaded
+from mil2onnx.mil.shapes import FlexibleShape, shape_text
 from mil2onnx.mil.types import Array
+from mil2onnx.options import InputOptions
 
 _BORDER = 114  # The grey that YOLO models see around a photo in training.
 _ULTRALYTICS_DETECTION_TASKS = ("detect", "segment", "pose", "obb")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Framing:
-    """Where a photo lies in a model's input: a pixel's place there is `place * scale + offset`.
-
-    Each pair is across, then down.
-    """
-
-    fit: str
-    size: tuple[int, int]
-    input_size: tuple[int, int]
-    scale: tuple[float, float]
-    offset: tuple[float, float]
-
-    @classmethod
-    def of(cls, fit: str, size: tuple[int, int], input_size: tuple[int, int]) -> Self:
-        ratios = np.divide(input_size, size)
-        if fit == "letterbox":
-            shown = np.rint(ratios.min() * np.array(size)).clip(1)
-            scale, offset = shown / size, (input_size - shown) // 2
-        elif fit == "crop":
-            scale = np.full(2, ratios.max())
-            offset = np.minimum(input_size - scale * size, 0) / 2
-        else:
-            scale, offset = ratios, np.zeros(2)
-        return cls(
-            fit=fit,
-            size=size,
-            input_size=input_size,
-            scale=tuple(scale.tolist()),
-            offset=tuple(offset.tolist()),
-        )
-
-    def in_photo(self, corners: Array) -> Array:
-        """Left, top, right and bottom, from the input's pixels to the photo's."""
-        return np.asarray((corners - np.tile(self.offset, 2)) / np.tile(self.scale, 2))
-
-    @property
-    def extent(self) -> Array:
-        """The left, top, right and bottom of the whole photo, in the input's pixels."""
-        return np.concatenate([self.offset, np.multiply(self.size, self.scale) + self.offset])
 
 
 def is_image(value: object) -> bool:
@@ -132,3 +96,28 @@ def to_image(array: Array, port: Port) -> Image.Image:
     planes = np.rint(np.nan_to_num(array.reshape(array.shape[-3:]))).clip(0, 255).astype(np.uint8)
     planes = planes[::-1] if port.color == "BGR" else planes
     return Image.fromarray(planes[0] if len(planes) == 1 else np.ascontiguousarray(planes.transpose(1, 2, 0)))
+
+
+def _recognises(value: Any, port: Port) -> bool:
+    if isinstance(value, list | tuple) and value and port.color:  # A batch.
+        return all(isinstance(each, str | os.PathLike | Image.Image) for each in value)
+    return is_image(value) or (isinstance(value, InputFile) and photo_files.is_photo(value))
+
+
+def _load(value: Any, port: Port, interface: Interface, options: InputOptions) -> Loaded:
+    fit, tensors, photos = options.fit or default_fit(interface), [], []
+    for each in value if isinstance(value, list | tuple) else [value]:
+        source = each if is_image(each) else InputFile.at(each)
+        image = photo_files.open_photo(source) if isinstance(source, InputFile) else source
+        tensor, framing = fitted(image, port, fit)
+        port = replace(port, shape=tensor.shape, flexible=FlexibleShape())  # A batch has one size.
+        tensors.append(tensor)
+        photos.append(Photo(framing, source))
+    return Loaded(np.concatenate(tensors), photos=tuple(photos))
+
+
+KIND = InputKind(
+    suffixes=lambda port: (*photo_files.SUFFIXES, ".npy") if port.color else (),
+    recognises=_recognises,
+    load=_load,
+)

@@ -1,19 +1,18 @@
 """Outputs as pictures: images, masks and depth maps, and boxes on a photo."""
 
 import colorsys
-import warnings
 import zlib
 from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, printable
+from mil2onnx.errors import Mil2OnnxError, printable, warn
 from mil2onnx.interface import Port
 from mil2onnx.media import photo_files, photo_inputs
 from mil2onnx.media.context import Photo
+from mil2onnx.media.framing import Framing
 from mil2onnx.media.input_file import InputFile
-from mil2onnx.media.photo_inputs import Framing
 from mil2onnx.media.predictions import Detection
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.mil.types import Array
@@ -30,7 +29,7 @@ def _color(index: int) -> tuple[int, ...]:
 
 
 def with_boxes(photo: Photo | None, detections: Sequence[Detection]) -> Image.Image:
-    if photo is None or photo.source is None:
+    if photo is None:
         raise Mil2OnnxError("there is no photo to draw the boxes on: give one as the input")
     source = photo_files.open_photo(photo.source) if isinstance(photo.source, InputFile) else photo.source
     image = photo_files.plain(photo_files.upright(source)).convert("RGB")
@@ -114,7 +113,7 @@ def _shades(values: Array, port: Port) -> Array:
         message = (
             f"the picture of '{printable(port.name)}' has its least value as black, and its greatest as white"
         )
-        warnings.warn(message, Mil2OnnxWarning, stacklevel=2)
+        warn(message)
     scaled = (np.nan_to_num(values, nan=black).clip(black, white) - black) / (white - black or 1)
     return np.asarray(np.rint(scaled * 255), np.uint8)
 

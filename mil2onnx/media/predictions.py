@@ -9,7 +9,7 @@ import numpy as np
 from mil2onnx.errors import Mil2OnnxError, counted
 from mil2onnx.interface import Interface
 from mil2onnx.media.context import context_of
-from mil2onnx.media.photo_inputs import Framing
+from mil2onnx.media.framing import Framing
 from mil2onnx.mil.types import Array
 
 _FIRST_VALUES = 8
@@ -121,6 +121,11 @@ def detections(
     confidence, coordinates = (_with_role(interface, outputs, role) for role in ("confidence", "coordinates"))
     if confidence is None or coordinates is None:
         return None
+    if context_of(outputs).is_lost and any(port.color for port in interface.inputs):
+        raise Mil2OnnxError(
+            "a plain dict does not say how its photo was fitted, so its boxes cannot be placed: give the "
+            "Result or its copy(), or Result(outputs, session.interface) for boxes in the model's own frame"
+        )
     if coordinates.ndim == 2:
         confidence, coordinates = confidence[None], coordinates[None]
     sample = _chosen(sample, len(coordinates))

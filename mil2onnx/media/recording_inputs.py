@@ -1,16 +1,19 @@
 """Between recordings and the tensors that a model has for them."""
 
 import math
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 
-from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, printable
-from mil2onnx.interface import Port
+from mil2onnx.errors import Mil2OnnxError, printable, warn
+from mil2onnx.interface import Interface, Port
+from mil2onnx.media import recording_files
+from mil2onnx.media.input_file import InputFile
+from mil2onnx.media.input_kind import InputKind, Loaded
 from mil2onnx.media.recording_files import Recording
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.mil.types import Array
+from mil2onnx.options import InputOptions
 
 _MOST_CHANNELS = 8
 _PCM_RANGE = 32768  # An input of integers takes 16-bit samples.
@@ -51,9 +54,9 @@ def longest(port: Port, axis: int) -> int | None:
 
 def at_model_rate(recording: Recording, sample_rate: int | None) -> Recording:
     if sample_rate is None:
-        _warn(
+        warn(
             f"a recording at {recording.rate} Hz goes in as it is, since a model holds no sample rate: "
-            "give the model's with --sample-rate"
+            "give the model's as `sample_rate`"
         )
         return recording
     return recording.at_rate(sample_rate)
@@ -98,12 +101,12 @@ def to_tensor(recording: Recording, port: Port) -> Array:
         raise Mil2OnnxError(
             f"{recording.name} has {described(length)} at {recording.rate} Hz, but input "
             f"'{printable(port.name)}' takes {'' if least == most else 'at most '}{described(most)}: "
-            "'run --frames' takes it window by window"
+            "`frames` takes it window by window"
         )
     listed = [shape[axis] for shape in port.flexible.enumerated if shape[axis] >= length]
     wanted = min(listed) if listed and isinstance(port.shape[axis], str) else max(length, least)
     if wanted > length:
-        _warn(f"silence is added after a recording, as the model takes {described(wanted)}")
+        warn(f"silence is added after a recording, as the model takes {described(wanted)}")
     return padded(samples, axis, 0, wanted - length)
 
 
@@ -120,5 +123,13 @@ def to_samples(array: Array, port: Port) -> Array:
     return samples.T if samples.shape[0] < samples.shape[1] else samples
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, Mil2OnnxWarning, stacklevel=3)
+def _load(file: InputFile, _: Port, __: Interface, options: InputOptions) -> Loaded:
+    recording = at_model_rate(recording_files.read_recording(file), options.sample_rate)
+    return Loaded(recording, to_tensor, sample_rate=recording.rate)
+
+
+KIND = InputKind(
+    suffixes=lambda port: () if port.color else recording_files.SUFFIXES,
+    recognises=lambda value, _: isinstance(value, InputFile) and recording_files.is_recording(value),
+    load=_load,
+)

@@ -1,27 +1,20 @@
 """A table with a row for each prediction, whose columns are a model's inputs."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from mil2onnx.errors import Mil2OnnxWarning, listing, printable
+from mil2onnx.errors import listing, printable, warn
 from mil2onnx.interface import Interface, Port
 from mil2onnx.media import literals, table_files, table_inputs
 from mil2onnx.media.table_files import Row, Table
 from mil2onnx.mil.shapes import shape_text
 
 _LINES_ABOVE_HEADER = 20
-
-
-@dataclass(frozen=True)
-class TableInputs:
-    table: Table
-    others: Mapping[str, Any] = field(default_factory=dict)  # What is the same for every row.
 
 
 class Rows:
@@ -42,7 +35,7 @@ class Rows:
             table.fail(self._header_line, problem)
         used = {column for columns in self._columns.values() for column in columns}
         if unused := [name for column, name in enumerate(self._header) if name and column not in used]:
-            warnings.warn(f"{table.name}: unused columns: {listing(unused)}", Mil2OnnxWarning, stacklevel=2)
+            warn(f"{table.name}: unused columns: {listing(unused)}")
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -84,7 +77,7 @@ class Rows:
             message = (
                 f"{self._table.name}: empty lines are not counted as rows: {listing(r.line for r in empty)}"
             )
-            warnings.warn(message, Mil2OnnxWarning, stacklevel=2)
+            warn(message)
 
     def _named_columns(self, header: list[str]) -> dict[str, list[int]]:
         """A column has its input's name, in any case. An array may have x_0, x_1 and so on."""
@@ -149,7 +142,7 @@ class Rows:
         """Trees and imputers have a rule for a missing value, which reaches them as NaN."""
         if row.cells[column].lower() not in table_files.MISSING or not port.dtype.startswith("float"):
             return self._table.number(row, column)
-        warnings.warn(f"{self._table.name}: missing values go in as NaN", Mil2OnnxWarning, stacklevel=2)
+        warn(f"{self._table.name}: missing values go in as NaN")
         return np.nan
 
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from mil2onnx.disk.staging import file_names, replacing, staged
+from mil2onnx.disk.staging import file_names, staged
+from mil2onnx.display import json_ready
 from mil2onnx.errors import Mil2OnnxError, listing, printable, system_errors
 from mil2onnx.interface import Interface, Port
 from mil2onnx.media import (
@@ -58,11 +59,6 @@ def save_outputs(path: Path, interface: Interface, outputs: Mapping[str, Array])
     return list(writers)
 
 
-def save_npz(path: Path, arrays: Mapping[str, Array]) -> None:
-    with system_errors(), replacing(path) as scratch:
-        array_files.write_npz(scratch, arrays)
-
-
 def planned_files(path: Path, interface: Interface, outputs: Mapping[str, Array]) -> dict[Path, Writer]:
     """Nothing is written yet. Several pictures or sounds go to a file each, named after `path`."""
     require_format(path, interface)
@@ -103,7 +99,7 @@ def _write_json(path: Path, interface: Interface, outputs: Mapping[str, Array]) 
             for each in predictions.detections(interface, outputs, sample) or ()
         ]
         content.setdefault(array_files.DETECTIONS_KEY, found)
-    path.write_text(json.dumps(array_files.json_ready(content)), encoding="utf-8")
+    path.write_text(json.dumps(json_ready(content)), encoding="utf-8")
 
 
 def has_own_pictures(interface: Interface) -> bool:
@@ -153,7 +149,7 @@ def _sound_ports(ports: Sequence[Port]) -> list[Port]:
 def _sound_writers(interface: Interface, outputs: Mapping[str, Array]) -> dict[str, Writer]:
     context = context_of(outputs)
     if not context.sample_rate:
-        raise Mil2OnnxError("a WAV file needs a sample rate, and a model holds none: give --sample-rate")
+        raise Mil2OnnxError("a WAV file needs a sample rate, and a model holds none: give `sample_rate`")
     ports = _sound_ports(context.result_ports(interface))
     if not ports:
         raise Mil2OnnxError("only outputs that are fed back have the shape of a sound: use .npz")

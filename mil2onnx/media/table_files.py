@@ -4,7 +4,6 @@ import csv
 import io
 import itertools
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, counted
+from mil2onnx.errors import Mil2OnnxError, counted, warn
 from mil2onnx.media import numerals
 from mil2onnx.mil.types import Array
 
@@ -104,7 +103,7 @@ class Table:
             choices = f"{cell.replace(',', '.')} or {cell.replace(',', '')}"
             self.fail(row.line, f"{cell!r} could mean {choices}: write it in one of those ways")
         if mark is None and "." in cell and self.separator == ";":
-            _warn(f"{self.name}: points are read as decimal points, and not as marks of thousands")
+            warn(f"{self.name}: points are read as decimal points, and not as marks of thousands")
         return value
 
     def body(self) -> tuple[list[str], list[Row]]:
@@ -122,7 +121,7 @@ class Table:
         header = above[-1].cells if above and len(above[-1].cells) == len(rows[0].cells) else []
         counting = list(map(str, range(width)))
         if not header and width > 1 and rows[0].cells == counting:
-            _warn(f"{self.name}: line {rows[0].line} is read as numbers; remove it if it is a header")
+            warn(f"{self.name}: line {rows[0].line} is read as numbers; remove it if it is a header")
         if header and not header[0] and _counts_up(rows):
             return header[1:], [Row(row.line, row.cells[1:]) for row in rows]
         if header and not header[0] and any(map(numerals.is_number, header)):
@@ -155,7 +154,3 @@ def _is_heading(cells: Sequence[str], width: int) -> bool:
 def _counts_up(rows: Sequence[Row]) -> bool:
     firsts = [row.cells[0] for row in rows]
     return any(firsts == [str(start + index) for index in range(len(rows))] for start in (0, 1))
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, Mil2OnnxWarning, stacklevel=3)

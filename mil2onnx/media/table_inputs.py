@@ -3,12 +3,11 @@
 import itertools
 import math
 import re
-import warnings
 from dataclasses import replace
 
 import numpy as np
 
-from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, printable
+from mil2onnx.errors import Mil2OnnxError, printable, warn
 from mil2onnx.interface import Port
 from mil2onnx.media import table_files
 from mil2onnx.media.table_files import Table
@@ -27,16 +26,14 @@ def to_array(port: Port, table: Table) -> Array:
     column = replace(table, separator=table_files.ONE_COLUMN)
     is_vector = sum(size != 1 for size in port.shape) <= 1
     if may_be_one_column and is_vector and not _fits(port, table) and _fits(port, column):
-        warnings.warn(
-            f"{table.name} is read as one column, with decimal commas", Mil2OnnxWarning, stacklevel=2
-        )
+        warn(f"{table.name} is read as one column, with decimal commas")
         table = column
     numbers = table.numbers()
     shape = shape_for(port, numbers.shape)
     if shape is None and shape_for(port, (1, numbers.shape[1])) is not None:
         raise Mil2OnnxError(
             f"{table.name} has {len(numbers):,} rows, and input '{printable(port.name)}' takes one: "
-            "give it as --inputs FILE to run each row"
+            "give it as `inputs_file` to run each row"
         )
     return numbers.reshape(numbers.shape if shape is None else shape)
 

@@ -71,7 +71,7 @@ def _step_defining(steps: Sequence[Step], name: str) -> int:
         similar = difflib.get_close_matches(name, known)
         reason = f"the model has no such tensor; its outputs are {listing(bodies[-1].outputs)}"
         reason += f", and similar names are {listing(similar)}" if similar else ""
-    raise Mil2OnnxError(f"--outputs names '{printable(name)}', but {reason}")
+    raise Mil2OnnxError(f"`outputs` names '{printable(name)}', but {reason}")
 
 
 def _giving(body: Block, outputs: list[str]) -> Block:

@@ -128,7 +128,7 @@ class Model:
         if name is None:
             raise Mil2OnnxError(
                 f"the model has the functions {listing(self.functions)} and no default: "
-                "choose one with --function NAME, or take --all-functions"
+                "choose one with `function`, or take `all_functions`"
             )
         if name not in self.functions:
             raise Mil2OnnxError(

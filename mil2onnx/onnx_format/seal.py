@@ -10,9 +10,10 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import onnx
-
 from mil2onnx.errors import Mil2OnnxError, printable
+from mil2onnx.onnx_format.messages import (
+    ModelProto,
+)
 
 METADATA_KEY = "mil2onnx.weights"
 _MARK = b"mil2onnx weights"
@@ -43,7 +44,7 @@ def sealed_digest(data_path: Path) -> str | None:
     return head.removeprefix(_MARK).decode("ascii", "replace") if head.startswith(_MARK) else None
 
 
-def data_files(model: onnx.ModelProto) -> dict[str, bool]:
+def data_files(model: ModelProto) -> dict[str, bool]:
     """The names of a model's data files, and for each whether a weight lies at its very start."""
     files: dict[str, bool] = {}
     for tensor in model.graph.initializer:
@@ -53,7 +54,7 @@ def data_files(model: onnx.ModelProto) -> dict[str, bool]:
     return files
 
 
-def require_own_weights(model: onnx.ModelProto, path: Path) -> None:
+def require_own_weights(model: ModelProto, path: Path) -> None:
     """`path` is where the model is."""
     record = _recorded({entry.key: entry.value for entry in model.metadata_props})
     for name, is_read_from_start in data_files(model).items():

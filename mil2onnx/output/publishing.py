@@ -5,9 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mil2onnx import stopping, targets
+from mil2onnx import targets
 from mil2onnx.disk.staging import delete_replaced_files, require_outside, require_utf8, staged
-from mil2onnx.graph.nodes import Graph
 from mil2onnx.interface import Interface
 from mil2onnx.options import Options, PathLike, Progress
 from mil2onnx.output.data_files import DataFiles
@@ -43,16 +42,19 @@ def output_path(output: PathLike | None, model_name: str, options: Options) -> P
 
 
 def publish(
-    models: Mapping[str, tuple[Graph, Interface]],
+    rewritten: Mapping[str, targets.Rewritten],
     path: Path,
     options: Options,
     *,
     source_paths: Sequence[Path],
-    shares_data: bool,
     progress: Progress,
     approve: Callable[[list[Path]], None] | None,
 ) -> Report:
-    """`models` are by file name, and go beside `path`. `approve` sees them written, and may raise."""
+    """Writes each model under its file name beside `path`. `approve` sees them written, and may raise."""
+    models, shares_data = (
+        {name: (x.graph, x.interface) for name, x in rewritten.items()},
+        options.all_functions,
+    )
     paths = [path.with_name(name) for name in models]
     data_files = DataFiles(path, paths, shares_data)
     make_companions = targets.find(options.target).companions
@@ -70,8 +72,6 @@ def publish(
             approve([staging.folder / name for name in models])
         notices = data_files.notices(data)
         staging.publish([*models, *companions], data, data_files.outdated(data))
-    if options.is_for_running:
-        stopping.note_more_work()
     converted = [
         ConvertedModel(file, interface, sum(1 for _ in graph.walk()))
         for file, (graph, interface) in zip(paths, models.values())

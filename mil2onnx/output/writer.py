@@ -18,7 +18,6 @@ from mil2onnx.onnx_format import outline, seal
 from mil2onnx.options import Options, Progress
 from mil2onnx.output.export import to_proto
 
-INLINE_TENSOR = 1024  # The checker and the runtime need shapes and the like in the model itself.
 _PAGE, _WINDOWS_PAGE = 4096, 65536
 _CHUNK = 16 * limits.MIB
 
@@ -36,7 +35,7 @@ def _chunks(tensor: Tensor) -> Iterator[memoryview]:
 
 def is_large(tensor: Tensor) -> bool:
     """Whether its data may lie outside the model."""
-    return tensor.dtype != object and byte_size(tensor) > INLINE_TENSOR
+    return tensor.dtype != object and byte_size(tensor) > limits.INLINE_TENSOR
 
 
 def store_inline(tensor: Tensor, proto: onnx.TensorProto) -> None:
@@ -135,7 +134,7 @@ def write_models(
 def _is_external(total: int, options: Options, is_shared: bool) -> bool:
     if options.external_data is False and total > limits.ONNX_FILE_WEIGHTS:
         raise Mil2OnnxError(
-            f"{limits.size_text(total)} of weights exceed ONNX's 2 GB for one file: drop --single-file"
+            f"{limits.size_text(total)} of weights exceed a file's 2 GB: drop `external_data=False`"
         )
     if options.external_data is not None:
         return options.external_data

@@ -3,7 +3,7 @@
 from mil2onnx.graph.inference import slice_ranges
 from mil2onnx.graph.nodes import Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
-from mil2onnx.opsets.onnx_scripts import inline
+from mil2onnx.opsets.onnx_scripts import formula
 
 
 @rule("Linear")
@@ -17,9 +17,7 @@ def linear(b: Rewriter, node: Node) -> Tensor:
 
 
 def _formula(b: Rewriter, name: str, *inputs: Tensor, **attributes: float) -> Tensor:
-    from mil2onnx.opsets import formulas  # Only a model that needs a formula waits for onnxscript.
-
-    (result,) = inline(b, getattr(formulas, name), *inputs, **attributes)
+    (result,) = formula(name).inline(b, inputs, attributes)
     return result
 
 

@@ -88,7 +88,7 @@ def convolution_rules(mode: Mode) -> list[Rule]:
 
     @rule("Conv")
     def convolution_as_linear_in_int8(b: Rewriter, node: Node) -> Tensor | None:
-        """Runs a 1x1 convolution over tokens as a linear layer, so that --quantize reaches it."""
+        """Runs a 1x1 convolution over tokens as a linear layer, so that `quantize` reaches it."""
         if not (is_pointwise(node) and _runs_in_fp32(node)):
             return None
         shape = rounding.roundable_shape(b.reshape(node[1], node[1].shape[:2]))
@@ -142,20 +142,20 @@ def kernel_rules(mode: Mode) -> list[Rule]:
 
     @rule("Linear")
     def decoder_weights_in_int8(b: Rewriter, node: Node) -> Tensor | None:
-        """For --quantize, rounds the weights and activations of a decoder or a batch in short blocks."""
+        """For `quantize`, rounds the weights and activations of a decoder or a batch in short blocks."""
         suits = mode.has_state or mode.has_batch or decodes(node)
         return _product(b, node, None, rounds_activations=True) if suits else None
 
     @rule("Linear")
     def encoder_weights_in_int8(b: Rewriter, node: Node) -> Tensor | None:
-        """For --quantize, rounds weights by channel and multiplies many rows in integers."""
+        """For `quantize`, rounds weights by channel and multiplies many rows in integers."""
         if mode.has_batch:  # All rows share one scale, so a sample would change how the others are rounded.
             return None
         return rounding.integer_product(b, node) if _runs_in_fp32(node) else None
 
     @rule("Gather")
     def embedding_in_int8(b: Rewriter, node: Node) -> Tensor | None:
-        """For --quantize, rounds a table of embeddings to 8 bits, in short blocks."""
+        """For `quantize`, rounds a table of embeddings to 8 bits, in short blocks."""
         if not (_is_lookup(node) and _is_embedding(b, node[0])):
             return None
         matrix = _held(b, node[0], None, rounds_activations=True)

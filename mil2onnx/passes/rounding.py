@@ -1,4 +1,4 @@
-"""Rounds float weights to 8 bits, for `--quantize int8`. Each is computed only as it is written."""
+"""Rounds float weights to 8 bits, for `quantize`. Each is computed only as it is written."""
 
 from collections.abc import Callable
 

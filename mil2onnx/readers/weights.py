@@ -116,13 +116,13 @@ class StoredWeights:
         if name not in self._files:
             if self._files and self._elsewhere and not self._elsewhere.is_dir():
                 raise Mil2OnnxError(
-                    "the program has several weight files, so --weights must name their folder"
+                    "the program has several weight files, so `weights` must name their folder"
                 )
             path = self.locate(name)
             if not os.path.lexists(path):
                 raise Mil2OnnxError(
-                    f"the weight file {printable(str(path))} is missing. Give its place with --weights PATH, "
-                    "or use --synthetic-weights for random stand-ins that serve to inspect and benchmark"
+                    f"the weight file {printable(str(path))} is missing. Give its place with `weights`, "
+                    "or use `synthetic_weights` for random stand-ins that serve to inspect and benchmark"
                 )
             check_file(path)
             before_reading = Snapshot.of(path)

@@ -8,17 +8,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-import onnx
 
 from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.interface import STATE_SUFFIX, Interface, Port
 from mil2onnx.mil.shapes import FlexibleShape
+from mil2onnx.onnx_format.messages import (
+    GraphProto,
+    ModelProto,
+    TensorProto,
+    ValueInfoProto,
+    dtype_of,
+    elements_of,
+)
 from mil2onnx.onnx_format.outline import has_recorded_nodes
 
 _Shape = tuple[int | str, ...]
 
 
-def interface_of(model: onnx.ModelProto) -> Interface:
+def interface_of(model: ModelProto) -> Interface:
     """A model from elsewhere gets only what its graph declares."""
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     recorded = Interface.from_metadata(metadata) or Interface(inputs=(), outputs=())
@@ -56,7 +63,7 @@ def _is_carried(name: str, inputs: Mapping[str, Port], outputs: Mapping[str, Por
     return (old.dtype, old.shape) == (new.dtype, new.shape) and str not in map(type, old.shape)
 
 
-def _inputs(model: onnx.ModelProto, recorded: Sequence[Port]) -> dict[str, Port]:
+def _inputs(model: ModelProto, recorded: Sequence[Port]) -> dict[str, Port]:
     stored = {tensor.name: tensor for tensor in model.graph.initializer}
     origins = _origins(model, model.graph.input, recorded)
     ports = {}
@@ -70,7 +77,7 @@ def _inputs(model: onnx.ModelProto, recorded: Sequence[Port]) -> dict[str, Port]
     return ports
 
 
-def _outputs(model: onnx.ModelProto, recorded: Sequence[Port]) -> dict[str, Port]:
+def _outputs(model: ModelProto, recorded: Sequence[Port]) -> dict[str, Port]:
     origins = _origins(model, model.graph.output, recorded)
     return {
         # ONNX Runtime takes an output that has only a name, and that is how people look into a graph.
@@ -81,12 +88,12 @@ def _outputs(model: onnx.ModelProto, recorded: Sequence[Port]) -> dict[str, Port
     }
 
 
-def _filling(initializer: onnx.TensorProto, origin: Port) -> float | None:
+def _filling(initializer: TensorProto, origin: Port) -> float | None:
     """The one number that an optional input's initializer consists of, if it does."""
-    if initializer.external_data or initializer.data_type == onnx.TensorProto.STRING:
+    if initializer.external_data or initializer.data_type == TensorProto.STRING:
         return None
     try:
-        numbers = np.unique(onnx.numpy_helper.to_array(initializer))
+        numbers = np.unique(elements_of(initializer))
     except (LookupError, TypeError, ValueError):
         return None  # ONNX Runtime will say what is wrong with it.
     if origin.default is not None and (numbers == np.array(origin.default).astype(numbers.dtype)).all():
@@ -95,7 +102,7 @@ def _filling(initializer: onnx.TensorProto, origin: Port) -> float | None:
 
 
 def _origins(
-    model: onnx.ModelProto, values: Sequence[onnx.ValueInfoProto], recorded: Sequence[Port]
+    model: ModelProto, values: Sequence[ValueInfoProto], recorded: Sequence[Port]
 ) -> dict[str, Port]:
     """The recorded port that each value is, under its old name or a new one."""
     lost = {port.name: port for port in recorded}
@@ -118,17 +125,17 @@ def _origins(
     return origins
 
 
-def _copies(graph: onnx.GraphProto) -> dict[str, str]:
+def _copies(graph: GraphProto) -> dict[str, str]:
     """For each end of an Identity, the other."""
     pairs = [(*node.input, *node.output) for node in graph.node if node.op_type == "Identity"]
     return {pair[end]: pair[1 - end] for end in (0, 1) for pair in pairs if len(pair) == 2}
 
 
-def _has_type_of(value: onnx.ValueInfoProto, port: Port) -> bool:
+def _has_type_of(value: ValueInfoProto, port: Port) -> bool:
     return (_dtype(value), _shape(value, port)) == (port.dtype, port.shape)
 
 
-def _port(value: onnx.ValueInfoProto, origin: Port | None) -> Port:
+def _port(value: ValueInfoProto, origin: Port | None) -> Port:
     if origin and not value.type.WhichOneof("value"):
         return replace(origin, name=value.name)
     dtype, shape = _dtype(value), _shape(value, origin)
@@ -150,13 +157,12 @@ def _port(value: onnx.ValueInfoProto, origin: Port | None) -> Port:
     )
 
 
-def _dtype(value: onnx.ValueInfoProto) -> str | None:
-    code = value.type.tensor_type.elem_type
-    is_known = code in onnx.helper.get_all_tensor_dtypes()
-    return onnx.helper.tensor_dtype_to_np_dtype(code).name if is_known else None
+def _dtype(value: ValueInfoProto) -> str | None:
+    dtype = dtype_of(value.type.tensor_type.elem_type)
+    return None if dtype is None else dtype.name
 
 
-def _shape(value: onnx.ValueInfoProto, origin: Port | None) -> _Shape:
+def _shape(value: ValueInfoProto, origin: Port | None) -> _Shape:
     tensor, recorded = value.type.tensor_type, origin.shape if origin else ()
     if not tensor.HasField("shape"):
         return recorded

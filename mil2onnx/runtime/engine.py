@@ -5,27 +5,29 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 
-from mil2onnx import limits, stopping
+from mil2onnx import cache, limits, stopping
 from mil2onnx.disk.staging import require_utf8
 from mil2onnx.errors import Mil2OnnxError, RunError, printable
-from mil2onnx.graph.assertions import complaint_in
 from mil2onnx.interface import STATE_SUFFIX
 from mil2onnx.mil.types import Array
-from mil2onnx.runtime import providers, stoppable
+from mil2onnx.onnx_format.assertions import complaint_in
+from mil2onnx.options import ProviderOptions
+from mil2onnx.runtime import providers
 from mil2onnx.runtime.in_place import InPlace, overflow
 from mil2onnx.runtime.onnx_file import OnnxFile
-from mil2onnx.runtime.providers import Provider, ProviderError, RunSettings
+from mil2onnx.runtime.providers import Provider, ProviderError
 from mil2onnx.runtime.state_buffers import HOST, StateBuffers
 
 _ERRORS_ONLY, _SILENT = 3, 4
 _LARGEST_FOLDED = "optimization.constant_folding_max_output_size_in_bytes"
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
-_GRAPH_CURE = "check any --ep-option, or try --target portable, --precision fp32 or another provider"
+_GRAPH_CURE = 'check any `ep_options`, or try `target="portable"`, `precision="fp32"` or another provider'
 _SOURCE_PLACE = re.compile(r"\S*onnxruntime\S*\.(?:cc|h|mm|cu):\d+ (?:[^()\n]*\([^\n]*?\)(?: const)? )?")
 _TERMINATED = "terminate flag"  # In ONNX Runtime's error for a call that was told to stop.
 # A call is expected to be quick if an earlier one was, on inputs that were not much smaller.
@@ -45,11 +47,11 @@ def _message(error: Exception) -> str:
     return printable(" ".join(_SOURCE_PLACE.sub("", text).split()))
 
 
-def _session_options(file: OnnxFile, provider: Provider, settings: RunSettings) -> Any:
+def _session_options(file: OnnxFile, provider: Provider, settings: ProviderOptions) -> Any:
     require_utf8(file.path.absolute() if file.edited else file.path)
     options = ort.SessionOptions()
     options.add_session_config_entry("session.load_model_format", "ONNX")  # Whatever its name ends in.
-    options.log_severity_level = _SILENT if provider.is_fallback else _ERRORS_ONLY
+    options.log_severity_level = _SILENT if provider.is_cpu else _ERRORS_ONLY
     options.intra_op_num_threads = settings.threads or 0
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     # By default a weight of over 1 GB would be expanded again on every call.
@@ -63,8 +65,6 @@ def _session_options(file: OnnxFile, provider: Provider, settings: RunSettings) 
             options.add_session_config_entry("session.disable_prepacking", "1")
     if file.interface.cache_layers:
         options.enable_mem_pattern = False  # It would make and keep a plan for each length of the text.
-    if settings.frees_cores:
-        options.add_session_config_entry("session.force_spinning_stop", "1")
     if not settings.optimizes:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     if settings.profile_prefix:
@@ -72,10 +72,9 @@ def _session_options(file: OnnxFile, provider: Provider, settings: RunSettings) 
     return options
 
 
-def _before_work(provider: Provider) -> None:
-    stopping.note_more_work()
-    if not provider.is_fallback:  # Sessions may share a device that only one thread can use at a time.
-        stoppable.wait_for_stopped_work()
+def _wait_for_device(provider: Provider) -> None:
+    if not provider.is_cpu:  # Sessions may share a device that only one thread can use at a time.
+        stopping.wait_for_stopped_work()
 
 
 def _run_options() -> Any:
@@ -93,38 +92,26 @@ def _unsafe_optimizers(file: OnnxFile) -> list[str]:
 
 def _provider_chain(provider: Provider, own_options: dict[str, str], options: Any) -> list[Any] | None:
     """None for a plugin, which goes into the session's `options`."""
-    if provider.is_fallback:
+    if provider.is_cpu:
         return [(provider.ort_name, own_options)]
     if devices := provider.plugin_devices():
         options.add_provider_for_devices(devices[:1], own_options)
         return None
-    return [(provider.ort_name, own_options), providers.fallback().ort_name]
+    return [(provider.ort_name, own_options), providers.find("cpu").ort_name]
 
 
 class Engine:
-    def __init__(self, file: OnnxFile, provider: Provider, settings: RunSettings) -> None:
-        _before_work(provider)
+    def __init__(self, file: OnnxFile, provider: Provider, settings: ProviderOptions) -> None:
+        stopping.stop_if_asked()
+        _wait_for_device(provider)
         self.file, self.provider, self.device = file, provider, provider.device(settings)
         self.interface = file.interface
         self._output_names = [port.name for port in file.interface.outputs]
         self._largest_quick_inputs = 0.0  # In elements.
-        self._in_place = InPlace(file) if file.interface.states and provider.is_fallback else None
+        self._in_place = InPlace(file) if file.interface.states and provider.is_cpu else None
         file = provider.adapted(self._in_place.file if self._in_place else file)
-        own_options = provider.prepare(file, settings)
-        # Options for one provider are errors to the next.
-        if provider.name == providers.candidates(settings)[0].name:
-            own_options |= {key: str(value) for key, value in settings.ep_options.items()}
-        self._lease = provider.lease(own_options)
-        options = _session_options(file, provider, settings)
-        try:
-            self.session = stoppable.run_aside(
-                lambda: self._loaded(file, options, own_options),
-                lambda: options.set_load_cancellation_flag(True),
-            )
-        except BaseException:
-            self._lease = None  # The traceback would keep it.
-            raise
-        provider.loaded(own_options)
+        own_options = provider.prepare(file, settings) | {k: str(v) for k, v in settings.ep_options.items()}
+        self.session, self._compiled = self._load_with_cache(file, settings, own_options)
         if provider.ort_name not in self.session.get_providers():
             raise self._fault("failed to start")
         # Intel Macs and macOS 13 have no release after 1.23, which lacks this.
@@ -132,8 +119,32 @@ class Engine:
         self.groups = self._node_groups() if self.knows_placement else []
         if self.groups and provider.name not in self.placement:
             raise self._fault(
-                "took none of the model's nodes, so all would run on the CPU", "see 'mil2onnx inspect --ep'"
+                "took none of the model's nodes, so all would run on the CPU",
+                "inspect the model with that `ep`",
             )
+
+    def _load_with_cache(
+        self, file: OnnxFile, settings: ProviderOptions, own_options: dict[str, str]
+    ) -> tuple[Any, cache.Entry | None]:
+        """ONNX Runtime's session, and the entry in which its provider keeps what it has compiled."""
+        sessions, cache_option = [], self.provider.cache_option
+
+        def load(more_options: dict[str, str]) -> Any:
+            options = _session_options(file, self.provider, settings)
+            return stopping.run_aside(
+                lambda: self._loaded(file, options, own_options | more_options),
+                lambda: options.set_load_cancellation_flag(True),
+            )
+
+        def compile_into(folder: Path) -> cache.Findings:
+            sessions.append(load({str(cache_option): str(folder)}))
+            return cache.Findings(sources={})
+
+        if cache_option is None or cache_option in own_options:
+            return load({}), None
+        # The provider never notices new weights or a new version of itself, so both go in the key.
+        entry = cache.fetch((self.provider.name, ort.__version__, file.content_key()), compile_into)
+        return sessions.pop() if sessions else load({cache_option: str(entry.folder.path)}), entry
 
     def _loaded(self, file: OnnxFile, options: Any, own_options: dict[str, str]) -> Any:
         try:
@@ -145,7 +156,7 @@ class Engine:
                 disabled_optimizers=_unsafe_optimizers(file),
             )
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
-            if self.provider.is_fallback:
+            if self.provider.is_cpu:
                 raise Mil2OnnxError(f"ONNX Runtime cannot load {file.path}: {_message(error)}") from error
             raise self._fault_from(error, "cannot load the model") from error
 
@@ -159,7 +170,7 @@ class Engine:
 
     def _node_groups(self) -> list[tuple[str, list[tuple[str, str]]]]:
         """The provider of each group of nodes, with their names and op types."""
-        short = {provider.ort_name: provider.name for provider in (self.provider, providers.fallback())}
+        short = {provider.ort_name: provider.name for provider in (self.provider, providers.find("cpu"))}
         return [
             (
                 short.get(group.ep_name, group.ep_name),
@@ -185,7 +196,7 @@ class Engine:
 
     def run(self, feeds: Mapping[str, Array], state: StateBuffers) -> dict[str, Array]:
         """A call that fails or is stopped leaves the state as it was."""
-        _before_work(self.provider)
+        _wait_for_device(self.provider)
         try:
             outputs = self._run_stoppably(feeds, state)
         except _RuntimeFaultError as fault:
@@ -199,9 +210,9 @@ class Engine:
         is_quick = size <= self._largest_quick_inputs * _QUICK_GROWTH
         started = time.perf_counter()
         try:
-            outputs = self._attempt(stoppable.run_watched if is_quick else stoppable.run_aside, feeds, state)
+            outputs = self._attempt(stopping.run_watched if is_quick else stopping.run_aside, feeds, state)
         except _StoppedError:  # By a signal whose handler did not raise, so the call is still wanted.
-            outputs = self._attempt(stoppable.run_aside, feeds, state)
+            outputs = self._attempt(stopping.run_aside, feeds, state)
         was_quick = time.perf_counter() - started < _QUICK_SECONDS
         self._largest_quick_inputs = max(self._largest_quick_inputs, size) if was_quick else 0
         return outputs
@@ -240,7 +251,7 @@ class Engine:
 
     def _failure(self, error: Exception, feeds: Mapping[str, Array]) -> Mil2OnnxError:
         complaint = complaint_in(str(error))
-        if complaint or self.provider.is_fallback:
+        if complaint or self.provider.is_cpu:
             reason = printable(complaint) if complaint else _message(error)
             failure = RunError(f"the model failed on these inputs: {reason}")
             return overflow(self.interface, feeds) or failure
@@ -249,9 +260,9 @@ class Engine:
 
     def _require_inputs_that_run(self, feeds: Mapping[str, Array]) -> None:
         """A message does not tell a provider's fault from bad inputs, but a run on the CPU does."""
-        cpu = providers.fallback()
+        cpu = providers.find("cpu")
         try:
-            engine = Engine(self.file, cpu, RunSettings(ep=cpu.name))
+            engine = Engine(self.file, cpu, ProviderOptions())
         except Mil2OnnxError:
             return
         engine.run(feeds, StateBuffers(self.interface.states))

@@ -10,21 +10,14 @@ import numpy as np
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.interface import Interface, Port
-from mil2onnx.media import loading
 from mil2onnx.mil.shapes import FlexibleShape, combinations, shape_text
 from mil2onnx.mil.types import Array
-from mil2onnx.runtime.input_settings import DEFAULT_SETTINGS, InputSettings
 
 
-def fit_given(
-    interface: Interface, given: Mapping[str, Any], settings: InputSettings = DEFAULT_SETTINGS
-) -> dict[str, Array]:
-    """Each given input as an array that the model accepts."""
+def fit_given(interface: Interface, given: Mapping[str, Any]) -> dict[str, Array]:
+    """Each given array-like as an array that the model accepts."""
     ports = {port.name: port for port in interface.inputs}
-    feeds = {
-        name: require_shape(ports[name], fit_type(ports[name], loading.array_like(ports[name], value)))
-        for name, value in loading.load_all(interface, given, settings).items()
-    }
+    feeds = {name: require_shape(ports[name], fit_type(ports[name], value)) for name, value in given.items()}
     _require_sizes(interface, feeds)
     _require_combination(interface, feeds)
     return feeds
@@ -37,7 +30,7 @@ def fit_all(interface: Interface, given: Mapping[str, Any]) -> dict[str, Array]:
     if missing := [port for port in absent if port.default is None]:
         described = [f"{port.name} ({port.dtype} {shape_text(port.shape)})" for port in missing]
         raise Mil2OnnxError(
-            f"missing input {listing(described)}: give it with -i NAME=FILE, or use --random-inputs"
+            f"missing input {listing(described)}: give it in `inputs`, or have it made up by `random_inputs`"
         )
     for port, shape in zip(absent, default_shapes(interface, absent, feeds)):
         require_fillable(port, shape)
@@ -48,7 +41,7 @@ def fit_all(interface: Interface, given: Mapping[str, Any]) -> dict[str, Array]:
 def require_fillable(port: Port, shape: tuple[int, ...]) -> None:
     if min(shape, default=0) < 0 or math.prod(shape) * 4 > limits.RANDOM_INPUT_BYTES:
         raise Mil2OnnxError(
-            f"cannot make up '{printable(port.name)}', {port.dtype} {shape_text(shape)}: give it with -i "
+            f"cannot make up '{printable(port.name)}', {port.dtype} {shape_text(shape)}: give it in `inputs` "
             f"(the limit is {limits.size_text(limits.RANDOM_INPUT_BYTES)} of numbers)"
         )
 

@@ -10,14 +10,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime as ort
 
 from mil2onnx.errors import RunError, printable
 from mil2onnx.interface import STATE_SUFFIX, Interface
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.mil.types import Array
-from mil2onnx.runtime.onnx_file import OnnxFile, all_nodes
+from mil2onnx.onnx_format.messages import (
+    GraphProto,
+    NodeProto,
+    ValueInfoProto,
+    all_nodes,
+)
+from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.state_buffers import HOST, StateBuffers
 
 
@@ -128,11 +133,11 @@ class InPlace:
         return [outputs[index].numpy() for index in range(len(wanted))]
 
 
-def _take_scatters_out(graph: onnx.GraphProto, states: Sequence[str]) -> dict[str, list[tuple[str, str]]]:
+def _take_scatters_out(graph: GraphProto, states: Sequence[str]) -> dict[str, list[tuple[str, str]]]:
     """Makes outputs of the indices and rows, for each state whose new value is only scatters into the old."""
     makers = {name: node for node in graph.node for name in node.output}
     found: dict[str, list[tuple[str, str]]] = {}
-    chains: list[onnx.NodeProto] = []
+    chains: list[NodeProto] = []
     for state in states:
         name, chain = state + STATE_SUFFIX, []
         while (node := makers.pop(name, None)) and _is_plain_write(node):
@@ -147,8 +152,8 @@ def _take_scatters_out(graph: onnx.GraphProto, states: Sequence[str]) -> dict[st
     for state, scatters in found.items():
         del outputs[state + STATE_SUFFIX]
         for name in (name for pair in scatters for name in pair):
-            outputs.setdefault(name, typed.get(name) or onnx.ValueInfoProto(name=name))
-    kept = [onnx.ValueInfoProto.FromString(value.SerializeToString()) for value in outputs.values()]
+            outputs.setdefault(name, typed.get(name) or ValueInfoProto(name=name))
+    kept = [ValueInfoProto.FromString(value.SerializeToString()) for value in outputs.values()]
     del graph.output[:]
     graph.output.extend(kept)
 
@@ -160,7 +165,7 @@ def _take_scatters_out(graph: onnx.GraphProto, states: Sequence[str]) -> dict[st
     return found
 
 
-def _is_plain_write(node: onnx.NodeProto) -> bool:
+def _is_plain_write(node: NodeProto) -> bool:
     return node.op_type in ("Identity", "ScatterND") and not node.attribute and not node.domain
 
 

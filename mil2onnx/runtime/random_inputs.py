@@ -15,13 +15,13 @@ from mil2onnx.runtime.feeds import default_shapes, fit_all, fit_given, require_f
 
 @contextmanager
 def advising(some_are_made_up: bool) -> Iterator[None]:
-    """Around a run, to say what to do if it fails."""
+    """Adds advice to the error of a run that fails on made-up inputs."""
     try:
         yield
     except RunError as error:
         if not some_are_made_up:
             raise
-        advice = "made-up inputs do not suit every model: give real ones with -i, or other sizes with --shape"
+        advice = "made-up inputs do not suit every model: give real `inputs`, or other sizes as `shapes`"
         raise Mil2OnnxError(f"{error}\n{advice}") from error
 
 

@@ -4,11 +4,10 @@ Files for the cuda and coreml targets keep these nodes in fp16. The CPU still ru
 the reference of the first-run check, which would otherwise blame a provider for the CPU's own error.
 """
 
-import onnx
-
+from mil2onnx.onnx_format.messages import GraphProto, NodeProto, TensorProto
 from mil2onnx.runtime.onnx_file import OnnxFile
 
-_HALF, _SINGLE = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
+_HALF, _SINGLE = TensorProto.FLOAT16, TensorProto.FLOAT
 # Each has one result, of the type of all its inputs.
 _INACCURATE = ("AveragePool", "Conv", "Elu", "Erf", "Gelu", "Gemm", "GlobalAveragePool", "MatMul", "Softmax")
 
@@ -19,7 +18,7 @@ def with_wide_kernels(file: OnnxFile) -> OnnxFile:
     return file.edited_to(model) if _widen(model.graph) else file
 
 
-def _widen(graph: onnx.GraphProto) -> int:
+def _widen(graph: GraphProto) -> int:
     """Puts casts around the nodes, and says how many nodes that was."""
     halves = {x.name for x in (*graph.value_info, *graph.output) if x.type.tensor_type.elem_type == _HALF}
     count, nodes = 0, []
@@ -35,11 +34,17 @@ def _widen(graph: onnx.GraphProto) -> int:
     return count
 
 
-def _between_casts(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+def _between_casts(node: NodeProto) -> list[NodeProto]:
     result, casts = node.output[0], []
     for index, name in enumerate(node.input):
         if name:
             node.input[index] = f"{result}/wide_{index}"
-            casts.append(onnx.helper.make_node("Cast", [name], [node.input[index]], to=_SINGLE))
+            casts.append(_cast(name, node.input[index], _SINGLE))
     node.output[0] = f"{result}/wide"
-    return [*casts, node, onnx.helper.make_node("Cast", node.output, [result], to=_HALF)]
+    return [*casts, node, _cast(node.output[0], result, _HALF)]
+
+
+def _cast(value: str, result: str, code: int) -> NodeProto:
+    node = NodeProto(op_type="Cast", input=[value], output=[result])
+    node.attribute.add(name="to", type="INT", i=code)
+    return node

@@ -5,17 +5,15 @@ import os
 import subprocess
 import sys
 import tempfile
-import warnings
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mil2onnx.arguments import checked
-from mil2onnx.errors import Mil2OnnxWarning, printable, system_errors
+from mil2onnx.errors import printable, system_errors, warn
 from mil2onnx.options import PRECISIONS, Progress
 from mil2onnx.runtime import providers
-from mil2onnx.runtime.providers import Provider, RunSettings, builds
+from mil2onnx.runtime.providers import Provider, builds
 from mil2onnx.selftesting import examples
 from mil2onnx.selftesting.machine import Machine, this_machine
 from mil2onnx.selftesting.trials import Trial
@@ -39,26 +37,20 @@ class SelfTest:
     providers: list[ProviderTest]
 
 
-@checked
-def selftest(eps: Sequence[str] | str = (), *, progress: Progress | None = None) -> SelfTest:
-    """Run the bundled examples on these providers, or on all that are present.
-
-    A wrong result does not raise. The user's cache is neither read nor written.
-    """
-    named = [providers.candidates(RunSettings(ep=ep))[0] for ep in ([eps] if isinstance(eps, str) else eps)]
+def selftest(eps: Sequence[str], progress: Progress) -> SelfTest:
+    named = [providers.candidates(ep)[0] for ep in eps]
     found = named or [providers.find(each.name) for each in providers.summaries() if each.present]
     chosen = {provider.name: provider for provider in found}.values()
     for provider in chosen:
         provider.require_present()
     if clash := builds.clash(builds.GPU):
-        warnings.warn(clash, Mil2OnnxWarning, stacklevel=3)
+        warn(clash)
     tests = []
     with system_errors(), tempfile.TemporaryDirectory(prefix="mil2onnx-") as folder:
         with zipfile.ZipFile(examples.ARCHIVE) as archive:
             archive.extractall(folder)
         for index, provider in enumerate(chosen):
-            if progress:
-                progress(f"Testing {provider.name}", index, len(chosen))
+            progress(f"Testing {provider.name}", index, len(chosen))
             is_needed = bool(named) or provider in providers.automatic()
             tests.append(_test(provider, Path(folder), is_needed))
     passed = all(test.passed is not False for test in tests)

@@ -1,21 +1,21 @@
 """What `run` says about a result: the keys of its JSON."""
 
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from mil2onnx.interface import Interface
-from mil2onnx.media import array_files, dictionaries, predictions
+from mil2onnx.media import dictionaries, predictions
 from mil2onnx.media.context import context_of
 from mil2onnx.mil.types import Array
+from mil2onnx.session import Result, Session
 
 _TOP_LABELS = 5
 
 
-def describe(interface: Interface, outputs: Mapping[str, Array], saved: Sequence[Path]) -> dict[str, Any]:
-    """Labels and detections are under `steps` or `samples` if there are several of those."""
-    context = context_of(outputs)
+def describe(session: Session, outputs: Result, saved: Sequence[Path]) -> dict[str, Any]:
+    """Reports on a run. Labels and detections are under `steps` or `samples` if there are several."""
+    interface, context = outputs.interface, outputs.context
     samples = [
         {
             "labels": predictions.top_labels(interface, outputs, _TOP_LABELS, sample),
@@ -26,6 +26,10 @@ def describe(interface: Interface, outputs: Mapping[str, Array], saved: Sequence
     ]
     is_single = len(samples) == 1 and not context.steps
     report: dict[str, Any] = {
+        "provider": session.provider,
+        "precision": interface.precision,
+        "placement": session.placement,
+        "synthetic_weights": interface.synthetic_weights,
         "outputs": {name: predictions.summarize(array) for name, array in outputs.items()},
         **(samples[0] if is_single else {"labels": None, "detections": None, "photo": None}),
         "saved": list(saved),
@@ -59,7 +63,3 @@ def _steps(
         }
         for step, start in enumerate(starts)
     ]
-
-
-def json_line(report: Mapping[str, Any]) -> str:
-    return json.dumps(array_files.json_ready(report), allow_nan=False)

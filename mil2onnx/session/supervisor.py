@@ -1,31 +1,29 @@
 """Keeps a model running on the best provider that works, and carries its state from one to the next."""
 
+import os
 import threading
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from mil2onnx import limits
-from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning, printable
-from mil2onnx.evaluation import placement
+from mil2onnx.errors import Mil2OnnxError, printable, warn
 from mil2onnx.evaluation.first_run import DisagreementError, FirstRunCheck
+from mil2onnx.evaluation.loading_plans import as_loaded
 from mil2onnx.interface import SYNTHETIC_WARNING, Interface, Port
 from mil2onnx.mil.types import Array
-from mil2onnx.runtime import providers
+from mil2onnx.options import SessionOptions
+from mil2onnx.runnable import Runnable
+from mil2onnx.runnable.base import NEW_SHAPES
+from mil2onnx.runtime import feeds, providers
 from mil2onnx.runtime.engine import Engine
+from mil2onnx.runtime.in_place import overflow
 from mil2onnx.runtime.onnx_file import OnnxFile
-from mil2onnx.runtime.providers import Provider, ProviderError, RunSettings, builds
-from mil2onnx.runtime.runnable import Runnable
+from mil2onnx.runtime.providers import Provider, ProviderError, builds
 from mil2onnx.runtime.state_buffers import StateBuffers
-from mil2onnx.session.decoder import Decoder
 
 _SHAPES_KEPT_LOADED = 4
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, Mil2OnnxWarning, stacklevel=4)
 
 
 def _shared_states(interfaces: Iterable[Interface]) -> list[Port]:
@@ -40,20 +38,23 @@ def _shared_states(interfaces: Iterable[Interface]) -> list[Port]:
 class Supervisor:
     interfaces: dict[str, Interface]  # By function, the default first.
     state: StateBuffers
-    # By function, or by the inputs' shapes where the provider waits for those.
-    _engines: dict[object, Engine | Decoder]
+    _engines: dict[
+        object, Engine
+    ]  # By function, or by the inputs' shapes where the provider waits for those.
     _due_checks: dict[str, FirstRunCheck]
 
-    def __init__(self, model: Runnable, settings: RunSettings, *, all_functions: bool, checks: bool) -> None:
+    def __init__(self, model: Runnable, ep: str, options: SessionOptions) -> None:
         # Set first, so that they are dropped before the model deletes the files that they have mapped.
         self._engines = {}
-        self._model, self._settings = model, settings
-        self._all_functions, self._checks = all_functions, checks
-        self._candidates = providers.candidates(settings)
+        self._model, self._options, self._is_auto = model, options, providers.is_auto(ep)
+        self._checks = not options.no_check and os.environ.get("MIL2ONNX_NO_CHECK", "") in ("", "0")
+        self._candidates = providers.candidates(ep, options)
+        if options.allow_fallback and not self._candidates[-1].is_cpu:
+            self._candidates.append(providers.find("cpu"))
         self._warned: set[str] = set()
         self._turn = threading.RLock()  # For the state, and for any change of engine or provider.
-        if settings.ep == "auto" and (clash := builds.clash(builds.GPU)):
-            _warn(clash)
+        if self._is_auto and (clash := builds.clash(builds.GPU)):
+            warn(clash)
         self._start()
         self._has_state = any(interface.states for interface in self.interfaces.values())
 
@@ -63,36 +64,43 @@ class Supervisor:
 
     @property
     def _is_free_to_choose(self) -> bool:
-        return self._settings.ep == "auto" and len(self._candidates) > 1
+        return self._is_auto and len(self._candidates) > 1
 
     @property
-    def engines(self) -> list[Engine]:
-        """Those that are loaded, the latest last."""
-        groups = (each.engines if isinstance(each, Decoder) else [each] for each in self._engines.values())
-        return [engine for group in groups for engine in group]
+    def placement(self) -> dict[str, int]:
+        """The placement of the engine that was loaded last."""
+        return list(self._engines.values())[-1].placement if self._engines else {}
 
-    def run(self, function: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
-        """Threads take turns if the model has state, and otherwise run at the same time."""
-        if self.interfaces[function].synthetic_weights:
-            _warn(SYNTHETIC_WARNING)
+    def run(self, function: str, given: Mapping[str, Any]) -> dict[str, Array]:
+        """Checks the inputs and calls the model. Threads take turns only if it has state."""
+        interface = self.interfaces[function]
+        try:
+            arrays = feeds.fit_all(interface, given)
+        except Mil2OnnxError as error:  # A mask that is too long is best explained by the cache's size.
+            if past_the_end := overflow(interface, given):
+                raise Mil2OnnxError(f"{error}\n{past_the_end}") from error
+            raise
+        if interface.synthetic_weights:
+            warn(SYNTHETIC_WARNING)
         if self._has_state:
             with self._turn:
                 return self._run_with_fallback(function, arrays)
         return self._run_with_fallback(function, arrays)
 
     @contextmanager
-    def as_one_call(self) -> Iterator[None]:
-        """The calls in this block take one turn, and change the state only if all of them succeed."""
-        if not self._has_state:
+    def as_one_call(self, has_several: bool = True, keeps_changes: bool = True) -> Iterator[None]:
+        """Makes the calls in this block take one turn, and change the state only if all of them succeed."""
+        if not (self._has_state and has_several):
             yield
             return
         with self._turn:
-            before = self.state.arrays()
+            before, is_kept = self.state.arrays(), False
             try:
                 yield
-            except BaseException:
-                self.state.restore(before)
-                raise
+                is_kept = keeps_changes
+            finally:
+                if not is_kept:
+                    self.state.restore(before)
 
     def get_state(self) -> dict[str, Array]:
         with self._turn:
@@ -119,8 +127,7 @@ class Supervisor:
 
     def _run(self, function: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
         with self._turn:
-            loaded = self._loaded_for(function, arrays)
-            engine = loaded.engine_for(arrays) if isinstance(loaded, Decoder) else loaded
+            engine = self._engine_for(function, arrays)
             if function in self._due_checks:
                 outputs = self._due_checks[function].run(engine, arrays, self.state)
                 del self._due_checks[function]
@@ -129,17 +136,13 @@ class Supervisor:
         return engine.run(arrays, self.state)
 
     def _start(self, carried_state: Mapping[str, Array] | None = None) -> None:
-        """Set up the first remaining provider that works."""
+        """Sets up the first remaining provider that works."""
         while True:
-            provider = self.provider
             self._engines = {}
             self._shapes_met: set[object] = set()
             try:
-                provider.require_present()
-                if self._all_functions:
-                    self._load_all_functions(provider)
-                else:
-                    self._load_one_function(provider)
+                self.provider.require_present()
+                self._set_up_provider()
                 break
             except ProviderError as error:
                 self._give_up(error)
@@ -148,68 +151,44 @@ class Supervisor:
             state.restore(carried_state)
         self.state = state
 
-    def _load_one_function(self, provider: Provider) -> None:
-        interface = self._model.interface(provider)
-        self.interfaces = {interface.function: interface}
-        self._plan_checks(provider)
-        self._warn_once(self._model.notices + self._model.advice(provider))
-        if not self._model.waits_for_inputs(provider):
-            self._load_for_all_shapes(interface.function)
-        elif placement.outgrows_pinning(interface):
-            self._stop_pinning(interface.function, placement.NEW_SHAPES)
+    def _set_up_provider(self) -> None:
+        model, provider = self._model, self.provider
+        files = model.function_files(provider) if model.options.all_functions else []
+        interfaces = [file.interface for file in files] or [model.interface(provider)]
+        self.interfaces = {interface.function: interface for interface in interfaces}
+        checked = self.interfaces if self._checks and not provider.is_cpu else ()
+        checks = {name: FirstRunCheck(model, name, provider, self._options) for name in checked}
+        self._due_checks = {name: check for name, check in checks.items() if check.is_due}
+        self._warn_once(model.notices + model.advice(provider))
+        if files or not model.waits_for_inputs(provider):
+            self._load_for_all_shapes(files or [model.file_for(provider)])
+        elif interfaces[0].outgrows_pinning:
+            self._stop_pinning(NEW_SHAPES)
 
-    def _load_for_all_shapes(self, function: str) -> None:
-        file = self._model.file_for(self.provider)
+    def _load_for_all_shapes(self, files: list[OnnxFile]) -> None:
         self._release_source()
-        self._engines = {function: self._load(file, self._settings)}
-        self._release_loaded_files()
+        self._engines = {file.interface.function: self._load(file, len(files) > 1) for file in files}
+        if self.provider.is_cpu:  # Another provider may need its file again, to compare with the CPU.
+            self._model.release_source(and_cached_files=True)
 
-    def _stop_pinning(self, function: str, reason: str) -> None:
-        """`auto` moves on. A provider that was asked for gets one flexible file."""
+    def _stop_pinning(self, reason: str) -> None:
+        """Loads one flexible file for a provider that was asked for, and makes `auto` move on."""
         problem = (
             f"the {self.provider.name} provider compiles a model again for every input shape, and {reason}"
         )
         if self._is_free_to_choose:
             raise ProviderError(problem)
-        _warn(f"{problem}; using one flexible file, which leaves more nodes to the CPU")
-        self._load_for_all_shapes(function)
+        warn(f"{problem}; using one flexible file, which leaves more nodes to the CPU")
+        self._load_for_all_shapes([self._model.file_for(self.provider)])
 
-    def _load(self, file: OnnxFile, settings: RunSettings) -> Engine | Decoder:
-        self._warn_once(self.provider.check_release(file))
-        if file.interface.cache_layers and self.provider.is_fallback:
-            return Decoder(file, self.provider, settings)
-        file = placement.as_loaded(file, self.provider)
-        if self._is_free_to_choose and self.provider.most_partitions is not None:
-            expected = placement.forecast_for(file.read(), self.provider)
-            if problem := placement.too_divided(expected, self.provider):
-                raise ProviderError(f"{problem} (see 'mil2onnx inspect --ep {self.provider.name}')")
-        engine = Engine(file, self.provider, settings)
-        if not (engine.knows_placement or engine.provider.is_fallback):
-            self._warn_once(
-                [f"this ONNX Runtime cannot say which nodes run on {self.provider.name}; 1.24 can"]
-            )
+    def _load(self, file: OnnxFile, shares_weights: bool = False) -> Engine:
+        provider = self.provider
+        self._warn_once(provider.check_release(file))
+        file = as_loaded(self._model, file, provider, must_be_whole=self._is_free_to_choose)
+        engine = Engine(file, provider, replace(self._options, shares_weights=shares_weights))
+        if not (engine.knows_placement or provider.is_cpu):
+            self._warn_once([f"this ONNX Runtime cannot say which nodes run on {provider.name}; 1.24 can"])
         return engine
-
-    def _load_all_functions(self, provider: Provider) -> None:
-        by_function = self._model.files_of_functions(provider)
-        self.interfaces = {name: file.interface for name, file in by_function.items()}
-        self._plan_checks(provider)
-        self._warn_once(self._model.advice(provider))
-        self._release_source()
-        settings = replace(self._settings, shares_weights=len(by_function) > 1)
-        self._engines |= {name: self._load(file, settings) for name, file in by_function.items()}
-        self._release_loaded_files()
-
-    def _release_loaded_files(self) -> None:
-        """A decoder loads its file again for a new form, and other providers to compare with the CPU."""
-        has_decoder = any(isinstance(each, Decoder) for each in self._engines.values())
-        if self.provider.is_fallback and not has_decoder:
-            self._model.release_cached()
-
-    def _plan_checks(self, provider: Provider) -> None:
-        functions = self.interfaces if self._checks and not provider.is_fallback else ()
-        checks = {name: FirstRunCheck(self._model, name, provider, self._settings) for name in functions}
-        self._due_checks = {name: check for name, check in checks.items() if check.is_due}
 
     def _release_source(self) -> None:
         self._warn_once(self._model.notices)
@@ -217,44 +196,45 @@ class Supervisor:
             self._model.release_source()
 
     def _fall_back(self, error: ProviderError) -> None:
-        """Go on with the next provider, which may hold the state in another type."""
+        """Goes on with the next provider, which may hold the state in another type."""
         try:
             state = self.state.arrays()
         except RuntimeError as lost:
             raise ProviderError(f"{error}; the model's state was lost with its device") from lost
-        before = list(self._candidates), self._engines, self._due_checks, self.interfaces
+        before = list(self._candidates), self._options, self._engines, self._due_checks, self.interfaces
         try:
             self._give_up(error)
             self._start(state)
         except BaseException:  # After Ctrl-C, the next call must not find half of each provider.
-            self._candidates, self._engines, self._due_checks, self.interfaces = before
+            self._candidates, self._options, self._engines, self._due_checks, self.interfaces = before
             raise
 
     def _give_up(self, error: ProviderError) -> None:
-        provider = self.provider
-        can_widen = isinstance(error, DisagreementError) and self._model.can_widen(provider)
-        if can_widen and self._settings.ep == "auto":
-            self._candidates[0] = provider.at_fp32()
-            _warn(f"{error}; trying it at fp32")
+        can_widen = (
+            isinstance(error, DisagreementError)
+            and self._model.can_choose_precision(self.provider)
+            and any(interface.precision != "fp32" for interface in self.interfaces.values())
+        )
+        if can_widen and self._is_auto:
+            self._candidates[0] = self.provider.at_fp32()
+            warn(f"{error}; trying it at fp32")
         elif len(self._candidates) > 1:
             self._candidates.pop(0)
-            _warn(f"{error}; falling back to {self.provider.name}")
+            self._options = replace(self._options, ep_options={})  # One provider's are errors to the next.
+            warn(f"{error}; falling back to {self.provider.name}")
         else:
-            cure = "--precision fp32 may agree, and " if can_widen else ""
-            raise ProviderError(f"{error} ({cure}--allow-fallback would run on the CPU instead)") from error
+            cure = '`precision="fp32"` may agree, and ' if can_widen else ""
+            raise ProviderError(f"{error} ({cure}`allow_fallback` would run on the CPU instead)") from error
 
-    def _loaded_for(self, function: str, arrays: Mapping[str, Array]) -> Engine | Decoder:
+    def _engine_for(self, function: str, arrays: Mapping[str, Array]) -> Engine:
         if function in self._engines:
             return self._engines[function]
-        shapes, provider = tuple((name, arrays[name].shape) for name in sorted(arrays)), self.provider
+        shapes = tuple((name, arrays[name].shape) for name in sorted(arrays))
         self._shapes_met.add(shapes)
         if len(self._shapes_met) > limits.PINNED_SHAPES and self.interfaces[function].has_ranges:
-            self._stop_pinning(function, f"this one has met more than {limits.PINNED_SHAPES}")
+            self._stop_pinning(f"this one has met more than {limits.PINNED_SHAPES}")
             return self._engines[function]
-        if shapes in self._engines:
-            engine = self._engines.pop(shapes)
-        else:
-            engine = self._load(self._model.file_for(provider, arrays), self._settings)
+        engine = self._engines.pop(shapes, None) or self._load(self._model.file_for(self.provider, arrays))
         self._engines[shapes] = engine
         if len(self._engines) > _SHAPES_KEPT_LOADED:
             del self._engines[next(iter(self._engines))]  # The one that was used least recently.
@@ -262,6 +242,6 @@ class Supervisor:
 
     def _warn_once(self, messages: list[str]) -> None:
         for message in messages:
-            if message not in self._warned:
+            if message not in self._warned and message != SYNTHETIC_WARNING:  # Each run warns of that.
                 self._warned.add(message)
-                _warn(message)
+                warn(message)

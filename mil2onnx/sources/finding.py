@@ -6,13 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mil2onnx.errors import Mil2OnnxError, listing, system_errors
-from mil2onnx.mil.model import Model
+from mil2onnx.errors import Mil2OnnxError, SeveralModelsError, listing, system_errors
 from mil2onnx.options import PathLike
-from mil2onnx.readers import compiled, compression, package
+from mil2onnx.readers import compression
 from mil2onnx.readers.encoding import detect_encoding
-from mil2onnx.readers.folder import Folder, without_controls
-from mil2onnx.readers.weight_choice import WeightChoice
+from mil2onnx.readers.folder import without_controls
 from mil2onnx.sources import archive, hub, search
 
 _PARTS_OF_COMPILED = ("model.mil", "coremldata.bin", "model.espresso.net")
@@ -20,26 +18,11 @@ _PARTS_OF_COMPILED = ("model.mil", "coremldata.bin", "model.espresso.net")
 _VERSION_TAG = b"\x08"
 
 
-class SeveralModelsError(Mil2OnnxError):
-    """One model was wanted, and the source holds more."""
-
-
 @dataclass(frozen=True)
 class Source:
     kind: str  # "package", "compiled", "specification" or "text".
     path: Path  # The folder for the first two, the file for the others.
     archive: Path | None = None  # What it was unpacked from.
-
-    def read(self, weights: WeightChoice) -> Model:
-        if self.kind == "compiled":
-            return compiled.read_compiled(Folder(self.path), weights)
-        if self.kind == "text":
-            return compiled.read_text(self.path, Folder(self.path.parent), weights)
-        if self.kind == "package":
-            return package.read_specification(
-                package.specification_path(Folder(self.path)), self.path, weights
-            )
-        return package.read_specification(self.path, self.path.parent, weights)
 
 
 def local_path(source: PathLike) -> Path:

@@ -3,12 +3,16 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from mil2onnx.errors import Mil2OnnxError
+from mil2onnx.mil.custom_layers import as_named_op
 from mil2onnx.mil.model import Model
 from mil2onnx.options import Options, PathLike
+from mil2onnx.readers import compiled, package
+from mil2onnx.readers.folder import Folder
 from mil2onnx.readers.weight_choice import WeightChoice
 from mil2onnx.sources.coremltools_objects import SavedSpecification
 from mil2onnx.sources.finding import Source, find_source, local_path, model_name
@@ -19,6 +23,11 @@ class OpenModel:
     model: Model
     source: Source
     weights: WeightChoice
+    lowerings: dict[Any, Any] = field(default_factory=dict)  # What `build` has made of it so far.
+
+    @property
+    def op_kinds(self) -> set[str]:
+        return {as_named_op(op).kind for name in self.model.functions for op in self.model.operations(name)}
 
     @property
     def name(self) -> str:
@@ -34,22 +43,35 @@ class OpenModel:
 
 @contextmanager
 def open_model(source: PathLike, options: Options, weights_may_lack: bool = False) -> Iterator[OpenModel]:
-    """With `weights_may_lack`, stand-ins take the place of weights that are missing or damaged."""
+    """Reads a source. With `weights_may_lack`, stand-ins take the place of weights that cannot be read."""
     elsewhere = None if options.weights is None else local_path(options.weights)
     weights = WeightChoice(
         elsewhere=elsewhere or (source.weights if isinstance(source, SavedSpecification) else None),
         synthetic=options.synthetic_weights,
         may_lack=weights_may_lack and elsewhere is None,
     )
+    lowerings: dict[Any, Any] = {}
     with find_source(local_path(source)) as found:
         try:
             with _without_cycle_collection():
-                model = found.read(weights)
+                model = read_model(found, weights)
             if isinstance(source, SavedSpecification) and not (weights.elsewhere or weights.synthetic):
                 _check_needs_no_weights(model, weights)
-            yield OpenModel(model, found, weights)
+            yield OpenModel(model, found, weights, lowerings)
         finally:
+            lowerings.clear()  # Their graphs hold views of the weights.
             weights.release()
+
+
+def read_model(source: Source, weights: WeightChoice) -> Model:
+    path = source.path
+    if source.kind == "compiled":
+        return compiled.read_compiled(Folder(path), weights)
+    if source.kind == "text":
+        return compiled.read_text(path, Folder(path.parent), weights)
+    if source.kind == "package":
+        return package.read_specification(package.specification_path(Folder(path)), path, weights)
+    return package.read_specification(path, path.parent, weights)
 
 
 def _check_needs_no_weights(model: Model, weights: WeightChoice) -> None:

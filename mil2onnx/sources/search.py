@@ -1,11 +1,10 @@
 """Finds the models that a folder holds, by the names of its files."""
 
 import os
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from mil2onnx.errors import Mil2OnnxError, Mil2OnnxWarning
+from mil2onnx.errors import Mil2OnnxError, warn
 from mil2onnx.readers import compression
 from mil2onnx.sources import archive
 
@@ -59,7 +58,7 @@ def _entries(top: Path) -> Iterator[tuple[Path, bool]]:
         here = Path(parent)
         if count >= _MOST_FOLDERS:
             advice = f"only the first {_MOST_FOLDERS:,} folders of {top} were searched for models"
-            warnings.warn(advice, Mil2OnnxWarning, 2)
+            warn(advice)
             return
         for path in _visible(here, files):
             yield path, _has_suffix(path, FILE_SUFFIXES) and os.path.isfile(path)  # noqa: PTH113

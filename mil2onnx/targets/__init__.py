@@ -1,4 +1,4 @@
-"""Finds a target by its name, and tunes a graph for it."""
+"""Finds a target by its name, and rewrites a graph for it."""
 
 import importlib
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from mil2onnx.graph.footprint import Footprint, byte_size, footprint
 from mil2onnx.graph.nodes import Graph
 from mil2onnx.graph.rewrite import Rule, rewrite
 from mil2onnx.interface import Interface
-from mil2onnx.options import ALL_TARGETS, ENGINE_TARGETS, Options, flag_of
+from mil2onnx.options import ALL_TARGETS, Options
 from mil2onnx.passes.size_checks import with_size_checks
 from mil2onnx.targets.sweeps import sweeps_of
 from mil2onnx.targets.target import Purpose, Storage, Target, Tuning
@@ -34,7 +34,7 @@ class Footprints:
 
 
 @dataclass(frozen=True)
-class Tuned:
+class Rewritten:
     graph: Graph
     interface: Interface
     storage: Storage
@@ -68,28 +68,21 @@ def check_options(options: Options) -> None:
     for option in dict.fromkeys(option for name in ALL_TARGETS for option in find(name).own_options):
         takers = [name for name in ALL_TARGETS if option in find(name).own_options]
         if getattr(options, option) and options.target not in takers:
-            raise Mil2OnnxError(f"{flag_of(option)} needs the {' or '.join(takers)} target")
+            raise Mil2OnnxError(f"`{option}` needs the {' or '.join(takers)} target")
     if unknown := set(options.without) - {rule.name for rule in all_rules()}:
         raise Mil2OnnxError(
             f"there is no rule {listing(sorted(unknown))} to switch off: 'mil2onnx rules' lists them"
         )
 
 
-def require_plain_file(options: Options, what: str) -> None:
-    if options.target in ENGINE_TARGETS:
-        raise Mil2OnnxError(
-            f"{what} does not go with the {options.target} target, which is for another engine"
-        )
-
-
-def tune(graph: Graph, interface: Interface, options: Options, plain: bool = False) -> Tuned:
-    """A new graph for the target. `plain` leaves out every rewrite that is only there for speed."""
+def rewrite_for_target(graph: Graph, interface: Interface, options: Options) -> Rewritten:
+    """A new graph for the target, with its weights stored in the way that suits their size."""
     if options.expand_weights or (options.is_for_running and not options.keep_compressed):
-        return _rewritten(graph, interface, options, Storage.EXPANDED, plain)
-    compressed = _rewritten(graph, interface, options, Storage.COMPRESSED, plain)
+        return _rewritten(graph, interface, options, Storage.EXPANDED)
+    compressed = _rewritten(graph, interface, options, Storage.COMPRESSED)
     if footprint(compressed.graph).expansion_bytes <= MOST_COPIED_BYTES:
         return compressed
-    dense = _rewritten(graph, interface, options, Storage.DENSE, plain)
+    dense = _rewritten(graph, interface, options, Storage.DENSE)
     sizes = Footprints(compressed=footprint(compressed.graph), dense=footprint(dense.graph))
     fits = options.external_data is not False or sizes.dense.file_bytes <= limits.ONNX_FILE_WEIGHTS
     is_better = sizes.dense.load_bytes < sizes.compressed.load_bytes
@@ -110,9 +103,7 @@ def _is_large(graph: Graph) -> bool:
     return sum(byte_size(x) for x in weights if dims.static(x.shape) is not None) > MOST_COPIED_BYTES
 
 
-def _rewritten(
-    graph: Graph, interface: Interface, options: Options, storage: Storage, plain: bool = False
-) -> Tuned:
+def _rewritten(graph: Graph, interface: Interface, options: Options, storage: Storage) -> Rewritten:
     tuning = Tuning(
         options=options,
         keeps_fp16=precision_of(options) == "source",
@@ -122,7 +113,7 @@ def _rewritten(
     )
 
     def wanted(rule: Rule, purpose: Purpose) -> bool:
-        return rule.name not in options.without and not (plain and purpose == Purpose.SPEED)
+        return rule.name not in options.without and not (options.is_plain and purpose == Purpose.SPEED)
 
     rounds = storage == Storage.DENSE and any(node.attributes.get("declared_half") for node in graph.walk())
     interface = replace(interface, target=options.target, rounded_weights=rounds)
@@ -131,4 +122,4 @@ def _rewritten(
     graph, interface = find(options.target).finish(graph, interface)
     if not options.is_for_running:  # A session checks the sizes itself.
         graph = with_size_checks(graph, interface)
-    return Tuned(find(options.target).fenced(graph, interface), interface, storage)
+    return Rewritten(find(options.target).fenced(graph, interface), interface, storage)

@@ -1,4 +1,4 @@
-"""What suits ONNX Runtime's CPU kernels. docs/performance.md has the measurements."""
+"""What suits ONNX Runtime's CPU kernels. docs/reference/performance.md has the measurements."""
 
 from mil2onnx.graph import dims
 from mil2onnx.graph.nodes import F32, Node, Tensor

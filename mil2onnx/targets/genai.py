@@ -128,7 +128,7 @@ def _fixed(size: dims.Dim) -> int:
 
 def _engine_files(graph: Graph, interface: Interface, options: Options) -> dict[str, bytes]:
     if options.tokenizer is None:
-        raise Mil2OnnxError("the genai target needs --tokenizer: the source model's hub name, or its folder")
+        raise Mil2OnnxError("the genai target needs `tokenizer`: the source model's hub name, or its folder")
     tokenizer, layers = read_tokenizer(options.tokenizer), _layers(graph)
     vocabulary = _fixed(graph.outputs[0].shape[2])
     if tokenizer.size > vocabulary:

@@ -74,7 +74,7 @@ class Target:
     norms_accumulate_in_fp32: bool = False
     kernels_compute_in_fp32: bool = False  # If so, sums and curves stay in fp16. See `half_kernels.py`.
 
-    # Rules that pay on some processors and lose on others. --tune tries each group on and off.
+    # Rules that pay on some processors and lose on others. `tune` tries each group on and off.
     tunable: Sequence[Sequence[str]] = ()
 
     # For a target that writes a folder: the other files in it, by name.

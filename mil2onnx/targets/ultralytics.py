@@ -74,7 +74,7 @@ def _picture(interface: Interface) -> tuple[Port, tuple[int, ...]]:
         _refuse(f"its input '{name}' is not an 8-bit image, so the scale of its pixels is unknown")
     shape = tuple(size for size in port.shape if isinstance(size, int))
     if len(shape) != 4:
-        _refuse(f"the loader would not keep to the sizes that '{name}' takes: give it one with --shape")
+        _refuse(f"the loader would not keep to the sizes that '{name}' takes: give it one with `shapes`")
     return port, shape
 
 

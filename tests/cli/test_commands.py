@@ -48,7 +48,7 @@ def test_saved_outputs(suffix, tmp_path):
         ["convert", "m", "--shape", "x=1xa"],
         ["convert", "m", "--function", "f", "--all-functions"],
         ["run", "m", "-i", "x"],
-        ["run", "m", "--threads", "0"],
+        ["run", "m", "--threads", "-1"],
     ],
 )
 def test_usage_errors_exit_with_2(arguments):

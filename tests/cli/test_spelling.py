@@ -3,8 +3,8 @@
 import pytest
 
 import mil2onnx
-from mil2onnx.options import Options
-from mil2onnx.runtime.providers import RunSettings
+from mil2onnx.options import Options, ProviderOptions
+from mil2onnx.runtime import providers
 from tests.examples import cli, example
 from tests.programs import program, write_program
 
@@ -13,14 +13,15 @@ def test_words_in_any_case_and_by_other_names():
     typed = {"target": "CPUExecutionProvider", "precision": "Float32", "arch": "x86_64", "quantize": "INT8"}
     plain = {"target": "cpu", "precision": "fp32", "arch": "x86", "quantize": "int8"}
     assert Options.from_keywords(typed) == Options(**plain)
-    assert RunSettings(ep="Core-ML", compute_units="cpu_and_ne") == RunSettings(
-        ep="coreml", compute_units="CPUAndNeuralEngine"
+    assert (
+        ProviderOptions.from_keywords({"compute_units": "cpu_and_ne"}).compute_units == "CPUAndNeuralEngine"
     )
+    assert providers.candidates("Core-ML")[0].name == "coreml"
     cli("run", example("joint"), "--random-inputs", "--ep", "AUTO", "--target", "CPU", "--arch", "aarch64")
 
 
 def test_a_word_that_means_something_else_is_refused():
-    assert "'fp32', 'source'" in cli("convert", example("joint"), "--precision", "fp16", status=2).stderr
+    assert "fp32, source" in cli("convert", example("joint"), "--precision", "fp16", status=2).stderr
     with pytest.raises(mil2onnx.Mil2OnnxError, match="unknown precision 'half'"):
         mil2onnx.inspect(example("joint"), precision="half")
 

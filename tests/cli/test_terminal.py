@@ -8,7 +8,8 @@ import pytest
 from click.testing import CliRunner
 
 from mil2onnx.cli import main
-from mil2onnx.cli.layout import table_lines, wrapped
+from mil2onnx.cli.output import wrapped
+from mil2onnx.cli.tables import table_lines
 from tests.examples import copy_of, example
 
 COMMAND = [sys.executable, "-m", "mil2onnx"]
@@ -62,16 +63,17 @@ def test_lines_end_between_words_and_never_inside_what_is_read_as_one(whole):
 
 def test_tables_line_up_wide_letters_and_figures():
     rows = [["\u6a21\u578b", "1.5 ms", "a"], ["x", "12.25 ms", "b"]]
-    assert table_lines(rows, 80, "") == ["\u6a21\u578b    1.5 ms  a", "x     12.25 ms  b"]
+    assert table_lines(rows, 80) == ["\u6a21\u578b    1.5 ms  a", "x     12.25 ms  b"]
 
 
 def test_a_table_wraps_what_does_not_fit():
     rows = [["name", "word " * 10 + "end"], ["n", "short"]]
-    assert table_lines(rows, 36, "") == [
-        "name  " + "word " * 5 + "word\n      " + "word " * 4 + "end",
+    assert table_lines(rows, 36) == [
+        "name  " + "word " * 5 + "word",
+        "      " + "word " * 4 + "end",
         "n     short",
     ]
-    assert table_lines(rows, None, "")[0] == "name  " + rows[0][1]
+    assert table_lines(rows, None)[0] == "name  " + rows[0][1]
 
 
 def test_a_name_outside_the_stream_s_code_page_is_spelled_out(tmp_path):

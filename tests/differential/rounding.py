@@ -15,7 +15,7 @@ RELATIVE_ERROR = {DType.fp16: 2.0**-10, DType.fp32: 2.0**-18}
 # A long sum in fp32 may drift as far as one of 4,096 terms can, whatever its length. A running sum may not.
 _DRIFT = 2.0**-13
 SMALLEST = {DType.fp16: 2.0**-24, DType.fp32: 2.0**-126}
-_MASKED_IN_FP16 = -65504  # docs/providers.md: in fp16, masks below this are not told apart.
+_MASKED_IN_FP16 = -65504  # docs/reference/providers.md: in fp16, masks below this are not told apart.
 
 _EXACT = """abs argsort band_part ceil clip concat const constexpr_lut_to_dense constexpr_sparse_to_dense crop
     depth_to_space equal expand_dims fill fill_like flatten2d floor gather gather_along_axis gather_nd greater

@@ -6,7 +6,7 @@ import pytest
 
 import mil2onnx
 from mil2onnx import Mil2OnnxError, Mil2OnnxWarning, Session
-from mil2onnx.evaluation import first_run
+from mil2onnx.evaluation import agreement
 from mil2onnx.runtime.engine import Engine
 from tests.examples import case, cli, example
 from tests.programs import normal, program, write_program
@@ -49,7 +49,7 @@ def test_auto_tries_fp32_and_then_the_next_provider(source, fake):
 
 def test_a_verdict_holds_until_something_changes(source, monkeypatch):
     checks = []
-    monkeypatch.setattr(first_run, "_fault", lambda *_: checks.append(1))
+    monkeypatch.setattr(agreement, "fault_of", lambda *_: checks.append(1))
 
     def is_checked(**options):
         checks.clear()
@@ -102,7 +102,7 @@ def test_a_disagreement_is_traced_in_a_model_with_a_cache(fake, monkeypatch):
 
     def run(engine, *arguments):
         outputs = real_run(engine, *arguments)
-        if "logits" in outputs and not engine.provider.is_fallback:
+        if "logits" in outputs and not engine.provider.is_cpu:
             outputs["logits"] *= 2
         return outputs
 

@@ -1,25 +1,25 @@
 import json
-from contextlib import closing
 
 import numpy as np
 import pytest
 
 import mil2onnx
 from mil2onnx import targets
-from mil2onnx.conversion import Conversion
+from mil2onnx.build import build
 from mil2onnx.graph.graph_builder import GraphBuilder
 from mil2onnx.graph.nodes import F32
 from mil2onnx.graph.rewrite import rewrite, rule
-from mil2onnx.options import TARGETS
+from mil2onnx.options import TARGETS, Options
+from mil2onnx.sources.opening import open_model
 from tests.examples import cli, example
 from tests.programs import Converted, program
 
 
 @pytest.mark.parametrize("name", ["llm", "decoder", "detector"])
-def test_one_lowering_can_be_tuned_several_ways(name, tmp_path):
-    with closing(Conversion(example(name), {"precision": "fp32"})) as conversion:
+def test_one_lowering_can_be_rewritten_several_ways(name, tmp_path):
+    with open_model(example(name), Options()) as opened:
         for target in TARGETS:
-            shared = conversion.write(tmp_path / "shared.onnx", conversion.options(target)).path
+            shared = build(opened, Options(target=target, precision="fp32"), tmp_path / "shared.onnx").path
             alone = mil2onnx.convert(example(name), tmp_path / "alone.onnx", target=target, precision="fp32")
             assert shared.read_bytes() == alone.path.read_bytes()
 

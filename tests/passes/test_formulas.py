@@ -1,8 +1,5 @@
 """The formulas agree with PyTorch, the conversions agree with the formulas, and the runtime fuses them."""
 
-import subprocess
-import sys
-
 import numpy as np
 import onnx
 import onnxruntime as ort
@@ -11,7 +8,9 @@ import torch
 from torch.nn import functional as F
 
 from mil2onnx.opsets import formulas
-from tests.programs import Converted, Input, assert_close, normal, program, run_op, write_program
+from mil2onnx.opsets.onnx_scripts import COMPILED_FORMULAS
+from scripts import compile_formulas
+from tests.programs import Converted, Input, assert_close, normal, program, run_op
 
 T = torch.tensor
 X = normal(2, 3, 8)
@@ -99,21 +98,6 @@ def test_the_adain_rule_keeps_to_the_formula(target, batch, products):
     assert converted.ops()["Mul"] == products
 
 
-def imports_onnxscript(*commands):
-    code = (
-        "import sys; from mil2onnx.cli import main\n"
-        f"for words in {commands!r}: main(words, standalone_mode=False)\n"
-        "print('onnxscript' in sys.modules)"
-    )
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    return done.stdout.split()[-1] == "True"
-
-
-def test_onnxscript_is_imported_only_to_inline_a_formula(tmp_path):
-    gelu, relu = (
-        str(write_program(tmp_path / op, program("x[2]", "y", f"y[2] = {op}(x=x)")))
-        for op in ("gelu", "relu")
-    )
-    run = ["run", gelu, "--random-inputs", "--ep", "cpu"]
-    assert imports_onnxscript(run)
-    assert not imports_onnxscript(["--help"], run, ["convert", relu, "-o", str(tmp_path)])
+def test_the_compiled_formulas_are_current():
+    compiled = onnx.ModelProto.FromString(COMPILED_FORMULAS.read_bytes())
+    assert compiled.doc_string == compile_formulas.source_digest(), "run: python -m scripts.compile_formulas"

@@ -10,8 +10,9 @@ import torch
 import torch.nn.functional as F
 
 from mil2onnx import Session, convert
+from mil2onnx.onnx_format.messages import all_nodes
 from mil2onnx.runtime import providers
-from mil2onnx.runtime.onnx_file import OnnxFile, all_nodes
+from mil2onnx.runtime.onnx_file import OnnxFile
 from models.printer import WeightWriter
 from tests.examples import working_provider
 from tests.programs import (
@@ -182,7 +183,7 @@ def test_the_coreml_target_widens_a_layer_that_it_fences_off_as_possibly_empty()
 def test_an_arm_cpu_widens_a_file_that_was_made_for_a_gpu(machine, left, tmp_path, monkeypatch):
     path = convert(write_program(tmp_path, BRANCH), tmp_path / "out.onnx", target="cuda").path
     monkeypatch.setattr(platform, "machine", lambda: machine)
-    assert in_fp16(providers.fallback().adapted(OnnxFile.at(path)).read()) == left
+    assert in_fp16(providers.find("cpu").adapted(OnnxFile.at(path)).read()) == left
 
 
 @pytest.mark.parametrize("name", ["large pool", "matmul", "conv", "attention", "softmax", "elu", "erf"])

@@ -3,12 +3,13 @@
 import json
 
 import numpy as np
+import onnxruntime as ort
 import pytest
 
-from mil2onnx import Session
+from mil2onnx import Session, convert
 from mil2onnx.errors import RunError
 from mil2onnx.options import PROVIDERS, TARGETS
-from tests.examples import working_provider
+from tests.examples import example, working_provider
 from tests.programs import Converted, assert_close, main_function, normal, program, with_ranges, write_program
 
 X = normal(3, 2)
@@ -86,3 +87,11 @@ def test_sizes_that_go_together_must_be_equal():
     assert_close(converted.run(a=normal(4), b=normal(4))[0], 2 * normal(4))
     with pytest.raises(Exception, match="does not take these sizes"):
         converted.run(a=normal(4), b=normal(1))
+
+
+def test_ids_may_be_shorter_than_their_enumerated_lengths(tmp_path):
+    file = ort.InferenceSession(convert(example("embedder"), tmp_path).path)
+    short, padded = (file.run(None, {"input_ids": np.int32([ids])})[0] for ids in ([9, 3], [9, 3, *[0] * 6]))
+    assert_close(short, padded)
+    with pytest.raises(Exception, match="does not take these sizes"):
+        file.run(None, {"input_ids": np.ones((1, 33), np.int32)})

@@ -75,7 +75,7 @@ def test_a_blob_beyond_4_gib(tmp_path):
 def test_missing_weights_name_the_file_and_the_ways_out(tmp_path):
     source = copy_of("joint", tmp_path)
     shutil.rmtree(source / "weights")
-    with pytest.raises(Mil2OnnxError, match=r"weight\.bin is missing.*--weights.*--synthetic-weights"):
+    with pytest.raises(Mil2OnnxError, match=r"weight\.bin is missing.*`weights`.*`synthetic_weights`"):
         mil2onnx.convert(source, tmp_path / "out.onnx")
     inputs, expected = case("joint")
     for place in ("", "weights", "weights/weight.bin"):

@@ -12,7 +12,7 @@ from tests.programs import normal, snr, write_program
 ROWS = 160
 FAILING = "y[1, 1, ?, 8] = gather(x=q2, indices=pick, axis=1)"  # Fails at the very end, for a large pick.
 layers_in_place = pytest.mark.skipif(
-    not providers.fallback().updates_caches_in_place(), reason="needs ONNX Runtime 1.32"
+    not providers.find("cpu").updates_caches_in_place(), reason="needs ONNX Runtime 1.32"
 )
 
 
@@ -28,7 +28,7 @@ def open_session(request, tmp_path):
 
 
 def ops_run(session):
-    (engine,) = session._supervisor.engines
+    (engine,) = session._supervisor._engines.values()
     return [op for _, nodes in engine.groups for _, op in nodes]
 
 

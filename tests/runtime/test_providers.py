@@ -171,7 +171,6 @@ def test_coreml_gets_a_static_model_and_a_compile_cache_for_each_shape(fake):
     first, second = (load.options for load in fake.loads)
     assert (first["ModelFormat"], first["MLComputeUnits"]) == ("MLProgram", "CPUOnly")
     assert first["ModelCacheDirectory"] != second["ModelCacheDirectory"]
-    assert ort.__version__ in Path(first["ModelCacheDirectory"]).parts
 
 
 def test_a_language_model_is_not_compiled_for_every_token(fake):
@@ -187,12 +186,11 @@ def test_a_language_model_is_not_compiled_for_every_token(fake):
 
 def test_ever_new_shapes_take_bounded_work_and_disk(fake, tmp_path, monkeypatch):
     monkeypatch.setattr("mil2onnx.limits.PINNED_SHAPES", 2)
-    monkeypatch.setattr("mil2onnx.runtime.providers.coreml._MOST_COMPILED", 3)
+    monkeypatch.setattr("mil2onnx.cache.eviction._MOST_ENTRIES", 6)
     source = write_program(tmp_path, program("x[?]", "y", "a[?] = sin(x = x)", "y[?] = exp(x = a)"))
     for size in range(1, 6):
         Session(source, "coreml").run({"x": np.zeros(size)})
-    assert len(list(mil2onnx.cache_dir().rglob("model.onnx"))) == 2
-    assert len(list((mil2onnx.cache_dir() / "coreml" / ort.__version__).iterdir())) == 3
+    assert len(list(mil2onnx.cache_dir().rglob("record"))) == 6
 
     fake.loads.clear()
     session = Session(source, "coreml")
@@ -202,17 +200,14 @@ def test_ever_new_shapes_take_bounded_work_and_disk(fake, tmp_path, monkeypatch)
     assert len(fake.loads) == 3
 
 
-def test_what_a_killed_compilation_left_is_not_reused(fake):
+def test_what_a_failed_compilation_left_is_not_reused(fake):
     fake.fault = "load"
     run("--ep", "coreml", status=1)
-    partition = Path(fake.loads[0].options["ModelCacheDirectory"], "partition")
-    partition.touch()
     fake.fault = None
-    run("--ep", "coreml")
-    assert not partition.exists()
-    partition.touch()
-    run("--ep", "coreml")
-    assert partition.exists()
+    run("--ep", "coreml"), run("--ep", "coreml")
+    failed, first, second = (load.options["ModelCacheDirectory"] for load in fake.loads)
+    assert failed != first == second
+    assert not Path(failed).exists()
 
 
 def test_an_old_runtime_does_not_run_a_model_that_it_gets_wrong(fake, monkeypatch):
@@ -226,12 +221,12 @@ def test_an_old_runtime_does_not_run_a_model_that_it_gets_wrong(fake, monkeypatc
 @pytest.mark.parametrize("all_functions", [False, True])
 def test_a_file_for_another_target_gets_a_hint(all_functions, fake, tmp_path):
     path = mil2onnx.convert(example("tagger"), tmp_path).path
-    with pytest.warns(Mil2OnnxWarning, match="--target coreml"):
+    with pytest.warns(Mil2OnnxWarning, match='`target="coreml"`'):
         Session(path, "coreml", all_functions=all_functions)
 
 
 def test_options_of_another_provider_are_refused(fake):
-    with pytest.raises(Mil2OnnxError, match="--device is for the cuda provider"):
+    with pytest.raises(Mil2OnnxError, match="`device` is for the cuda provider"):
         Session(example("tagger"), "cpu", device=0)
 
 

@@ -72,7 +72,7 @@ def test_a_short_recording_is_padded_and_a_long_one_is_refused(tmp_path):
         result = echo_session(tmp_path, "120", sample_rate=8000).run({"x": path})["y"]
     np.testing.assert_array_equal(result, np.pad(SAMPLES, (0, 20)))
     with pytest.raises(
-        Mil2OnnxError, match=r"100 samples \(0.0125 s\).*takes 80 samples \(0.01 s\).*--frames"
+        Mil2OnnxError, match=r"100 samples \(0.0125 s\).*takes 80 samples \(0.01 s\).*`frames`"
     ):
         echo_session(tmp_path, "80", sample_rate=8000).run({"x": path})
     with pytest.raises(Mil2OnnxError, match="compute its features"):

@@ -97,7 +97,7 @@ def test_a_fallback_takes_the_state_off_the_device(monkeypatch):
     session.run({"input_ids": ids[:, :4], "causal_mask": mask[:, :, :4, :4]})
 
     def fail_off_the_cpu(engine, *arguments):
-        if not engine.provider.is_fallback:
+        if not engine.provider.is_cpu:
             raise RuntimeError("out of memory")
         return real_run(engine, *arguments)
 
@@ -136,7 +136,7 @@ def test_the_check_catches_the_convolution_fault():
 
 def test_auto_tries_fp32_when_fp16_overflows(tmp_path, monkeypatch):
     webgpu = providers.find("webgpu")
-    monkeypatch.setattr(providers, "automatic", lambda: [webgpu, providers.fallback()])
+    monkeypatch.setattr(providers, "automatic", lambda: [webgpu, providers.find("cpu")])
     monkeypatch.setattr(webgpu, "precision", "source")
     x = 300 * normal(2, 64)
     session = Session(write_program(tmp_path, ROOT_OF_SQUARES), without=["widen_stretch"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from mil2onnx.runtime.onnx_file import all_nodes
+from mil2onnx.onnx_format.messages import all_nodes
 from tests.examples import example
 from tests.programs import Converted, Input, assert_close, forecast, normal, program, run_and_compare, run_op
 

@@ -123,7 +123,7 @@ def test_what_does_not_fit_is_refused_and_nothing_is_written(tmp_path):
             {"tokenizer": tokenizer},
             "its inputs are not token",
         ),
-        (example("llm"), {}, "needs --tokenizer"),
+        (example("llm"), {}, "needs `tokenizer`"),
         (example("llm"), {"tokenizer": too_large}, "has 200 tokens, but the model has only 100"),
         (example("llm"), {"tokenizer": tmp_path}, "tokenizer.json is missing"),
         (

@@ -19,7 +19,8 @@ from mil2onnx.evaluation.fp64.kernels import EXACT, KERNELS
 from mil2onnx.graph import schemas
 from mil2onnx.limits import size_text
 from mil2onnx.mil.types import Array
-from mil2onnx.runtime.onnx_file import all_nodes, read_onnx
+from mil2onnx.onnx_format.messages import all_nodes
+from mil2onnx.runtime.onnx_file import read_onnx
 
 _NOISE_IN_EPSILONS = 2  # About the relative error of a good kernel.
 

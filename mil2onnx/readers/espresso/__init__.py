@@ -1,7 +1,7 @@
 """Espresso, the compiled form of a NeuralNetwork. It is turned back into Apple's message for one.
 
 The format is undocumented. A meaning counts as known if real models show it, and anything else is refused.
-docs/espresso.md gives the evidence for each.
+docs/reference/espresso.md gives the evidence for each.
 """
 
 from mil2onnx.readers.espresso.network import read_espresso

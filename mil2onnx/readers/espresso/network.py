@@ -114,7 +114,7 @@ def _checked_shapes(
     if is_flexible:
         with_weights = (layer.top for layer in layers if layer.type in ("convolution", "inner_product"))
         return {name: (None, None, shapes[name].k, None, None) for name in with_weights}
-    # --shape can give a sequence or a batch.
+    # `shapes` can give a sequence or a batch.
     return {name: (*(None if n == 1 else n for n in shape[:2]), *shape[2:]) for name, shape in shapes.items()}
 
 

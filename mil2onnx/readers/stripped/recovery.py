@@ -60,7 +60,7 @@ def _byte_ranges(blobs: list[tuple[str, int]], record: Records | None) -> ByteRa
 class _Recovery:
     def __init__(self, filename: str, record: Records | None, ranges: ByteRanges, least_opset: int) -> None:
         self._filename, self._record, self._ranges, self._least_opset = filename, record, ranges, least_opset
-        self._remedy = "" if record else ", or see whether its weight file settles this (--weights PATH)"
+        self._remedy = "" if record else ", or see whether its weight file settles this (`weights`)"
 
     def function(self, stripped: Function) -> tuple[Function, list[str]]:
         weight = ElementTypes(Network(stripped, self._filename), self._record).open_weight

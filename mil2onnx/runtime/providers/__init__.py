@@ -5,20 +5,12 @@ import importlib.metadata
 from dataclasses import dataclass
 
 from mil2onnx.errors import Mil2OnnxError, listing, printable
-from mil2onnx.options import PROVIDERS
+from mil2onnx.options import PROVIDERS, ProviderOptions
 from mil2onnx.runtime.providers import other
-from mil2onnx.runtime.providers.provider import Provider, ProviderError, RunSettings
+from mil2onnx.runtime.providers.provider import Provider, ProviderError
+from mil2onnx.spelling import find_choice
 
-__all__ = [
-    "Provider",
-    "ProviderError",
-    "RunSettings",
-    "automatic",
-    "candidates",
-    "fallback",
-    "find",
-    "present",
-]
+__all__ = ["Provider", "ProviderError", "automatic", "candidates", "find", "present"]
 
 _PLUGIN_PACKAGE = "onnxruntime-ep-"
 
@@ -34,7 +26,7 @@ class ProviderSummary:
 
 
 def find(name: str) -> Provider:
-    """By our name for it, or by ONNX Runtime's."""
+    """A provider by our name for it, or by ONNX Runtime's."""
     if other.short_name(name) in PROVIDERS:
         provider: Provider = importlib.import_module(f"{__name__}.{other.short_name(name)}").PROVIDER
         return provider
@@ -77,24 +69,22 @@ def summaries() -> list[ProviderSummary]:
     ]
 
 
-def fallback() -> Provider:
-    return find(PROVIDERS[-1])
-
-
 def for_target(target: str) -> Provider:
-    """The provider that a target is for if it is present, and otherwise the fallback."""
-    return next((provider for provider in present() if provider.target == target), fallback())
+    """The provider that a target is for if it is present, and otherwise the CPU."""
+    return next((provider for provider in present() if provider.target == target), find("cpu"))
 
 
-def candidates(settings: RunSettings) -> list[Provider]:
-    """The providers to try, best first. A setting that only one provider takes asks for that provider."""
-    chosen = None if settings.ep == "auto" else find(settings.ep)
+def is_auto(ep: str) -> bool:
+    return find_choice(ep, ["auto"]) is not None
+
+
+def candidates(ep: str, options: ProviderOptions | None = None) -> list[Provider]:
+    """The providers to try, best first. An option that only one provider takes asks for that provider."""
+    chosen = None if is_auto(ep) else find(find_choice(ep, PROVIDERS) or ep)
     for provider in known():
-        for setting in provider.own_settings:
-            if getattr(settings, setting) is not None:
+        for name in provider.own_settings:
+            if getattr(options, name, None) is not None:
                 chosen = chosen or provider
-                if setting not in chosen.own_settings and settings.ep != "auto":
-                    raise Mil2OnnxError(f"--{setting.replace('_', '-')} is for the {provider.name} provider")
-    if chosen is None:
-        return automatic()
-    return [chosen, fallback()] if settings.allow_fallback and not chosen.is_fallback else [chosen]
+                if name not in chosen.own_settings and not is_auto(ep):
+                    raise Mil2OnnxError(f"`{name}` is for the {provider.name} provider")
+    return [chosen] if chosen else automatic()

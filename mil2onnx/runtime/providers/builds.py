@@ -30,7 +30,7 @@ def _swap_for(build: str) -> str:
 
 def clash(build: str) -> str | None:
     """What to tell a user who installed this build, if another has been written over it."""
-    if not _is_installed(build) or _PROVIDERS[build] in ort.get_available_providers():
+    if _PROVIDERS[build] in ort.get_available_providers() or not _is_installed(build):
         return None
     return f"{build} is installed, but another build of ONNX Runtime has overwritten it; {_swap_for(build)}"
 

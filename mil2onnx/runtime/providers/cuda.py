@@ -3,25 +3,30 @@
 import contextlib
 import sys
 
-import onnx
 import onnxruntime as ort
 
-from mil2onnx.placement.cuda_facts import is_symmetric
-from mil2onnx.placement.views import running_nodes
+from mil2onnx.onnx_format.messages import (
+    GraphProto,
+    TensorProto,
+    all_nodes,
+)
+from mil2onnx.options import ProviderOptions
 from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.providers import builds
-from mil2onnx.runtime.providers.provider import OldFault, Provider, RunSettings
+from mil2onnx.runtime.providers.provider import OldFault, Provider
 from mil2onnx.runtime.state_buffers import Device
 
 
-def _has_half_residual_norm(graph: onnx.GraphProto) -> bool:
-    return any(node.op.startswith("Skip") and node.data.dtype == "float16" for node in running_nodes(graph))
+def _has_half_residual_norm(graph: GraphProto) -> bool:
+    values = (*graph.value_info, *graph.output)
+    halves = {x.name for x in values if x.type.tensor_type.elem_type == TensorProto.FLOAT16}
+    return any(node.op_type.startswith("Skip") and node.output[0] in halves for node in all_nodes(graph))
 
 
-def _has_uneven_average(graph: onnx.GraphProto) -> bool:
-    return any(
-        node.op == "AveragePool" and not is_symmetric(node.attributes) for node in running_nodes(graph)
-    )
+def _has_uneven_average(graph: GraphProto) -> bool:
+    pools = (node for node in all_nodes(graph) if node.op_type == "AveragePool")
+    pads = (list(each.ints) for node in pools for each in node.attribute if each.name == "pads")
+    return any(each[: len(each) // 2] != each[len(each) // 2 :] for each in pads)
 
 
 class Cuda(Provider):
@@ -47,16 +52,16 @@ class Cuda(Provider):
 
     def cure(self) -> str:
         if sys.platform == "darwin":
-            return "macOS has no CUDA; leave --ep out to use what is here"
+            return "macOS has no CUDA; leave `ep` out to use what is here"
         if self.is_present():
             return (
                 "it needs an NVIDIA GPU, a driver for its CUDA (see nvidia-smi; onnxruntime-gpu 1.32 has "
-                "CUDA 13), a valid --device, and the CUDA and "
+                "CUDA 13), a valid `device`, and the CUDA and "
                 'cuDNN libraries, which pip install "onnxruntime-gpu[cuda,cudnn]" brings'
             )
         return builds.how_to_get(builds.GPU)
 
-    def prepare(self, file: OnnxFile, settings: RunSettings) -> dict[str, str]:
+    def prepare(self, file: OnnxFile, settings: ProviderOptions) -> dict[str, str]:
         with contextlib.redirect_stdout(sys.stderr):  # It prints what it cannot find.
             ort.preload_dlls()
         # ONNX Runtime prints a needless warning about plugins whenever it is given a device.
@@ -68,7 +73,7 @@ class Cuda(Provider):
             "use_tf32": "0",
         }
 
-    def device(self, settings: RunSettings) -> Device:
+    def device(self, settings: ProviderOptions) -> Device:
         return "cuda", settings.device or 0
 
 

@@ -1,4 +1,4 @@
-"""What a provider is made of, and the settings that it runs with."""
+"""What a provider is made of."""
 
 import contextlib
 import copy
@@ -6,48 +6,24 @@ import functools
 import importlib
 import platform
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
-import onnx
 import onnxruntime as ort
 
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.interface import Interface
-from mil2onnx.options import COMPUTE_UNITS, DEFAULT_TARGET, PROVIDERS
-from mil2onnx.runtime.leases import Lease
+from mil2onnx.onnx_format.messages import (
+    GraphProto,
+)
+from mil2onnx.options import DEFAULT_TARGET, ProviderOptions
 from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.state_buffers import HOST, Device
-from mil2onnx.spelling import choice_of, find_choice
 
 
 class ProviderError(Mil2OnnxError):
     """The provider is absent or has failed, where another might work."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunSettings:
-    ep: str = "auto"
-    ep_options: Mapping[str, str] = field(default_factory=dict)
-    threads: int | None = None
-    device: int | None = None
-    compute_units: str | None = None
-    allow_fallback: bool = False
-    profile_prefix: Path | None = None
-    optimizes: bool = True
-    shares_weights: bool = False  # Other files that are loaded map the same weights.
-    frees_cores: bool = False  # Whether its threads sleep as soon as a call ends, for another engine to run.
-
-    def __post_init__(self) -> None:
-        # The settings are frozen, and keep each word in our own spelling.
-        object.__setattr__(self, "ep", find_choice(self.ep, ("auto", *PROVIDERS)) or self.ep)
-        if self.compute_units is not None:
-            units = choice_of("compute units", self.compute_units, COMPUTE_UNITS)
-            object.__setattr__(self, "compute_units", units)
-        if (self.threads or 0) < 0 or (self.device or 0) < 0:
-            raise Mil2OnnxError("threads and device cannot be negative")
 
 
 @dataclass(frozen=True)
@@ -56,12 +32,12 @@ class OldFault:
 
     fixed_in: tuple[int, int]
     what: str
-    affects: Callable[[onnx.GraphProto], bool]
+    affects: Callable[[GraphProto], bool]
     is_silent: bool = True  # It gives wrong numbers, and not an error.
 
 
 def is_older_than(*release: int) -> bool:
-    """Whether ONNX Runtime is."""
+    """Whether the installed ONNX Runtime is older than this release."""
     return tuple(map(int, re.findall(r"\d+", ort.__version__))) < release
 
 
@@ -80,18 +56,19 @@ class Provider:
     plugin: str | None = None  # The Python module that brings it, if ONNX Runtime does not.
     target: str = DEFAULT_TARGET  # What a source is converted for, unless the user names a target.
     precision: str | None = None  # Likewise. None is the target's own.
-    own_settings: tuple[str, ...] = ()  # The fields of `RunSettings` that only some providers take.
+    own_settings: tuple[str, ...] = ()  # The fields of `ProviderOptions` that only some providers take.
     setup_words: tuple[str, ...] = ()  # An error with one of these is about the machine, and not the model.
     needs_fixed_shapes = False  # If so, a flexible source is converted for each set of input shapes.
     compiles_partitions = False  # Whether it is handed groups of nodes, and not single ones.
     most_partitions: int | None = None  # `auto` passes over it for a model that is forecast to have more.
+    cache_option: str | None = None  # Its option for a folder in which to keep what it compiles.
     has_forecast = False  # Whether its target knows which nodes it takes.
     may_lower_precision = False  # Whether it may compute an fp32 graph in fp16.
     old_faults: tuple[OldFault, ...] = ()
 
     @property
-    def is_fallback(self) -> bool:
-        return self.name == PROVIDERS[-1]
+    def is_cpu(self) -> bool:
+        return self.name == "cpu"
 
     def at_fp32(self) -> Self:
         widened = copy.copy(self)
@@ -118,7 +95,7 @@ class Provider:
         """Whether `auto` may take it."""
         return self.is_present()
 
-    def fingerprint(self, settings: RunSettings) -> object:
+    def fingerprint(self, settings: ProviderOptions) -> object:
         """What its results may depend on, apart from the model."""
         hardware = [(each.device.vendor_id, each.device.device_id) for each in ort.get_ep_devices()]
         versions = [
@@ -141,22 +118,15 @@ class Provider:
         """The file as the provider should load it on this machine."""
         return file
 
-    def prepare(self, file: OnnxFile, settings: RunSettings) -> dict[str, str]:
+    def prepare(self, file: OnnxFile, settings: ProviderOptions) -> dict[str, str]:
         """Does what must come before loading, and returns the provider's options."""
         return {}
-
-    def lease(self, options: Mapping[str, str]) -> Lease | None:
-        """Keeps what it compiles with these options in the cache, for as long as the model is loaded."""
-        return None
-
-    def loaded(self, options: Mapping[str, str]) -> None:
-        """Called with the options from `prepare`, once the model has loaded."""
 
     def updates_caches_in_place(self) -> bool:
         """Whether it runs the form that `passes/cached_attention.py` makes."""
         return False
 
-    def device(self, settings: RunSettings) -> Device:
+    def device(self, settings: ProviderOptions) -> Device:
         """Where state is kept between calls."""
         return HOST
 
@@ -180,4 +150,4 @@ class Provider:
 
     def wrong_target(self, interface: Interface) -> str:
         made_for = f"this file was made for the {interface.target} target"
-        return f"{made_for}; --target {self.target} suits {self.name} better"
+        return f'{made_for}; `target="{self.target}"` suits {self.name} better'

@@ -5,8 +5,9 @@ import sys
 
 import onnxruntime as ort
 
+from mil2onnx.options import ProviderOptions
 from mil2onnx.runtime.onnx_file import OnnxFile
-from mil2onnx.runtime.providers.provider import Provider, RunSettings
+from mil2onnx.runtime.providers.provider import Provider
 from mil2onnx.runtime.state_buffers import Device
 
 # PCI vendor ids. The display adapter of a server or a virtual machine also counts as a GPU, but a software
@@ -39,11 +40,11 @@ class WebGpu(Provider):
         driver = "its Vulkan driver, libvulkan.so.1" if sys.platform == "linux" else "its driver"
         return f"it needs a GPU, {driver} and onnxruntime 1.24.4 or later"
 
-    def prepare(self, file: OnnxFile, settings: RunSettings) -> dict[str, str]:
+    def prepare(self, file: OnnxFile, settings: ProviderOptions) -> dict[str, str]:
         # In its default layout some convolutions are wrong, unless the file was made to avoid them.
         return {} if file.interface.target == "webgpu" else {"preferredLayout": "NCHW"}
 
-    def device(self, settings: RunSettings) -> Device:
+    def device(self, settings: ProviderOptions) -> Device:
         return "webgpu", 0
 
 

@@ -1,0 +1,234 @@
+"""The public functions. Each imports what it needs when it is called, so that a small job starts quickly."""
+
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from io import IOBase
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from mil2onnx.arguments import checked
+from mil2onnx.errors import system_errors, warn
+from mil2onnx.keywords import ConvertKeywords, EvaluationKeywords, SessionKeywords
+from mil2onnx.options import ALL_TARGETS, Options, PathLike, Progress, no_progress
+from mil2onnx.sources.coremltools_objects import ModelSource, on_disk
+from mil2onnx.spelling import choice_of
+
+if TYPE_CHECKING:
+    import onnx_ir
+
+    from mil2onnx.evaluation.benchmarking import Benchmark
+    from mil2onnx.evaluation.inspection import Inspection
+    from mil2onnx.evaluation.many import Outcome
+    from mil2onnx.evaluation.verification import Verification
+    from mil2onnx.output.publishing import Report
+    from mil2onnx.runnable import OnnxModel
+    from mil2onnx.runtime.providers import ProviderSummary
+    from mil2onnx.selftesting import SelfTest
+    from mil2onnx.targets import RuleSummary
+
+
+@checked
+def convert(
+    source: ModelSource,
+    output: PathLike | None = None,
+    *,
+    all_functions: bool = False,
+    verify: bool = False,
+    progress: Progress | None = None,
+    **options: Unpack[ConvertKeywords],
+) -> "Report":
+    """Converts a Core ML model to a checked ONNX file.
+
+    With `verify`, nothing is written unless the file's numbers pass, and a `VerificationError` says why not.
+    """
+    from mil2onnx.evaluation import converting
+    from mil2onnx.sources.opening import open_model
+
+    chosen = Options.from_keywords(options, all_functions=all_functions)
+    if verify:
+        from mil2onnx.evaluation.verification import convert_verified
+
+        return convert_verified(source, chosen, output, progress or no_progress)
+    with system_errors(), open_model(on_disk(source), chosen) as opened:
+        return converting.convert(opened, chosen, output, progress or no_progress)
+
+
+@checked
+def convert_many(
+    sources: Sequence[PathLike] | PathLike,
+    output: PathLike | None = None,
+    *,
+    all_functions: bool = False,
+    verify: bool = False,
+    progress: Progress | None = None,
+    **options: Unpack[ConvertKeywords],
+) -> "Iterator[Outcome[Report]]":
+    """Converts each model that the sources hold into the folder `output`, as the iterator is read."""
+    from mil2onnx.evaluation import many
+
+    chosen = Options.from_keywords(options, all_functions=all_functions)
+    members = many.members(sources, chosen)
+    paths = many.outputs_in(Path(output or "."), members, chosen)
+    how: dict[str, Any] = {"all_functions": all_functions, "verify": verify, "progress": progress, **options}
+    return many.in_turn(members, lambda member: convert(member.path, paths[member.label], **how))
+
+
+@checked
+def to_model(
+    source: ModelSource, *, progress: Progress | None = None, **options: Unpack[ConvertKeywords]
+) -> "onnx_ir.Model":
+    """Converts a Core ML model to a checked ONNX model in memory. Notices are given as warnings.
+
+    Large weights are read from the source when they are used, so it stays open while the model lives.
+    """
+    from mil2onnx.build import build_in_memory
+    from mil2onnx.evaluation.converting import with_fastest_rules
+    from mil2onnx.sources.opening import open_model
+
+    chosen, progress, owner = Options.from_keywords(options), progress or no_progress, ExitStack()
+    with system_errors(), ExitStack() as files:
+        opened = files.enter_context(open_model(on_disk(source), chosen))
+        chosen, tuning = with_fastest_rules(opened, chosen, progress)
+        model, notices = build_in_memory(opened, chosen, progress, owner)
+        weakref.finalize(owner, files.pop_all().close)
+    for notice in notices + tuning:
+        warn(notice)
+    return model
+
+
+@checked
+def run(
+    model: "ModelSource | OnnxModel",
+    inputs: Mapping[str, Any] | None = None,
+    *,
+    ep: str = "auto",
+    inputs_file: PathLike | IOBase | None = None,
+    output: PathLike | None = None,
+    random_inputs: bool = False,
+    seed: int = 0,
+    load_state: PathLike | None = None,
+    save_state: PathLike | None = None,
+    on_report: Callable[[dict[str, Any]], None] | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[SessionKeywords],
+) -> list[dict[str, Any]]:
+    """Runs a model and saves its outputs, as `mil2onnx run` does. For the arrays themselves, use `Session`.
+
+    It returns a report on the run, or one for each file of a folder. `on_report` gets each as it is ready.
+    """
+    from mil2onnx.session import Session
+    from mil2onnx.session.job import Job, Request
+
+    request = Request.of(
+        inputs or {}, inputs_file, seed if random_inputs else None, output, load_state, save_state
+    )
+    with Session(model, ep, progress=progress, **options) as session:
+        return Job(session, request).run(on_report or (lambda _: None), progress or no_progress)
+
+
+@checked
+def inspect(
+    model: "ModelSource | OnnxModel", ep: str | None = None, **options: Unpack[ConvertKeywords]
+) -> "Inspection":
+    """Describes a source or an ONNX file, and where the provider `ep` puts its nodes."""
+    from mil2onnx.evaluation import inspection
+
+    return inspection.inspect(model, ep, Options.from_keywords(options))
+
+
+@checked
+def inspect_many(
+    sources: Sequence[PathLike] | PathLike, ep: str | None = None, **options: Unpack[ConvertKeywords]
+) -> "Iterator[Outcome[Inspection]]":
+    """Describes each model that the sources hold, as the iterator is read."""
+    from mil2onnx.evaluation import many
+
+    members = many.members(sources, Options.from_keywords(options))
+    return many.in_turn(members, lambda member: inspect(member.path, ep, **options))
+
+
+@checked
+def verify(
+    source: "ModelSource | OnnxModel",
+    ep: str = "auto",
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    inputs_file: PathLike | IOBase | None = None,
+    seed: int = 0,
+    expected: Mapping[str, Any] | PathLike | None = None,
+    against: PathLike = "auto",
+    min_snr: float | None = None,
+    save_case: PathLike | None = None,
+    **options: Unpack[EvaluationKeywords],
+) -> "Verification":
+    """Converts a model, runs it once and compares the numbers. Inputs that are not given are made up.
+
+    `against` is "auto", "lowering", "coreml", or the path of an ONNX file or of a source.
+    """
+    from mil2onnx.evaluation import verification
+    from mil2onnx.evaluation.cases import Case
+
+    case = Case.of(inputs or {}, inputs_file, seed, options)
+    return verification.verify(source, ep, case, options, expected, against, min_snr, save_case)
+
+
+@checked
+def bench(
+    model: "ModelSource | OnnxModel",
+    eps: Sequence[str] | str = (),
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    inputs_file: PathLike | IOBase | None = None,
+    seed: int = 0,
+    runs: int | None = None,
+    top: int = 10,
+    progress: Progress | None = None,
+    **options: Unpack[EvaluationKeywords],
+) -> "list[Benchmark]":
+    """Times a model on these providers, or on all that `auto` may take."""
+    from mil2onnx.evaluation import benchmarking
+    from mil2onnx.evaluation.cases import Case
+
+    case, names = Case.of(inputs or {}, inputs_file, seed, options), [eps] if isinstance(eps, str) else eps
+    return benchmarking.bench(model, names, case, options, runs, top, progress or no_progress)
+
+
+@checked
+def selftest(eps: Sequence[str] | str = (), *, progress: Progress | None = None) -> "SelfTest":
+    """Runs the bundled examples on these providers, or on all that are present, and reports on each run."""
+    from mil2onnx import selftesting
+
+    return selftesting.selftest([eps] if isinstance(eps, str) else eps, progress or no_progress)
+
+
+def providers() -> "list[ProviderSummary]":
+    """Lists the execution providers that are present, and then those that we know how to get."""
+    from mil2onnx.runtime.providers import summaries
+
+    return sorted(summaries(), key=lambda each: not each.present)
+
+
+@checked
+def rules(target: str | None = None) -> "list[RuleSummary]":
+    """Lists the rewrite rules that `without` can switch off, or only those of one target."""
+    from mil2onnx.targets import all_rules
+
+    return [
+        rule for rule in all_rules() if not target or choice_of("target", target, ALL_TARGETS) in rule.targets
+    ]
+
+
+def cache_dir() -> Path:
+    """The folder of converted models, and of those that providers have compiled."""
+    from mil2onnx.cache import locations
+
+    return locations.cache_dir()
+
+
+def clear_cache() -> int:
+    """Empties the cache, leaving anything else in its folder. It returns the bytes freed."""
+    from mil2onnx.cache import eviction
+
+    with system_errors():
+        return eviction.clear()

@@ -1,0 +1,37 @@
+"""The one call that `verify` and `bench` make: the user's inputs, with the others made up."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from mil2onnx.errors import listing, system_errors
+from mil2onnx.interface import Interface
+from mil2onnx.media.given import Given
+from mil2onnx.media.steps import Steps
+from mil2onnx.mil.types import Array
+from mil2onnx.options import InputOptions
+from mil2onnx.runtime import random_inputs
+
+
+@dataclass(frozen=True)
+class Case:
+    given: Given = field(default_factory=lambda: Given({}))
+    options: InputOptions = field(default_factory=InputOptions)
+    seed: int = 0
+
+    @classmethod
+    def of(cls, inputs: Mapping[str, Any], inputs_file: Any, seed: int, keywords: Mapping[str, Any]) -> Self:
+        return cls(Given.of(inputs, inputs_file), InputOptions.from_keywords(keywords), seed)
+
+    def feeds(self, interface: Interface) -> tuple[dict[str, Array], list[str]]:
+        """Every input of the model, and the names of those that were made up."""
+        with system_errors():
+            given = Steps(interface, self.given, self.options).first()
+        made_up = [port.name for port in interface.inputs if port.default is None and port.name not in given]
+        return random_inputs.completed(interface, given, self.seed), made_up
+
+    def notes(self, made_up: list[str]) -> list[str]:
+        notes = [f"made up from seed {self.seed}: {listing(made_up)}"] if made_up else []
+        if self.given.table or self.options.frames:
+            notes.append(f"only the first {'row' if self.given.table else 'frame'} was run")
+        return notes

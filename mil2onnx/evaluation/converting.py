@@ -1,0 +1,48 @@
+"""A build together with the options that run the model: `tune` before it, and `quantize` after it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mil2onnx.options import Options, PathLike, Progress
+
+if TYPE_CHECKING:
+    from mil2onnx.output.publishing import Report
+    from mil2onnx.sources.opening import OpenModel
+
+
+def convert(
+    source: OpenModel,
+    options: Options,
+    output: PathLike | None,
+    progress: Progress,
+    approve: Callable[[list[Path]], None] | None = None,
+) -> Report:
+    """Builds a source's files. `approve` sees them before they are put in place, and may raise."""
+    from mil2onnx.build import build
+
+    options, notices = with_fastest_rules(source, options, progress)
+
+    def examine(paths: list[Path]) -> None:
+        if options.quantize:
+            from mil2onnx.evaluation.quantization import measured_error
+
+            notices.extend(measured_error(source, path, options, progress) for path in paths)
+        if approve:
+            approve(paths)
+
+    report = build(source, options, output, progress, examine)
+    return replace(report, notices=report.notices + notices)
+
+
+def with_fastest_rules(source: OpenModel, options: Options, progress: Progress) -> tuple[Options, list[str]]:
+    """The options with the rules that `tune` chooses, if it is set, and a notice of what it chose."""
+    if not options.tune:
+        return options, []
+    from mil2onnx.evaluation.tuning import rules_that_lose
+
+    losers, notice = rules_that_lose(source, options, progress)
+    return replace(options, without=(*options.without, *losers)), [notice]

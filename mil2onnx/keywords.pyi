@@ -1,0 +1,41 @@
+# Generated from options.py by: python -m scripts.option_keywords
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import TypedDict
+
+class ConvertKeywords(TypedDict, total=False):
+    function: str | None
+    shapes: Mapping[str, Sequence[int]] | None
+    batch: int | str | None
+    outputs: Mapping[str, str] | Sequence[str] | None
+    io_type: str | None
+    default: Mapping[str, float] | None
+    target: str | None
+    precision: str | None
+    arch: str | None
+    quantize: str | None
+    int8_activations: bool | None
+    tune: bool | None
+    without: Sequence[str] | None
+    tokenizer: str | PathLike[str] | None
+    weights: str | PathLike[str] | None
+    synthetic_weights: bool | None
+    external_data: bool | None
+    expand_weights: bool | None
+    keep_compressed: bool | None
+
+class EvaluationKeywords(ConvertKeywords, total=False):
+    fit: str | None
+    sample_rate: int | None
+    frames: bool | None
+    hop: int | None
+    feed_back: Mapping[str, str] | None
+    ep_options: Mapping[str, str] | None
+    threads: int | None
+    device: int | None
+    compute_units: str | None
+
+class SessionKeywords(EvaluationKeywords, total=False):
+    allow_fallback: bool | None
+    no_check: bool | None

@@ -150,6 +150,7 @@ def _details(port: Port) -> str:
         port.color and f"{port.color} image",
         port.role != port.name and port.role,
         port.default is not None and f"optional, {port.default:g} if left out",
+        port.step and f"steps of {shape_text(port.step)}, end to end",
         ranges and f"range {shape_text(ranges)}",
         shapes.enumerated and f"one of {listing(map(shape_text, shapes.enumerated))}",
         shapes.default and f"default {shape_text(shapes.default)}",

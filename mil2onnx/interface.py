@@ -1,18 +1,21 @@
 """What a converted model says about itself in `metadata_props`, so that running it needs no source."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.mil.positions import StateWrite
 from mil2onnx.mil.shapes import FlexibleShape, shape_text
 
 FORMAT_VERSION = 1
 STATE_SUFFIX = "_out"
+SAMPLE_RATE_KEY = "sample_rate"  # In the user metadata.
 ABOUT_KEYS = ("author", "license", "version", "description")
 SYNTHETIC_WARNING = (
     "the weights are synthetic: the outputs mean nothing, and serve only to inspect and benchmark"
@@ -48,6 +51,12 @@ class Port:
         if self.step and shape[0] % self.step[0]:
             return f"the model takes whole steps of {shape_text(self.step)}"
         return self.flexible.objection(shape)
+
+    def for_one_step(self) -> "Port":
+        """The port as if it took a single step, where it takes any number of them."""
+        if not self.step or isinstance(self.shape[0], int):
+            return self
+        return replace(self, shape=self.step, flexible=FlexibleShape(), step=())
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Port":
@@ -135,6 +144,13 @@ class Interface:
     def outgrows_pinning(self) -> bool:
         """Whether it is known before the first call that no few sets of input shapes will do."""
         return bool(self.states) and self.has_ranges
+
+    @property
+    def sample_rate(self) -> int | None:
+        """The rate of the recordings that the model takes, if its metadata has one."""
+        text = self.user_metadata.get(SAMPLE_RATE_KEY, "")
+        rate = int(text) if re.fullmatch("[0-9]{1,9}", text) else 0
+        return rate if 0 < rate <= limits.SAMPLE_RATE else None
 
     @property
     def whole_states(self) -> list[Port]:

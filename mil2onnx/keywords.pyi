@@ -9,6 +9,7 @@ class ConvertKeywords(TypedDict, total=False):
     shapes: Mapping[str, Sequence[int]] | None
     batch: int | str | None
     outputs: Mapping[str, str] | Sequence[str] | None
+    from_stage: int | None
     io_type: str | None
     default: Mapping[str, float] | None
     target: str | None

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
+from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, OptionError
 from mil2onnx.option_table import Option as Option
 from mil2onnx.option_table import OptionGroup as OptionGroup
@@ -68,6 +69,13 @@ class Options(OptionGroup):
         read=read_outputs,
         takes=Mapping[str, str] | Sequence[str],
         metavar="NAME[=NEW],...",
+    )
+    from_stage: int | None = option(
+        None,
+        PORTS,
+        "Start a pipeline at this stage, counted from 1. Its inputs become the model's.",
+        bounds=(1, 2**31),
+        metavar="N",
     )
     io_type: str | None = option(
         None, PORTS, "The type for all float inputs and outputs.", choices=["float32"]
@@ -163,7 +171,7 @@ class InputOptions(OptionGroup):
         choices=["letterbox", "crop", "stretch"],
     )
     sample_rate: int | None = option(
-        None, MEDIA, "The model's; recordings are resampled.", bounds=(1, 768_000), metavar="HZ"
+        None, MEDIA, "The model's; recordings are resampled.", bounds=(1, limits.SAMPLE_RATE), metavar="HZ"
     )
     frames: bool = option(False, MEDIA, "Run a long recording window by window.")
     hop: int | None = option(None, MEDIA, "New samples in each window. Default: all.", bounds=(1, 2**31))

@@ -8,7 +8,7 @@ import numpy as np
 
 from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.graph.nodes import F32, F64, ElementType, Graph, Origin, Tensor
-from mil2onnx.interface import STATE_SUFFIX, Interface
+from mil2onnx.interface import SAMPLE_RATE_KEY, STATE_SUFFIX, Interface
 from mil2onnx.lowering import ports, sequences
 from mil2onnx.lowering.declared_types import conform
 from mil2onnx.lowering.dictionaries import Keys, with_keys_of
@@ -114,7 +114,7 @@ def _lowered(
 def _sample_rate(inputs: list[Input]) -> dict[str, str]:
     """The metadata that tells `run` which rate a recording must have."""
     rates = [each.feature.sample_rate for each in inputs if each.feature.sample_rate]
-    return {"sample_rate": str(rates[0])} if rates else {}
+    return {SAMPLE_RATE_KEY: str(rates[0])} if rates else {}
 
 
 def _with_one_row(each: Input) -> Input:

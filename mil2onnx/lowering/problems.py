@@ -67,7 +67,7 @@ def _way_around(model: Model, stage: Stage) -> str:
     inputs = listing(f"'{feature.name}'" for feature in following.description.signature("").inputs)
     return (
         f". The trained head, from its {following.kind} on, converts alone and then takes {inputs}: "
-        f"give --from-stage {model.first_stage + count}"
+        f"give `from_stage={model.first_stage + count}`"
     )
 
 

@@ -52,7 +52,7 @@ def lower_with_steps(
     except Mil2OnnxError as error:
         if not pinned.keys().isdisjoint(names):
             raise
-        cure = f"give the steps, the batch and the declared sizes of {listing(names)} with --shape"
+        cure = f"give the steps, the batch and the declared sizes of {listing(names)} in `shapes`"
         with suppress(Mil2OnnxError):  # Some layers need fixed sizes.
             return lower(one_step), [f"the file takes one step; for a sequence, {cure}"]
         raise Mil2OnnxError(f"{error}\nif the network needs a sequence of one length, {cure}") from None

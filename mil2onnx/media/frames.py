@@ -42,7 +42,7 @@ class Frames:
 
     def __init__(self, interface: Interface, loaded: Mapping[str, Loaded], settings: InputOptions) -> None:
         self._feed_back = settings.feed_back
-        ports = {port.name: port for port in interface.inputs}
+        ports = {port.name: port.for_one_step() for port in interface.inputs}
         _require_pairs(interface, settings.feed_back)
         found = {name: _as_signal(ports[name], value.content) for name, value in loaded.items()}
         self._signals = {name: signal for name, signal in found.items() if signal}

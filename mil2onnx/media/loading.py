@@ -47,7 +47,9 @@ def context_of_inputs(interface: Interface, loaded: Mapping[str, Loaded], option
     if len(rates) > 1:
         raise Mil2OnnxError("the recordings have different sample rates: give the model's as `sample_rate`")
     photos = next((each.photos for each in values if each.photos), ())
-    return Context(photos=photos, sample_rate=rates.pop() if rates else options.sample_rate)
+    return Context(
+        photos=photos, sample_rate=rates.pop() if rates else options.sample_rate or interface.sample_rate
+    )
 
 
 def _load(value: Any, port: Port, interface: Interface, options: InputOptions) -> Loaded:

@@ -55,7 +55,7 @@ def longest(port: Port, axis: int) -> int | None:
 def at_model_rate(recording: Recording, sample_rate: int | None) -> Recording:
     if sample_rate is None:
         warn(
-            f"a recording at {recording.rate} Hz goes in as it is, since a model holds no sample rate: "
+            f"a recording at {recording.rate} Hz goes in as it is, since the model holds no sample rate: "
             "give the model's as `sample_rate`"
         )
         return recording
@@ -91,6 +91,7 @@ def signal(recording: Recording, port: Port) -> tuple[Array, int]:
 
 def to_tensor(recording: Recording, port: Port) -> Array:
     """A short recording is followed by silence. A long one is never cut."""
+    port = port.for_one_step()
     samples, axis = signal(recording, port)
     length, (least, most) = samples.shape[axis], _bounds(port, axis)
 
@@ -123,8 +124,9 @@ def to_samples(array: Array, port: Port) -> Array:
     return samples.T if samples.shape[0] < samples.shape[1] else samples
 
 
-def _load(file: InputFile, _: Port, __: Interface, options: InputOptions) -> Loaded:
-    recording = at_model_rate(recording_files.read_recording(file), options.sample_rate)
+def _load(file: InputFile, _: Port, interface: Interface, options: InputOptions) -> Loaded:
+    rate = options.sample_rate or interface.sample_rate
+    recording = at_model_rate(recording_files.read_recording(file), rate)
     return Loaded(recording, to_tensor, sample_rate=recording.rate)
 
 

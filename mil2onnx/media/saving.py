@@ -149,7 +149,7 @@ def _sound_ports(ports: Sequence[Port]) -> list[Port]:
 def _sound_writers(interface: Interface, outputs: Mapping[str, Array]) -> dict[str, Writer]:
     context = context_of(outputs)
     if not context.sample_rate:
-        raise Mil2OnnxError("a WAV file needs a sample rate, and a model holds none: give `sample_rate`")
+        raise Mil2OnnxError("a WAV file needs a sample rate, and the model holds none: give `sample_rate`")
     ports = _sound_ports(context.result_ports(interface))
     if not ports:
         raise Mil2OnnxError("only outputs that are fed back have the shape of a sound: use .npz")

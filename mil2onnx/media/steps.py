@@ -9,10 +9,18 @@ from mil2onnx.interface import Interface
 from mil2onnx.media import loading
 from mil2onnx.media.context import Context, stacked
 from mil2onnx.media.given import Given
+from mil2onnx.media.input_kind import Loaded
 from mil2onnx.mil.types import Array
 from mil2onnx.options import InputOptions, Progress
 
 Call = Callable[[Mapping[str, Any]], dict[str, Array]]  # Runs the model once, on array-likes by name.
+
+
+def _labels_a_recording(interface: Interface, loaded: Mapping[str, Loaded]) -> bool:
+    """Whether a sound classifier with a window of one length is given a recording."""
+    if not (interface.labels and interface.sample_rate) or interface.is_flexible or interface.states:
+        return False
+    return any(each.sample_rate for each in loaded.values())
 
 
 class Steps:
@@ -27,7 +35,7 @@ class Steps:
             from mil2onnx.media.rows import Rows
 
             self._rows = Rows(interface, given.table, self._loaded)
-        elif options.frames:
+        elif options.frames or _labels_a_recording(interface, self._loaded):
             from mil2onnx.media.frames import Frames
 
             self._frames = Frames(interface, self._loaded, options)

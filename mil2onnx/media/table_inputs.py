@@ -29,6 +29,8 @@ def to_array(port: Port, table: Table) -> Array:
         warn(f"{table.name} is read as one column, with decimal commas")
         table = column
     numbers = table.numbers()
+    if port.step and numbers.shape[1] == math.prod(port.step):  # A row for each step.
+        return numbers.reshape(-1, *port.step[1:])
     shape = shape_for(port, numbers.shape)
     if shape is None and shape_for(port, (1, numbers.shape[1])) is not None:
         raise Mil2OnnxError(

@@ -1,6 +1,6 @@
 """Restores a tree ensemble's specification from the table that Apple's compiler makes of it.
 
-Apple does not publish the layout; docs/classic.md names the evidence for it. The table has a
+Apple does not publish the layout; docs/reference/classic.md names the evidence for it. The table has a
 record for each branch, tree by tree and in preorder. Leaves have no records, and their values lie apart.
 """
 

@@ -135,11 +135,23 @@ def require_shape(port: Port, array: Array, what: str = "input") -> Array:
     """A scalar passes for any shape with one element, and `[1]` for a scalar."""
     if array.ndim == 0 or (array.shape == (1,) and not port.shape):
         array = array.reshape([1] * len(port.shape))
+    if port.step and array.ndim != len(port.step):
+        array = _with_steps_joined(port, array, what)
     if objection := port.objection(array.shape):
         raise Mil2OnnxError(
             f"{what} '{printable(port.name)}' has the shape {shape_text(array.shape)}, but {objection}"
         )
     return array
+
+
+def _with_steps_joined(port: Port, array: Array, what: str) -> Array:
+    """A sequence as Core ML takes it, with axes for its steps and a batch of 1, as the file takes it."""
+    if array.shape[1:] not in ((1, *port.step), (1, *port.step, 1, 1)):
+        raise Mil2OnnxError(
+            f"{what} '{printable(port.name)}' has the shape {shape_text(array.shape)}, but the model takes "
+            f"a sequence as {shape_text(('steps', 1, *port.step))}: for a batch, convert with `shapes`"
+        )
+    return array.reshape(-1, *port.step[1:])
 
 
 def _require_sizes(interface: Interface, feeds: Mapping[str, Array]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.mil.custom_layers import as_named_op
+from mil2onnx.mil.cutting import from_stage
 from mil2onnx.mil.model import Model
 from mil2onnx.options import Options, PathLike
 from mil2onnx.readers import compiled, package
@@ -55,6 +56,8 @@ def open_model(source: PathLike, options: Options, weights_may_lack: bool = Fals
         try:
             with _without_cycle_collection():
                 model = read_model(found, weights)
+            if options.from_stage:
+                model = from_stage(model, options.from_stage)
             if isinstance(source, SavedSpecification) and not (weights.elsewhere or weights.synthetic):
                 _check_needs_no_weights(model, weights)
             yield OpenModel(model, found, weights, lowerings)

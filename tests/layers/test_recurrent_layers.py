@@ -4,8 +4,19 @@ import numpy as np
 import onnx
 import pytest
 
-from mil2onnx import Mil2OnnxError
-from tests.networks import array, assert_close, check, converted, floats, layer, network, random, runner
+from mil2onnx import Mil2OnnxError, Session
+from tests.networks import (
+    array,
+    assert_close,
+    check,
+    converted,
+    floats,
+    layer,
+    network,
+    random,
+    runner,
+    saved,
+)
 
 INPUTS, SIZE = 3, 4
 X = random(5, 2, INPUTS)
@@ -173,6 +184,25 @@ def test_one_file_takes_any_number_of_steps():
             assert_close(outputs[name], value)
     with pytest.raises(Exception, match="[Rr]eshape"):
         run(x=np.zeros(INPUTS + 1))
+
+
+def test_a_session_takes_a_sequence_in_core_mls_shapes_or_as_a_table(tmp_path):
+    weights, model = keras_style(hasBiasVectors=True)
+    session, x = Session(saved(model, tmp_path), "cpu"), X[:, :1]
+    _, h, _ = lstm(weights, x[:, 0], np.zeros(SIZE), np.zeros(SIZE))
+    np.savetxt(table := tmp_path / "steps.csv", x[:, 0], delimiter=",")
+    for given in (x, blob(x), table):
+        assert_close(session.run({"x": given})["y"], h)
+    for batch in (X, X[0]):
+        with pytest.raises(Mil2OnnxError, match=r"a sequence as \[steps, 1, 3\]"):
+            session.run({"x": batch})
+
+
+def test_a_frame_is_still_one_step(tmp_path):
+    weights, model = keras_style(hasBiasVectors=True)
+    expected, _, _ = lstm(weights, X[:, 0], np.zeros(SIZE), np.zeros(SIZE))
+    session = Session(saved(model, tmp_path), "cpu", frames=True, feed_back={"h2": "h", "c2": "c"})
+    assert_close(session.run({"x": X[:, 0].ravel()})["y"], expected)
 
 
 def test_joined_steps_can_be_pinned():

@@ -1,14 +1,16 @@
 """Create ML's and Turi Create's models: sound classifiers, text classifiers, heads and custom models."""
 
+import json
 import struct
 from collections.abc import Sequence
 
 import numpy as np
 import pytest
+import soundfile
 
 import mil2onnx
 from mil2onnx import Mil2OnnxError, Tensor
-from tests.examples import coremldata
+from tests.examples import cli, coremldata
 from tests.specifications import BY_STRING, DOUBLE, STRING, array, message, model, pipeline, predictor, save
 
 SAMPLES, MEL = {"audio": array(15600, dtype="FLOAT32")}, {"mel": array(1, 96, 64)}
@@ -78,6 +80,68 @@ def test_the_spectrogram(maker, is_compiled, tmp_path):
 def test_another_spectrogram_is_refused(inputs, outputs, params, problem):
     with pytest.raises(Mil2OnnxError, match=problem):
         predictor(model("soundAnalysisPreprocessing", inputs, outputs, **params))
+
+
+def pitch_classifier():
+    """It tells a tone of 3 kHz from one of 300 Hz, by which has the more energy in its band."""
+    weights = np.zeros((96, 64))
+    weights[:, log_mel(tone(3000))[0, 0].argmax()], weights[:, log_mel(tone(300))[0, 0].argmax()] = (
+        0.01,
+        -0.01,
+    )
+    return pipeline(
+        SAMPLES, PREDICTION, SPECTROGRAMS["create-ml"], head(MEL, weights.ravel(), ["low", "high"])
+    )
+
+
+def test_a_recording_is_resampled_and_labelled_window_by_window(tmp_path):
+    # Unless it is resampled, the high tone misses its band.
+    pieces = [tone(hertz, 46800, 48000) for hertz in (300, 3000, 300)]
+    soundfile.write(recording := tmp_path / "tones.wav", np.concatenate(pieces), 48000)
+    mil2onnx.convert(save(pitch_classifier(), tmp_path), converted := tmp_path / "m.onnx")
+    report = json.loads(cli("run", converted, "--ep", "cpu", "-i", f"audio={recording}", "--json").stdout)
+    found = [(step["seconds"], step["labels"][0]["label"]) for step in report["steps"]]
+    assert found == [(0, "low"), (0.975, "high"), (1.95, "low")]
+    assert mil2onnx.Session(converted, "cpu").run({"audio": tone(3000)})["label"].tolist() == ["high"]
+
+
+def test_a_cut_after_the_spectrogram_has_no_sample_rate(tmp_path):
+    source = save(pitch_classifier(), tmp_path)
+    assert mil2onnx.Session(source, "cpu").interface.sample_rate == 16000
+    assert mil2onnx.Session(source, "cpu", from_stage=2).interface.sample_rate is None
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_head_converts_alone(is_compiled, tmp_path):
+    photo, features = {"image": {"imageType": {"width": 299, "height": 299}}}, {"sceneprint": array(3)}
+    extractor = pipeline(photo, features, model("visionFeaturePrint", photo, features, scene={}))
+    whole = pipeline(photo, PREDICTION, extractor, head(features, [1, -2, 3], ["cat", "dog"]))
+    path = compiled(tmp_path / "m.mlmodelc", whole) if is_compiled else save(whole, tmp_path)
+    refusal = cli("convert", path, "-o", tmp_path / "m.onnx", status=1).stderr
+    assert "operating system" in refusal
+    assert "takes 'sceneprint': give --from-stage 2" in refusal
+    assert mil2onnx.inspect(path).stages == ["visionFeaturePrint", "glmClassifier"]
+    outputs = predictor(path, from_stage=2)(sceneprint=[1, 1, 1])
+    assert outputs["label"] == ["dog"]
+    np.testing.assert_allclose(outputs["p"], [1 / (1 + np.exp([2, -2]))])
+
+
+def test_any_pipeline_can_start_at_a_later_stage():
+    two, three = {"x": array(2)}, {"x": array(3)}
+    stages = [
+        model("identity", two, {"early": array(2)}),
+        model("featureVectorizer", two | {"a": DOUBLE}, three, inputList=columns(x=2, a=1)),
+        model("featureVectorizer", three | {"b": DOUBLE}, {"y": array(4)}, inputList=columns(x=3, b=1)),
+    ]
+    whole = pipeline(two | {"a": DOUBLE, "b": DOUBLE}, {"early": array(2), "y": array(4)}, *stages)
+    outputs = predictor(whole, from_stage=3)(x=[1, 2, 3], b=4)
+    assert {name: y.tolist() for name, y in outputs.items()} == {"y": [1, 2, 3, 4]}
+    with pytest.raises(Mil2OnnxError, match="no stage 4, but only: 1 identity, 2 featureVectorizer, 3 f"):
+        predictor(whole, from_stage=4)
+
+
+def columns(**sizes):
+    return [{"inputColumn": name, "inputDimensions": size} for name, size in sizes.items()]
 
 
 def text_classifier(words=b"\0love\0hate\0it\0"):

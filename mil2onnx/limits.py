@@ -1,4 +1,4 @@
-"""What a model or an input may ask of us. Each is well above real ones; docs/reference/errors.md lists them."""
+"""What a model or an input may ask of us. Each is well above real ones, and the manual lists them."""
 
 MIB = 1 << 20
 GIB = 1 << 30

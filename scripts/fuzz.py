@@ -61,6 +61,11 @@ def mend_tar_checksums(data: bytes, longest: int, seed: int) -> bytes:
     return bytes(changed)
 
 
+def change_fields_or_bytes(data: bytes, longest: int, seed: int) -> bytes:
+    """A text classifier's parameters are one field, with a layout of their own."""
+    return change_fields(data, longest, seed) if seed % 2 else atheris.Mutate(data, longest)
+
+
 SEEDS = {
     "network": tested_networks,
     "classic": classic_models,
@@ -104,16 +109,11 @@ def swap_words(data: bytes, longest: int, seed: int) -> bytes:
     return (data[: old.start()] + new + data[old.end() :])[:longest]
 
 
-def change_fields_or_bytes(data: bytes, longest: int, seed: int) -> bytes:
-    """A text classifier's parameters are one field, with a layout of their own."""
-    return change_fields(data, longest, seed) if seed % 2 else atheris.Mutate(data, longest)
-
-
 MUTATORS = {
+    "createml": change_fields_or_bytes,
     "text": swap_words,
     "network": change_fields,
     "classic": change_fields,
-    "createml": change_fields_or_bytes,
     "espresso": swap_words,
     "archive": mend_tar_checksums,
 }

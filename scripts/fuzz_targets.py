@@ -46,10 +46,16 @@ class ArchiveTarget:
             _convert_in_memory(member.path, synthetic_weights=True)
 
 
-class CompiledTarget:
-    """The bytes are the `FILES` of a compiled model, with a mark between them."""
+class EspressoTarget:
+    """The bytes are the files of a compiled network, with a mark between them."""
 
-    FILES: tuple[str, ...]
+    FILES = (
+        "model.espresso.net",
+        "model.espresso.shape",
+        "model.espresso.weights",
+        "coremldata.bin",
+        "model/coremldata.bin",
+    )
     MARK = b"<NEXT FILE>"
 
     @classmethod
@@ -67,17 +73,9 @@ class CompiledTarget:
         _convert_in_memory(model, synthetic_weights=False)
 
 
-class EspressoTarget(CompiledTarget):
-    FILES = (
-        "model.espresso.net",
-        "model.espresso.shape",
-        "model.espresso.weights",
-        "coremldata.bin",
-        "model/coremldata.bin",
-    )
+class TreesTarget(EspressoTarget):
+    """The same, for the files of a compiled tree ensemble."""
 
-
-class TreesTarget(CompiledTarget):
     FILES = ("coremldata.bin", "_B0000.DAT")
 
 

@@ -13,9 +13,10 @@ from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.graph import dims
 from mil2onnx.graph.nodes import Origin, Tensor
-from mil2onnx.lowering.signature import Input, model_inputs
+from mil2onnx.lowering.signature import Input
 from mil2onnx.mil.model import Feature, Model
 from mil2onnx.mil.shapes import FlexibleShape, shape_text
+from mil2onnx.mil.types import held_type
 from mil2onnx.opsets.builder import Builder
 from mil2onnx.opsets.layers.features import without_ones
 
@@ -27,10 +28,17 @@ def sequence_names(model: Model, function: str, pinned: Shapes) -> list[str]:
     """The inputs that take joined steps. None does if a shape is pinned with axes for steps or a batch."""
     if len(model.stages) > 1:  # The next stage would take the joined steps for one.
         return []
-    inputs = model_inputs(model, function, {})
-    if any(len(pinned.get(each.port.name, each.shape)) != len(each.shape) for each in inputs):
-        return []
-    return [each.port.name for each in inputs if each.feature.is_sequence and dims.static(each.shape)]
+    ((stage, chosen),) = model.steps(function)
+    described = {feature.name: feature for feature in model.description.signature(function).inputs}
+    names = []
+    for variable, feature in stage.inputs(chosen, described):
+        if feature.takes_sequences:
+            declared = held_type(variable.type).shape
+            if len(pinned.get(variable.name, declared)) != len(declared):
+                return []
+            if feature.is_sequence and None not in declared:
+                names.append(variable.name)
+    return names
 
 
 def lower_with_steps(

@@ -8,12 +8,12 @@ from mil2onnx.mil.model import Signature, Stage
 from mil2onnx.mil.program import VGGISH_RATE, VGGISH_SPECTROGRAM, Operation
 from mil2onnx.readers.one_op import OneOpStage, described_results, tensor_description
 
-TURI_CLASS = "TCSoundClassifierPreprocessing"  # Turi Create saves the stage as a custom model of this class.
+_TURI_CLASS = "TCSoundClassifierPreprocessing"  # Turi Create saves the stage as a custom model of this class.
 
 
 def is_spectrogram(model: Any) -> bool:
     return bool(
-        model.soundAnalysisPreprocessing.HasField("vggish") or model.customModel.className == TURI_CLASS
+        model.soundAnalysisPreprocessing.HasField("vggish") or model.customModel.className == _TURI_CLASS
     )
 
 

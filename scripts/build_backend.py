@@ -2,12 +2,15 @@
 
 setuptools finds an editable package with a hook that Python asks last. A script beside a clone named
 `mil2onnx` would get the clone's folder first, as an empty namespace package. A real package outranks that.
+Type checkers follow neither, so they get a folder of links that is laid out as the installed package is.
 """
 
 import base64
 import compileall
 import hashlib
+import shutil
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,11 +38,26 @@ def build_editable(
     wheel = Path(wheel_directory, name)
     with zipfile.ZipFile(wheel) as archive:
         files = {member: archive.read(member) for member in archive.namelist()}
-    handover = _HANDOVER.format(path=str(Path(_NAME).resolve())).encode()
-    digest = base64.urlsafe_b64encode(hashlib.sha256(handover).digest()).rstrip(b"=").decode()
+    added = {
+        _NAME: _HANDOVER.format(path=str(Path(_NAME).resolve())).encode(),
+        "mil2onnx-types.pth": f"{_linked_package()}\n".encode(),
+    }
     (record,) = (member for member in files if member.endswith(".dist-info/RECORD"))
-    files[record] = f"{_NAME},sha256={digest},{len(handover)}\n".encode() + files[record]
+    for member, data in added.items():
+        digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+        files[record] = f"{member},sha256={digest},{len(data)}\n".encode() + files[record]
     with zipfile.ZipFile(wheel, "w") as archive:
-        for member, data in {_NAME: handover, **files}.items():
+        for member, data in (added | files).items():
             archive.writestr(member, data)
     return name
+
+
+def _linked_package() -> Path:
+    """A folder whose `mil2onnx` holds links to the checkout's parts."""
+    package = Path("build/editable/mil2onnx").resolve()
+    shutil.rmtree(package, ignore_errors=True)
+    package.mkdir(parents=True)
+    with suppress(OSError):  # Windows allows links only in its developer mode.
+        for part in (*Path("mil2onnx").glob("[!.]*"), Path("opsets"), Path("cli")):
+            (package / part.name).symlink_to(part.resolve(), part.is_dir())
+    return package.parent

@@ -18,7 +18,7 @@ from pathlib import Path
 from scripts.downstream import runtimes
 from scripts.downstream.cases import Case, Outcome, all_cases
 
-# The refusals that docs/reference/deployment.md explains, by runtime and a part of the message. Any other one fails.
+# The refusals that the manual explains, by runtime and a part of the message. Any other one fails.
 KNOWN_REFUSALS = {"opencv": ("unsupported datatype 'STRING'", "only 5D block layout is supported")}
 
 

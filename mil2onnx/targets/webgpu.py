@@ -8,11 +8,13 @@ import numpy as np
 from mil2onnx.graph import dims
 from mil2onnx.graph.folding import MOST_ITEMS
 from mil2onnx.graph.inference import axis_index
-from mil2onnx.graph.nodes import F32, Node, Tensor
+from mil2onnx.graph.nodes import BOOL, F16, F32, I64, Graph, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.passes import attention, other_runtimes, tails, webgpu_convolutions
 from mil2onnx.passes.matching import with_scalar
 from mil2onnx.targets.target import Purpose, Sweep, Target
+
+_ALWAYS_ON_THE_GPU = ("Add", "Div", "MatMul", "Mul", "ReduceMean", "ReduceSum", "Softmax", "Sub")  # Of floats.
 
 
 @rule("InstanceNormalization")
@@ -75,12 +77,16 @@ def _spread_planes(b: Rewriter, x: Tensor, stride: int) -> Tensor:
 
 @rule("Pow")
 def flat_power(b: Rewriter, node: Node) -> Tensor | None:
-    """Broadcasts a power's operands beforehand, as WebGPU fails to stretch the last axis of a matrix."""
+    """Broadcasts a power's operands beforehand, as WebGPU fails to stretch the last axis of a matrix.
+
+    Beside a convolution, the runtime's change of layout can make any axis the last.
+    """
     shape = node.output.shape
-    if not any(x.rank > 1 and x.shape[-1] != shape[-1] for x in node.operands):
+    if all(x.rank == 0 or x.shape == shape for x in node.operands):
         return None
-    flat = (b.reshape(x if x.size == 1 else b.Expand(x, list(shape)), [-1]) for x in node.operands)
-    return b.reshape(b.Pow(*flat), shape)
+    if shape in (x.shape for x in node.operands) and any(x.size == 1 for x in node.operands):
+        return b.Pow(*(x if x.shape == shape else b.reshape(x, []) for x in node.operands))
+    return b.reshape(b.Pow(*(b.reshape(b.Expand(x, list(shape)), [-1]) for x in node.operands)), shape)
 
 
 @rule("Log")
@@ -90,6 +96,28 @@ def logarithm_of_zero(b: Rewriter, node: Node) -> Tensor | None:
     if x.dtype != F32 or not 0 < epsilon < np.finfo(F32).tiny:
         return None
     return b.Where(b.Equal(x, 0), math.log(epsilon), b.Log(node[0]))
+
+
+def _is_made_on_the_gpu(x: Tensor, branch: Graph) -> bool:
+    while x.node in branch.nodes and (step := x.made_by("Cast", "Reshape")) and step[0].is_float:
+        x = step[0]
+    return x.dtype in (F16, F32) and x.node in branch.nodes and x.made_by(*_ALWAYS_ON_THE_GPU) is not None
+
+
+@rule("If")
+def branches_as_loops(b: Rewriter, node: Node) -> list[Tensor] | None:
+    """Runs each branch as a loop of one turn or none, as WebGPU's If loses results that the CPU computed."""
+    branches = node.attributes["then_branch"], node.attributes["else_branch"]
+    if all(_is_made_on_the_gpu(y, branch) for branch in branches for y in branch.outputs):
+        return None
+    is_chosen = b.reshape(node[0], [])
+    results = [b.tensor(np.full([1] * y.rank, "" if y.dtype == object else 0, y.dtype)) for y in node.outputs]
+    for branch, runs in zip(branches, (is_chosen, b.Not(is_chosen))):
+        types = [(y.dtype, tuple(dims.unknown() for _ in y.shape)) for y in node.outputs]
+        turn, goes_on, *carried = (Tensor(*each) for each in ((I64, ()), (BOOL, ()), *types))
+        body = Graph([turn, goes_on, *carried], branch.nodes, [goes_on, *branch.outputs])
+        results = b.emit("Loop", [b.tensor(1, I64), runs, *results], {"body": body}, types)
+    return results
 
 
 @rule("If", "Loop")
@@ -112,6 +140,7 @@ TARGET = Target(
     forms=[
         Sweep(Purpose.SAFETY, [centred_instance_norm, centred_layer_norm, logarithm_of_zero]),
         Sweep(Purpose.SAFETY, [other_runtimes.backward_slice, flat_power]),
+        Sweep(Purpose.SAFETY, [branches_as_loops]),
         Sweep(Purpose.SAFETY, [unshared_constants]),
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 
 from mil2onnx import Session
 from tests.examples import working_provider
-from tests.programs import Input, normal, single_op, write_program
+from tests.programs import Input, main_function, normal, program, single_op, write_program
 
 pytestmark = pytest.mark.webgpu
 
@@ -45,3 +45,22 @@ def test_a_layer_norm_of_values_far_from_0(check):
 def test_an_odd_function_near_0(op, check):
     x = np.float32([1e-12, -1e-6, 0.03, 0.5])
     check(op, np.float32(list(map(getattr(math, op), x))), x=Input(x))
+
+
+@pytest.mark.parametrize("target", ["webgpu", "portable"])
+@pytest.mark.parametrize(("kind", "size"), [("fp32", "2"), ("fp32", "?"), ("int32", "2")])
+def test_a_branch_that_the_cpu_computes_gives_its_result_on_every_call(kind, size, target, tmp_path):
+    vector = f"tensor<{kind}, [{size}]>"
+    body = f"""{vector} d = add(x = x, y = x); {vector} y = cond(pred = c)
+        () {{ {vector} a = sign(x = d); }} -> (a) () {{ {vector} b = identity(x = d); }} -> (b);"""
+    source = write_program(tmp_path, main_function(f"{vector} x, bool c", body, "y"))
+    session = Session(source, working_provider("webgpu"), no_check=True, target=target)
+    for x, is_sign in enumerate([True, False, True, False], 2):
+        assert session.run({"x": [x, -3], "c": is_sign})["y"].tolist() == ([1, -1] if is_sign else [2 * x, -6])
+
+
+def test_a_power_after_a_convolution(tmp_path):
+    lines = "h[1, 1, 2, 3] = conv(x=x, weight=w)", "y[1, 1, 2, 3] = pow(x=h, y=[3.0])"
+    source, x = write_program(tmp_path, program("x[1, 1, 2, 3], w[1, 1, 1, 1]", "y", *lines)), normal(1, 1, 2, 3)
+    result = Session(source, working_provider("webgpu"), no_check=True).run({"x": x, "w": 2})
+    np.testing.assert_allclose(result["y"], (2 * x) ** 3, rtol=1e-4)

@@ -5,6 +5,7 @@ import sys
 
 import onnxruntime as ort
 
+from mil2onnx.onnx_format.messages import all_nodes
 from mil2onnx.options import ProviderOptions
 from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.providers.provider import Provider
@@ -41,8 +42,11 @@ class WebGpu(Provider):
         return f"it needs a GPU, {driver} and onnxruntime 1.24.4 or later"
 
     def prepare(self, file: OnnxFile, settings: ProviderOptions) -> dict[str, str]:
-        # In its default layout some convolutions are wrong, unless the file was made to avoid them.
-        return {} if file.interface.target == "webgpu" else {"preferredLayout": "NCHW"}
+        if file.interface.target == self.target:
+            return {}
+        # Other files do not avoid its faults: some convolutions in its default layout, and If.
+        branches = [node.name for node in all_nodes(file.read().graph) if node.op_type == "If"]
+        return {"preferredLayout": "NCHW"} | ({"forceCpuNodeNames": "\n".join(branches)} if branches else {})
 
     def device(self, settings: ProviderOptions) -> Device:
         return "webgpu", 0

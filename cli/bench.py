@@ -8,7 +8,7 @@ import mil2onnx
 from mil2onnx.display import counted, shape_text, size_text
 from mil2onnx.options import InputOptions, Options, ProviderOptions
 
-from .options import EP_NAMES, PLACE, Command, flags_of, input_flags
+from .options import PLACE, Command, eps_flag, flags_of, input_flags
 from .output import progress_bar, reporting, say, say_json, say_table, tell
 
 _LEAST_RUNS = {"min": 1, "p50": 1, "p90": 10, "p99": 100}  # With fewer, a percentile is only the slowest run.
@@ -16,21 +16,9 @@ _LEAST_RUNS = {"min": 1, "p50": 1, "p90": 10, "p99": 100}  # With fewer, a perce
 
 @click.command(cls=Command)
 @click.argument("model", type=PLACE)
-@click.option(
-    "--ep",
-    "eps",
-    metavar=EP_NAMES,
-    multiple=True,
-    help="A provider to time; repeat it for several. Default: all that auto may take.",
-)
+@eps_flag("A provider to time; repeat it for several. Default: all that auto may take.")
 @click.option("--runs", type=click.IntRange(1), metavar="N", help="Default: 10, or more if 2 seconds allow.")
-@click.option(
-    "--top",
-    type=click.IntRange(0),
-    default=10,
-    metavar="N",
-    help="How many of the slowest ops and kinds to list.",
-)
+@click.option("--top", type=click.IntRange(0), metavar="N", help="How many slow ops and kinds. Default: 10.")
 @reporting
 @input_flags
 @flags_of(InputOptions, ProviderOptions, Options)

@@ -20,6 +20,5 @@ def cache(action: str, as_json: bool) -> None:
     if action == "dir":
         return say_json({"dir": folder}) if as_json else say(str(folder))
     freed = mil2onnx.clear_cache()
-    return (
-        say_json({"dir": folder, "freed": freed}) if as_json else say(f"freed {size_text(freed)} in {folder}")
-    )
+    result = {"dir": folder, "freed": freed}
+    return say_json(result) if as_json else say(f"freed {size_text(freed)} in {folder}")

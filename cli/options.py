@@ -141,6 +141,10 @@ ep_flag = flag(
 )
 
 
+def eps_flag(help: str) -> Decorator:
+    return flag("Provider", "--ep", "eps", metavar=EP_NAMES, multiple=True, help=help)
+
+
 def with_flags(message: str) -> str:
     """A message of the library, with each option that it names as a flag."""
     context = click.get_current_context(silent=True)

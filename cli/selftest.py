@@ -11,7 +11,7 @@ import click
 import mil2onnx
 from mil2onnx.display import counted
 
-from .options import EP_NAMES
+from .options import eps_flag
 from .output import Verdict, progress_bar, reporting, say, say_json, say_table, say_verdict
 
 if TYPE_CHECKING:
@@ -20,13 +20,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.option(
-    "--ep",
-    "eps",
-    metavar=EP_NAMES,
-    multiple=True,
-    help="A provider to test; repeat it for several. Default: all that are present.",
-)
+@eps_flag("A provider to test; repeat it for several. Default: all that are present.")
 @reporting
 def selftest(eps: tuple[str, ...], as_json: bool) -> None:
     """Check that this machine gives right results.

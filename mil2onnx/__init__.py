@@ -12,21 +12,7 @@ from mil2onnx.stopping import stop_on_signals
 from mil2onnx.version import __version__
 
 if TYPE_CHECKING:
-    from mil2onnx.api import (
-        bench,
-        cache_dir,
-        clear_cache,
-        convert,
-        convert_many,
-        inspect,
-        inspect_many,
-        providers,
-        rules,
-        run,
-        selftest,
-        to_model,
-        verify,
-    )
+    from mil2onnx.api import *
     from mil2onnx.graph.nodes import Tensor
     from mil2onnx.opsets import Builder, lowers
     from mil2onnx.session import Result, Session

@@ -40,9 +40,7 @@ def build(
             progress("Converting", index, len(functions))
             rewritten[file] = rewrite(source, replace(options, function=function, all_functions=False))
         found = _notices(source, options, list(rewritten.values()))
-        report = publish(
-            rewritten, path, options, source_paths=source.paths, progress=progress, approve=approve
-        )
+        report = publish(rewritten, path, options, source.paths, progress, approve)
     if options.external_data and report.data_path is None:
         found.append(notices.no_effect("`external_data`", "it has no weight of over 1 KiB"))
     return replace(report, seconds=time.perf_counter() - started, notices=found + report.notices)

@@ -13,14 +13,7 @@ from typing import TypeAlias
 from mil2onnx.errors import Mil2OnnxError, OptionError
 from mil2onnx.option_table import Option as Option
 from mil2onnx.option_table import OptionGroup as OptionGroup
-from mil2onnx.option_table import (
-    option,
-    read_batch,
-    read_defaults,
-    read_outputs,
-    read_rules,
-    read_shapes,
-)
+from mil2onnx.option_table import option, read_batch, read_defaults, read_outputs, read_rules, read_shapes
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Progress: TypeAlias = Callable[[str, int, int], None]  # What is being done, how much is, and of how much.

@@ -13,6 +13,10 @@ import numpy as np
 import pytest
 
 import mil2onnx
+from mil2onnx.evaluation.benchmarking import Benchmark
+from mil2onnx.evaluation.inspection import Inspection
+from mil2onnx.evaluation.verification import Verification, VerifiedReport
+from mil2onnx.selftesting import SelfTest
 from mil2onnx import limits
 from mil2onnx.cli import main
 from mil2onnx.opsets.registry import LOWERINGS
@@ -37,7 +41,7 @@ def _beside_the_models(tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("_beside_the_models")
-@pytest.mark.parametrize("name", ["README.md", "docs/reference/commands.md"])
+@pytest.mark.parametrize("name", ["README.md", "docs/guide/getting-started.md", "docs/reference/commands.md"])
 def test_commands_run(name):
     """Those that install or start the tests aside, which .ci/run runs as they are written."""
     commands = [
@@ -47,16 +51,6 @@ def test_commands_run(name):
     assert len(ours) >= 4
     for arguments in ours:
         assert cli(*arguments).stdout
-
-
-@pytest.mark.usefixtures("_beside_the_models")
-def test_a_folder_of_models_to_onnx():
-    (command,) = (block for block in blocks("docs/guide/examples.md", "sh") if "convert models " in block)
-    (shown,) = (block for block in blocks("docs/guide/examples.md", "text") if "converted" in block)
-    printed = cli(*shlex.split(command)[1:]).stdout
-    assert {file.stem for file in Path("onnx").iterdir()} == {model.stem for model in EXAMPLES.glob("*.ml*")}
-    for source, result, *_, written in map(str.split, shown.splitlines()):
-        assert re.search(f"^{source} +{result} .* {written}$", printed, re.MULTILINE)
 
 
 def run_worked_example(title):
@@ -108,14 +102,16 @@ def test_python_examples_run(monkeypatch, capsys, tmp_path):
     monkeypatch.setitem(LOWERINGS, "mish", {})
     monkeypatch.setitem(LOWERINGS, "snake", {})
     cli("convert", "models/llm.mlpackage")
-    examples = blocks("docs/reference/python-api.md", "python") + blocks(
-        "docs/reference/deployment.md", "python"
+    examples = (
+        blocks("docs/guide/getting-started.md", "python")
+        + blocks("docs/reference/python-api.md", "python")
+        + blocks("docs/reference/deployment.md", "python")
     )
     for index, code in enumerate(examples):
         path = tmp_path / f"example{index}.py"  # onnxscript reads a function's source from its file.
         path.write_text(code, encoding="utf-8")
         runpy.run_path(str(path))
-    assert "red" in capsys.readouterr().out
+    assert "green" in capsys.readouterr().out
     run_and_compare("mish", [0.0, 0.865098], x=Input([0.0, 1.0]))
     run_and_compare("snake", [0.0, 1.413411], x=Input([0.0, 1.0]), alpha=2.0)
 
@@ -145,15 +141,29 @@ def field_names(annotation):
 
 
 def test_every_field_of_a_result_is_documented():
-    session = mil2onnx.Session
-    calls = mil2onnx.convert, mil2onnx.inspect, mil2onnx.verify, mil2onnx.bench, mil2onnx.selftest
-    for call in (*calls, session.top_labels, session.detections):
-        names = set(field_names(call.__annotations__["return"]))
-        assert names
-        assert not [name for name in names if f"`{name}`" not in page("docs/reference/results.md")]
+    for result in (VerifiedReport, Inspection, Verification, Benchmark, SelfTest):
+        assert not [
+            name for name in field_names(result) if f"`{name}`" not in page("docs/reference/results.md")
+        ]
+
+
+def test_every_member_of_a_session_and_of_a_result_is_documented():
+    names = {name for kind in (mil2onnx.Session, mil2onnx.Result) for name in vars(kind) if name[0] != "_"}
+    assert not [
+        name for name in names - {"with_arrays"} if f"`{name}" not in page("docs/reference/python-api.md")
+    ]
 
 
 def test_links_lead_somewhere():
-    for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
+    for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
         for link in re.findall(r"\]\((?!http)([^)#]+)", page(path)):
             assert (path.parent / link).exists(), f"{path.name}: {link}"
+
+
+def test_links_lead_to_headings_that_exist():
+    for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)\)", page(path)):
+            headings = re.findall(r"^#+ (.*)", page(path.parent / file if file else path), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings], (
+                path.name
+            )

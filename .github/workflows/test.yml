@@ -43,7 +43,7 @@ jobs:
       - run: python -m pip install -e ".[test,webgpu]"
       - run: .ci/software-gpu "$RUNNER_TEMP/mesa" >> "$GITHUB_ENV"
       - run: mil2onnx run models/joint.mlmodelc --ep webgpu --random-inputs
-      - run: pytest -n auto -rs -m webgpu tests/runtime
+      - run: pytest -n auto -rs -m webgpu
 
   lint:
     runs-on: ubuntu-latest
@@ -54,3 +54,15 @@ jobs:
         with:
           python-version: "3.11"
       - run: .ci/run
+
+  installs:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: python -m pip install build
+      # A wheel, an sdist, a git URL, and the lowest version of each dependency.
+      - run: python -m scripts.check_installs

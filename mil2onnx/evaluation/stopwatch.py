@@ -52,12 +52,8 @@ def measure(path: Path, folder: Path, ep: str, settings: ProviderOptions, runs: 
         not runs and len(times) <= _MOST_RUNS and sum(times) < _BUDGET_MS
     ):
         times.append(_milliseconds(lambda: engines[0].run(arrays, state)))
-    result = {
-        "load": load,
-        "times": times,
-        "placement": engines.pop().placement,
-        "peak_memory": peak_memory(),
-    }
+    placement = engines.pop().placement
+    result = {"load": load, "times": times, "placement": placement, "peak_memory": peak_memory()}
     # Profiling slows every node down, so it gets runs of its own.
     profiled = Engine(file, provider, replace(settings, profile_prefix=folder / "profile"))
     for _ in range(_PROFILED_RUNS):

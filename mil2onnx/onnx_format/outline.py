@@ -2,10 +2,7 @@
 
 import xxhash
 
-from mil2onnx.onnx_format.messages import (
-    GraphProto,
-    ModelProto,
-)
+from mil2onnx.onnx_format.messages import GraphProto, ModelProto
 
 _METADATA_KEY = "mil2onnx.nodes"
 

@@ -11,9 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from mil2onnx.errors import Mil2OnnxError, printable
-from mil2onnx.onnx_format.messages import (
-    ModelProto,
-)
+from mil2onnx.onnx_format.messages import ModelProto
 
 METADATA_KEY = "mil2onnx.weights"
 _MARK = b"mil2onnx weights"

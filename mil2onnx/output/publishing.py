@@ -45,7 +45,6 @@ def publish(
     rewritten: Mapping[str, targets.Rewritten],
     path: Path,
     options: Options,
-    *,
     source_paths: Sequence[Path],
     progress: Progress,
     approve: Callable[[list[Path]], None] | None,

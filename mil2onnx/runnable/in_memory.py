@@ -10,12 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from mil2onnx import limits
 from mil2onnx.disk.held_folders import scratch_folder
 from mil2onnx.errors import Mil2OnnxError, printable, system_errors
-from mil2onnx.onnx_format.messages import (
-    GraphProto,
-    ModelProto,
-    TensorProto,
-    all_nodes,
-)
+from mil2onnx.onnx_format.messages import GraphProto, ModelProto, TensorProto, all_nodes
 from mil2onnx.options import Options
 from mil2onnx.runnable.converted import ConvertedFile, require_no_options
 from mil2onnx.runtime.onnx_file import weight_sizes

@@ -172,10 +172,7 @@ class Engine:
         """The provider of each group of nodes, with their names and op types."""
         short = {provider.ort_name: provider.name for provider in (self.provider, providers.find("cpu"))}
         return [
-            (
-                short.get(group.ep_name, group.ep_name),
-                [(node.name, node.op_type) for node in group.get_nodes()],
-            )
+            (short.get(group.ep_name, group.ep_name), [(x.name, x.op_type) for x in group.get_nodes()])
             for group in self.session.get_provider_graph_assignment_info()
         ]
 

@@ -16,12 +16,7 @@ from mil2onnx.errors import RunError, printable
 from mil2onnx.interface import STATE_SUFFIX, Interface
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.mil.types import Array
-from mil2onnx.onnx_format.messages import (
-    GraphProto,
-    NodeProto,
-    ValueInfoProto,
-    all_nodes,
-)
+from mil2onnx.onnx_format.messages import GraphProto, NodeProto, ValueInfoProto, all_nodes
 from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.state_buffers import HOST, StateBuffers
 

@@ -15,12 +15,7 @@ from mil2onnx.interface import Interface, Port
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.mil.types import Array
 from mil2onnx.onnx_format import seal
-from mil2onnx.onnx_format.messages import (
-    ModelProto,
-    ValueInfoProto,
-    all_nodes,
-    dtype_of,
-)
+from mil2onnx.onnx_format.messages import ModelProto, ValueInfoProto, all_nodes, dtype_of
 from mil2onnx.runtime.declared import interface_of
 
 

@@ -100,4 +100,4 @@ def _in_a_process(
         ending = f"the process ended with status {done.returncode}" + (last_words and f": {last_words}")
     except subprocess.TimeoutExpired:
         ending = None
-    return [Trial.from_json(line) for line in results.read_bytes().splitlines()], ending
+    return [Trial(**json.loads(line)) for line in results.read_bytes().splitlines()], ending

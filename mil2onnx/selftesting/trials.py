@@ -31,10 +31,6 @@ class Trial:
     def failed(cls, example: str, precision: str, problem: str) -> Self:
         return cls(example=example, precision=precision, passed=False, problem=problem)
 
-    @classmethod
-    def from_json(cls, text: bytes) -> Self:
-        return cls(**json.loads(text))
-
 
 def run_trial(ep: str, example: str, precision: str, folder: Path) -> Trial:
     """Runs it as `run` would, so with the first-run check, whose error names the op that diverges."""

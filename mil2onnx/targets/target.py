@@ -65,10 +65,7 @@ class Target:
     last_rules: Sequence[Rule] = ()  # Forms that any later pass could simplify away.
     after_guards: Sequence[Sweep] = ()  # Forms that the guards would undo.
     # What is done once the sweeps are over, which may change the file's inputs and outputs.
-    finish: Callable[[Graph, Interface], tuple[Graph, Interface]] = lambda graph, interface: (
-        graph,
-        interface,
-    )
+    finish: Callable[[Graph, Interface], tuple[Graph, Interface]] = lambda *unchanged: unchanged
     # The very last step, which keeps from its provider the nodes that it must not get.
     fenced: Callable[[Graph, Interface], Graph] = lambda graph, _: graph
     norms_accumulate_in_fp32: bool = False

@@ -22,16 +22,8 @@ class Fp64Side(Side):
     @classmethod
     def like(cls, side: Side) -> "Fp64Side":
         require_affordable(side.nodes)
-        evaluator = Evaluator(side.file.path)
-        return cls(
-            side.file,
-            side.provider,
-            side.settings,
-            side.state,
-            side.given,
-            on_runtime=side,
-            evaluator=evaluator,
-        )
+        same = side.file, side.provider, side.settings, side.state, side.given
+        return cls(*same, on_runtime=side, evaluator=Evaluator(side.file.path))
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         interface = self.file.interface

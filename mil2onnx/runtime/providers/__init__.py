@@ -10,7 +10,7 @@ from mil2onnx.runtime.providers import other
 from mil2onnx.runtime.providers.provider import Provider, ProviderError
 from mil2onnx.spelling import find_choice
 
-__all__ = ["Provider", "ProviderError", "automatic", "candidates", "find", "present"]
+__all__ = ["Provider", "ProviderError", "automatic", "candidates", "find"]
 
 _PLUGIN_PACKAGE = "onnxruntime-ep-"
 
@@ -42,10 +42,6 @@ def known() -> list[Provider]:
     return [find(name) for name in PROVIDERS]
 
 
-def present() -> list[Provider]:
-    return [provider for provider in known() if provider.is_present()]
-
-
 def automatic() -> list[Provider]:
     return [provider for provider in known() if provider.is_automatic()]
 
@@ -71,7 +67,9 @@ def summaries() -> list[ProviderSummary]:
 
 def for_target(target: str) -> Provider:
     """The provider that a target is for if it is present, and otherwise the CPU."""
-    return next((provider for provider in present() if provider.target == target), find("cpu"))
+    return next(
+        (provider for provider in known() if provider.target == target and provider.is_present()), find("cpu")
+    )
 
 
 def is_auto(ep: str) -> bool:

@@ -3,14 +3,16 @@
 import sys
 
 from mil2onnx.interface import Interface
-from mil2onnx.onnx_format.messages import GraphProto
 from mil2onnx.options import ProviderOptions
 from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.providers.provider import OldFault, Provider
 
-
-def _has_external_weights(graph: GraphProto) -> bool:
-    return any(tensor.external_data for tensor in graph.initializer)
+_EXTERNAL_WEIGHTS = OldFault(
+    (1, 26),
+    "may fail on weights that are in a file of their own",
+    lambda graph: any(tensor.external_data for tensor in graph.initializer),
+    is_silent=False,
+)
 
 
 class CoreML(Provider):
@@ -20,14 +22,7 @@ class CoreML(Provider):
     own_settings = ("compute_units",)
     cache_option = "ModelCacheDirectory"
     has_forecast = True
-    old_faults = (
-        OldFault(
-            (1, 26),
-            "may fail on weights that are in a file of their own",
-            _has_external_weights,
-            is_silent=False,
-        ),
-    )
+    old_faults = (_EXTERNAL_WEIGHTS,)
     needs_fixed_shapes = True
     compiles_partitions = True
     # Each partition is compiled by itself, and has its tensors copied in and out on every call.

@@ -5,11 +5,7 @@ import sys
 
 import onnxruntime as ort
 
-from mil2onnx.onnx_format.messages import (
-    GraphProto,
-    TensorProto,
-    all_nodes,
-)
+from mil2onnx.onnx_format.messages import GraphProto, TensorProto, all_nodes
 from mil2onnx.options import ProviderOptions
 from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.providers import builds
@@ -34,14 +30,7 @@ class Cuda(Provider):
     ort_name = "CUDAExecutionProvider"
     target = "cuda"
     own_settings = ("device",)
-    setup_words = (
-        "driver",
-        "cuda-capable",
-        "invalid device",
-        "not_initialized",
-        "library",
-        "no kernel image",
-    )
+    setup_words = ("driver", "cuda-capable", "invalid device", "not_initialized", "library", "kernel image")
     has_forecast = True
     old_faults = (
         OldFault(

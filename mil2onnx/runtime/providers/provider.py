@@ -14,9 +14,7 @@ import onnxruntime as ort
 
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.interface import Interface
-from mil2onnx.onnx_format.messages import (
-    GraphProto,
-)
+from mil2onnx.onnx_format.messages import GraphProto
 from mil2onnx.options import DEFAULT_TARGET, ProviderOptions
 from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.state_buffers import HOST, Device

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mil2onnx.graph import dims
-from mil2onnx.graph.folding import MOST_ITEMS
+from mil2onnx.graph.folding import MOST_ITEMS, evaluate
 from mil2onnx.graph.inference import axis_index
 from mil2onnx.graph.nodes import BOOL, F16, F32, I64, Graph, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
@@ -131,12 +131,16 @@ def branches_as_loops(b: Rewriter, node: Node) -> list[Tensor] | None:
 
 @rule("If", "Loop")
 def unshared_constants(b: Rewriter, node: Node) -> list[Tensor]:
-    """Gives loops and branches their own small constants, as WebGPU fails on one that the CPU reads too."""
+    """Gives loops and branches their own constants, as WebGPU fails on one that the CPU reads too."""
     for inner in (each for subgraph in node.subgraphs for each in subgraph.nodes):
         inner.inputs = [
             b.stored(x.dtype, x.shape, x.load) if x and x.load and x.has_at_most(MOST_ITEMS) else x
             for x in inner.inputs
         ]
+    read_inside = {x for subgraph in node.subgraphs for each in subgraph.walk() for x in each.operands}
+    for index, x in enumerate(node.inputs):  # A loop's first values are on the CPU.
+        if x and x.is_constant and x in read_inside and (value := evaluate(x)) is not None:
+            node.inputs[index] = b.stored(x.dtype, x.shape, value.view)
     return b.keep(node)
 
 

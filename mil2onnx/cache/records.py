@@ -6,6 +6,7 @@ It is written last and deleted first, so nobody finds an entry that is not whole
 import hashlib
 import json
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -92,5 +93,14 @@ def _code_stamp() -> str:
     folders = [Path(__file__).parents[1]]
     if not (folders[0] / "opsets").is_dir():  # In a checkout it lies beside the package.
         folders.append(folders[0].parent / "opsets")
-    stamps = [file.stat().st_mtime_ns for folder in folders for file in folder.rglob("*.py")]
+    stamps = [stamp for folder in folders for stamp in _stamps_in(folder)]
     return hashlib.sha256(repr(sorted(stamps)).encode()).hexdigest()[:20]
+
+
+def _stamps_in(folder: str | Path) -> Iterator[int]:
+    """Walks the code with scandir, as Path.rglob would add a twentieth to a small model's run."""
+    for each in list(os.scandir(folder)):
+        if each.name.endswith(".py"):
+            yield each.stat().st_mtime_ns
+        elif each.is_dir() and each.name != "__pycache__":
+            yield from _stamps_in(each.path)

@@ -1,7 +1,6 @@
 """Finds a provider by its name, and chooses among those that are present."""
 
 import importlib
-import importlib.metadata
 from dataclasses import dataclass
 
 from mil2onnx.errors import Mil2OnnxError, listing, printable
@@ -48,7 +47,9 @@ def automatic() -> list[Provider]:
 
 def summaries() -> list[ProviderSummary]:
     """Every provider that is installed or registered, and those that we know how to get."""
-    packages = [(each.name or "").lower().replace("_", "-") for each in importlib.metadata.distributions()]
+    from importlib.metadata import distributions
+
+    packages = [(each.name or "").lower().replace("_", "-") for each in distributions()]
     plugins = [name.removeprefix(_PLUGIN_PACKAGE) for name in packages if name.startswith(_PLUGIN_PACKAGE)]
     names = {other.short_name(name) for name in (*other.registered_names(), *plugins, *other.KNOWN)}
     others = [other.Other(name.replace("-", "_")) for name in sorted(names - set(PROVIDERS))]

@@ -1,6 +1,7 @@
 """The builds of ONNX Runtime. They all install one folder, so an environment can hold only one."""
 
-import importlib.metadata
+import glob
+import sys
 
 import onnxruntime as ort
 
@@ -14,11 +15,8 @@ _PROVIDERS = {
 
 
 def _is_installed(build: str) -> bool:
-    try:
-        importlib.metadata.version(build)
-    except importlib.metadata.PackageNotFoundError:
-        return False
-    return True
+    """Whether it is installed. Importing importlib.metadata for this would slow every start."""
+    return any(glob.glob(f"{build.replace('-', '_')}-*.dist-info", root_dir=folder) for folder in sys.path)  # noqa: PTH207
 
 
 def _swap_for(build: str) -> str:

@@ -20,8 +20,8 @@ Limits that hold for all ops:
 
 - Every tensor's rank must be known at conversion.
 - bf16 and fp8 values are refused. No MIL op takes them.
-- An index that is out of range [fails the run](accuracy.md#checks-on-each-call), whatever `validate_indices` says.
-  A negative one counts from the end.
+- An index that is out of range [fails the run](accuracy.md#checks-on-each-call), whatever
+  `validate_indices` says. A negative one counts from the end.
 - The meanings come from coremltools' definitions and tests. Where a value from Core ML itself is on record
   and differs, we follow that.
 

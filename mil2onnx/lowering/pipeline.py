@@ -18,7 +18,7 @@ from mil2onnx.lowering.state_writes import state_writes
 from mil2onnx.lowering.values import Value
 from mil2onnx.mil.cutting import cut_at, declared_labels
 from mil2onnx.mil.int16 import without_int16_detours
-from mil2onnx.mil.model import Feature, Model, Stage
+from mil2onnx.mil.model import Feature, Model, NoWeights, Stage
 from mil2onnx.mil.program import Function, Variable
 from mil2onnx.mil.types import DictType, StateType, TensorType, Type, Undeclared, held_type
 from mil2onnx.opsets.builder import Builder, StateHandle
@@ -80,7 +80,10 @@ def lower_model(
         labels=tuple(labels),
         function=function,
         precision=precision,
-        synthetic_weights=any(stage.weights.is_synthetic and any(f.body.blobs()) for stage, f in steps),
+        synthetic_weights=any(
+            stage.weights.is_synthetic and (isinstance(stage.weights, NoWeights) or any(f.body.blobs()))
+            for stage, f in steps
+        ),
         about=model.description.about,
         user_metadata=model.description.user_metadata,
     )

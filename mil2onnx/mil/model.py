@@ -19,10 +19,11 @@ class Weights(Protocol):
         """Check the blob, and return what loads it: shaped, or as packed bytes if it is sub-byte."""
 
 
+@dataclass
 class NoWeights:
-    """For a stage that has no weight file."""
+    """For a stage that has no weight file, as its ops hold their own weights."""
 
-    is_synthetic = False
+    is_synthetic: bool = False
 
     def open(self, blob: Blob) -> Callable[[], Array]:
         raise Mil2OnnxError("this kind of model has no weight file")

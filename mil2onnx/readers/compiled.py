@@ -99,7 +99,7 @@ def _read(folder: Folder, weights: WeightChoice, others: list[str], depth: int) 
     if kind in classic.TYPES and (model := _classic(folder)):
         return model
     if folder.has("model.espresso.net"):
-        return read_espresso(folder, _coremldata(folder))
+        return read_espresso(folder, _coremldata(folder), weights)
     if folder.locate("SC_Info").exists():  # Where Apple's key files go.
         others.append("encrypted")
     elif kind in (None, "mlProgram", "pipeline"):

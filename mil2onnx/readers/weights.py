@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from mil2onnx.mil.program import Blob
 from mil2onnx.mil.types import Array, DType
 from mil2onnx.readers.folder import Folder, check_file
 
+T = TypeVar("T")
 ALIGNMENT = 64  # Also the size of the file's header and of each record.
 SENTINEL = 0xDEADBEEF
 DTYPE_CODES = {
@@ -118,17 +120,22 @@ class StoredWeights:
                 raise Mil2OnnxError(
                     "the program has several weight files, so --weights must name their folder"
                 )
-            path = self.locate(name)
-            if not os.path.lexists(path):
-                raise Mil2OnnxError(
-                    f"the weight file {printable(str(path))} is missing. Give its place with --weights PATH, "
-                    "or use --synthetic-weights for random stand-ins that serve to inspect and benchmark"
-                )
-            check_file(path)
-            before_reading = Snapshot.of(path)
-            self._files[name] = WeightFile.at(path)
-            self._opened.setdefault(path, before_reading)
+            self._files[name] = self.read(name, WeightFile.at)
         return self._files[name]
+
+    def read(self, name: str, reader: Callable[[Path], T]) -> T:
+        """Finds a weight file and gives it to `reader`, noting how the file was before."""
+        path = self.locate(name)
+        if not os.path.lexists(path):
+            raise Mil2OnnxError(
+                f"the weight file {printable(str(path))} is missing. Give its place with --weights PATH, "
+                "or use --synthetic-weights for random stand-ins that serve to inspect and benchmark"
+            )
+        check_file(path)
+        before_reading = Snapshot.of(path)
+        contents = reader(path)
+        self._opened.setdefault(path, before_reading)
+        return contents
 
     def locate(self, name: str) -> Path:
         relative = name.removeprefix(_MODEL_PATH)

@@ -77,7 +77,8 @@ def gelu(b: Builder, params: Params, x: Tensor) -> Tensor:
 @layer("softmax")
 @within_images
 def softmax(b: Builder, params: Params, x: Tensor) -> Tensor:
-    return activations.softmax(b, x, -3)
+    """Create ML's action classifiers give it [batch, classes], which has no axis -3."""
+    return activations.softmax(b, x, -3 if x.rank >= 3 else -1)
 
 
 @layer("softmaxND")

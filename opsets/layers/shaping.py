@@ -126,7 +126,10 @@ def _concat_channels(b: Builder, params: Params, *inputs: Tensor) -> Tensor:
 
 @layer("concatND")
 def concat_nd(b: Builder, params: Params, x: Tensor, *others: Tensor) -> Tensor:
-    return shaping.concat(b, [x, *others], params.axis, params.interleave)
+    """Create ML's action classifiers join a [1, 1] and a [1], so a lower rank gains leading axes."""
+    rank = max(each.rank for each in (x, *others))
+    parts = [b.reshape(each, [*[1] * (rank - each.rank), *each.shape]) for each in (x, *others)]
+    return shaping.concat(b, parts, params.axis, params.interleave)
 
 
 @layer("stack")

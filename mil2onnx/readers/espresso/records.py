@@ -1,13 +1,13 @@
 """Checked access to Espresso's JSON objects and binary files."""
 
 import struct
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, listing, printable
-from mil2onnx.mil.types import Array
 
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
@@ -22,6 +22,9 @@ class Record:
 
     def __contains__(self, key: str) -> bool:
         return key in self._values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
 
     def take(self, key: str, default: Any = None) -> Any:
         self._unread.discard(key)
@@ -97,27 +100,3 @@ class Cursor:
 
     def text(self) -> str:
         return bytes(self.take(self.count())).decode(errors="replace")
-
-
-class WeightBlobs:
-    """model.espresso.weights: a table of ids and sizes, then the blobs end to end."""
-
-    def __init__(self, data: bytes, filename: str) -> None:
-        cursor = Cursor(data, filename)
-        sizes = [(cursor.count(), cursor.count()) for _ in range(cursor.count())]
-        self._blobs = {number: cursor.take(size) for number, size in sizes}
-        self._bytes_read = 0
-
-    def read(self, layer: Record, key: str, count: int) -> Array:
-        """The values that a layer's key names, in fp32, or in fp16 if the key ends in `_f16`."""
-        key, dtype = (f"{key}_f16", "<f2") if f"{key}_f16" in layer else (key, "<f4")
-        blob = self._blobs.get(layer.integer(key)) if key in layer else None
-        if blob is None:
-            raise Mil2OnnxError(f"{key} is missing, or is not in the weights file")
-        self._bytes_read += len(blob)  # Any number of layers can name one blob.
-        if self._bytes_read > limits.PROTOBUF_BYTES:
-            raise Mil2OnnxError(f"the weights take {limits.excess(self._bytes_read, limits.PROTOBUF_BYTES)}")
-        size = count * np.dtype(dtype).itemsize
-        if len(blob) < size or np.frombuffer(blob[size:], np.uint8).any():  # Some are padded with zeros.
-            raise Mil2OnnxError(f"{key} has {len(blob):,} bytes, and the layer needs {size:,}")
-        return np.frombuffer(blob, dtype, count)

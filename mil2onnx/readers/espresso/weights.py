@@ -92,3 +92,10 @@ def store_quantized(target: Any, codes: Array, scales: Array, biases: Array) -> 
     target.quantization.numberOfBits = 8
     target.quantization.linearQuantization.scale.extend(scales.tolist())
     target.quantization.linearQuantization.bias.extend(biases.tolist())
+
+
+def store_palettized(target: Any, codes: Array, table: Array) -> None:
+    """Fills a WeightParams message with 8-bit codes, which index one table."""
+    target.rawValue = codes.tobytes()
+    target.quantization.numberOfBits = 8
+    target.quantization.lookupTableQuantization.floatValue.extend(table.tolist())

@@ -28,7 +28,7 @@ def inner_product(layer: Layer) -> None:
         )
     else:
         params = layer.add("innerProduct", inputChannels=inputs, outputChannels=outputs)
-    fill_weights(layer, params, outputs, inputs, may_be_8_bit=not is_embedding)
+    fill_weights(layer, params, outputs, inputs, may_be_scaled=not is_embedding)
     fused_activations(layer, "has_")
 
 

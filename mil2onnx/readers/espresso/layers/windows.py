@@ -46,8 +46,7 @@ def convolution(layer: Layer) -> None:
     )
     if is_transposed and any(sizes := [layer.integer(f"deconv_out_{side}") for side in ("height", "width")]):
         params.outputShape.extend(sizes)
-    # No file shows which of a deconvolution's axes has the scales of 8-bit weights.
-    fill_weights(layer, params, outputs, inputs // groups * math.prod(kernel), may_be_8_bit=not is_transposed)
+    fill_weights(layer, params, outputs, inputs // groups * math.prod(kernel), may_be_scaled=not is_transposed)
     fused_activations(layer)
 
 

@@ -9,7 +9,7 @@ from mil2onnx.graph.nodes import F16, Graph
 from mil2onnx.limits import size_text
 from mil2onnx.lowering.pipeline import Lowered
 from mil2onnx.lowering.signature import model_inputs
-from mil2onnx.mil.model import Model
+from mil2onnx.mil.model import Model, uses_weight_file
 from mil2onnx.options import ARCHITECTURES, OptionKeywords, Options, flag_of
 from mil2onnx.targets import Tuned
 from mil2onnx.targets.target import Storage
@@ -75,9 +75,9 @@ def _idle_in_reading(
         and all(tensor.dtype != F16 for tensor in tensors)
     ):
         yield "--precision source", "it has no fp16 values"
-    functions = [function for stage in model.stages for function in stage.functions.values()]
+    functions = [(stage.weights, function) for stage in model.stages for function in stage.functions.values()]
     for name in ("weights", "synthetic_weights"):
-        if given.get(name) and not any(True for function in functions for _ in function.body.blobs()):
+        if given.get(name) and not any(uses_weight_file(*each) for each in functions):
             yield flag_of(name), "it has no weight file"
     if pinned := given.get("shapes"):
         for each in model_inputs(model, model.choose_function(options.function), {}):

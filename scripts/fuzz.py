@@ -8,6 +8,7 @@ A finding is saved in build/fuzz_findings. Fix it, and add a small test of its k
 
 import gzip
 import io
+import json
 import lzma
 import random
 import re
@@ -22,7 +23,7 @@ import atheris
 
 with atheris.instrument_imports(include=["mil2onnx.readers", "mil2onnx.mil", "mil2onnx.inputs"]):
     import mil2onnx.readers.stripped  # noqa: F401
-    from scripts.fuzz_targets import FINDINGS, MODELS, TARGETS
+    from scripts.fuzz_targets import FINDINGS, MODELS, TARGETS, EspressoTarget
 
 from scripts.network_mutation import change_fields, tested_networks
 from scripts.tested_models import classic_models, compiled_networks
@@ -100,11 +101,32 @@ def swap_words(data: bytes, longest: int, seed: int) -> bytes:
     return (data[: old.start()] + new + data[old.end() :])[:longest]
 
 
+def change_keys(data: bytes, longest: int, seed: int) -> bytes:
+    """Changes a key of a compiled network's layer or blob, and keeps its file valid JSON."""
+    rng, files = random.Random(seed), data.split(EspressoTarget.MARK)
+    index, records = rng.choice([0, 0, 1]), []
+    try:
+        contents = json.loads(files[index], object_hook=lambda record: records.append(record) or record)
+    except (ValueError, IndexError, RecursionError):
+        records.clear()
+    if not any(records) or rng.random() < 0.25:
+        return swap_words(data, longest, seed)
+    record = rng.choice(records[:-1] or records)  # The last is the file's own object.
+    key, value = rng.choice([item for each in records for item in each.items()])
+    key = rng.choice([key, *record])
+    odd = [None, "", "x,x", "x,y,x", 0.5, 1e39, 2**31 - 1, *range(-6, 8), rng.randrange(140)]
+    record[key] = rng.choice([json.loads(json.dumps(value)), rng.choice(odd), rng.choice(odd)])
+    if record[key] is None:
+        del record[key]
+    files[index] = json.dumps(contents).encode()
+    return EspressoTarget.MARK.join(files)[:longest]
+
+
 MUTATORS = {
     "text": swap_words,
     "network": change_fields,
     "classic": change_fields,
-    "espresso": swap_words,
+    "espresso": change_keys,
     "archive": mend_tar_checksums,
 }
 

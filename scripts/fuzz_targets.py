@@ -45,20 +45,24 @@ class ArchiveTarget:
 
 
 class EspressoTarget:
-    """The bytes are the files of a compiled network, with a mark between them."""
+    """The bytes are the files of a compiled network, with a mark between them. An empty one is absent."""
 
+    WEIGHTS = "model.espresso.weights"
     FILES = (
         "model.espresso.net",
         "model.espresso.shape",
-        "model.espresso.weights",
+        WEIGHTS,
         "coremldata.bin",
         "model/coremldata.bin",
     )
     MARK = b"<NEXT FILE>"
 
     @classmethod
-    def joined(cls, model: Path) -> bytes:
-        return cls.MARK.join((model / name).read_bytes() for name in cls.FILES if (model / name).exists())
+    def joined(cls, model: Path, has_weights: bool) -> bytes:
+        kept = {
+            name for name in cls.FILES if (model / name).exists() and (has_weights or name != cls.WEIGHTS)
+        }
+        return cls.MARK.join((model / name).read_bytes() if name in kept else b"" for name in cls.FILES)
 
     def prepare(self, scratch: Path) -> Path:
         return scratch / "network.mlmodelc"
@@ -67,8 +71,9 @@ class EspressoTarget:
         shutil.rmtree(model, ignore_errors=True)
         (model / "model").mkdir(parents=True)
         for name, contents in zip(self.FILES, data.split(self.MARK)):
-            (model / name).write_bytes(contents)
-        _convert_in_memory(model, synthetic_weights=False)
+            if contents:
+                (model / name).write_bytes(contents)
+        _convert_in_memory(model, synthetic_weights=not (model / self.WEIGHTS).exists())
 
 
 def _convert_in_memory(model: Path, synthetic_weights: bool) -> None:

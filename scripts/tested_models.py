@@ -22,5 +22,8 @@ def classic_models() -> list[bytes]:
 
 def compiled_networks() -> list[bytes]:
     with tempfile.TemporaryDirectory() as folder:
-        pytest.main(["-q", f"--basetemp={folder}/tests", str(_TESTS / "readers/test_espresso.py")])
-        return [EspressoTarget.joined(net.parent) for net in Path(folder).rglob("model.espresso.net")]
+        pytest.main(["-q", f"--basetemp={folder}/tests", *map(str, _TESTS.glob("readers/test_espresso*.py"))])
+        models = [net.parent for net in Path(folder).rglob("model.espresso.net")]
+        return [
+            EspressoTarget.joined(model, has_weights) for model in models for has_weights in (True, False)
+        ]

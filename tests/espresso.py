@@ -5,11 +5,28 @@ import struct
 from pathlib import Path
 
 import numpy as np
+import torch
+from torch.nn import functional
 
 from tests.examples import coremldata
+from tests.programs import normal
 from tests.specifications import array, message, model
 
 _NETWORK, _CLASSIFIER = 500, 403
+X = normal(4, 6, 6)
+KERNEL, BIAS = normal(6, 2, 3, 2).astype(np.float16).astype(np.float32), normal(6)
+CONVOLUTION = {
+    "type": "convolution",
+    "K": 4,
+    "C": 6,
+    "Ny": 3,
+    "Nx": 2,
+    "n_groups": 2,
+    "n_parallel": 1,
+    "blob_weights": KERNEL,
+    "has_biases": 1,
+    "blob_biases": BIAS,
+}
 
 
 def _counted(data):
@@ -33,21 +50,28 @@ def _coremldata(inputs, outputs, labels):
     return header + counts + b"".join(entries) + _counted(b"")
 
 
-def write_espresso(parent, layers, shapes, inputs=None, outputs=None, labels=None, name="m.mlmodelc", **net):
+def write_espresso(
+    parent, layers, shapes, inputs=None, outputs=None, labels=None, name="m.mlmodelc", exact=False, **net
+):
     """An array in a layer goes to the weights file, and a key whose value is None is left out.
 
-    Each of `shapes` ends in (k, h, w). The first blob is the input, and the last is the output.
+    Each of `shapes` ends in (k, h, w), and with `exact` its length is its stated rank. The first blob is the
+    input, and the last is the output.
     """
     blobs = []
 
     def stored(value):
+        if isinstance(value, dict):
+            return {key: stored(each) for key, each in value.items() if each is not None}
         if not isinstance(value, np.ndarray):
             return value
         blobs.append(value.tobytes())
         return len(blobs)
 
-    layers = [{key: stored(value) for key, value in layer.items() if value is not None} for layer in layers]
+    layers = [stored(layer) for layer in layers]
     sizes = {blob: dict(zip(("w", "h", "k", "n", "seq"), shape[::-1])) for blob, shape in shapes.items()}
+    if exact:
+        sizes = {blob: {**each, "_rank": len(each)} for blob, each in sizes.items()}
     first, *_, last = shapes
     table = b"".join(struct.pack("<QQ", number, len(blob)) for number, blob in enumerate(blobs, 1))
     files = {
@@ -63,3 +87,14 @@ def write_espresso(parent, layers, shapes, inputs=None, outputs=None, labels=Non
     for file, data in files.items():
         (folder / file).write_bytes(data)
     return folder
+
+
+def one_layer(folder, layer, shape, **files):
+    return write_espresso(folder, [{"bottom": "x", "top": "y", **layer}], {"x": X.shape, "y": shape}, **files)
+
+
+def convolved(left, right, top, bottom, stride=1, kernel=KERNEL, **options):
+    padded = functional.pad(torch.tensor(X), (left, right, top, bottom))
+    return functional.conv2d(
+        padded, torch.tensor(kernel), torch.tensor(BIAS), stride, groups=2, **options
+    ).numpy()

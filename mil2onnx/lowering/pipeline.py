@@ -18,7 +18,7 @@ from mil2onnx.lowering.state_writes import state_writes
 from mil2onnx.lowering.values import Value
 from mil2onnx.mil.cutting import cut_at, declared_labels
 from mil2onnx.mil.int16 import without_int16_detours
-from mil2onnx.mil.model import Feature, Model, NoWeights, Stage
+from mil2onnx.mil.model import Feature, Model, Stage, uses_weight_file
 from mil2onnx.mil.program import Function, Variable
 from mil2onnx.mil.types import DictType, StateType, TensorType, Type, Undeclared, held_type
 from mil2onnx.opsets.builder import Builder, StateHandle
@@ -81,8 +81,7 @@ def lower_model(
         function=function,
         precision=precision,
         synthetic_weights=any(
-            stage.weights.is_synthetic and (isinstance(stage.weights, NoWeights) or any(f.body.blobs()))
-            for stage, f in steps
+            stage.weights.is_synthetic and uses_weight_file(stage.weights, f) for stage, f in steps
         ),
         about=model.description.about,
         user_metadata=model.description.user_metadata,

@@ -19,14 +19,24 @@ class Weights(Protocol):
         """Check the blob, and return what loads it: shaped, or as packed bytes if it is sub-byte."""
 
 
-@dataclass
 class NoWeights:
-    """For a stage that has no weight file, as its ops hold their own weights."""
+    """For a stage that has no weight file."""
 
-    is_synthetic: bool = False
+    is_synthetic = False
 
     def open(self, blob: Blob) -> Callable[[], Array]:
         raise Mil2OnnxError("this kind of model has no weight file")
+
+
+class InlinedWeights(NoWeights):
+    """For a stage whose weight file, or stand-ins for it, its reader has put into its ops."""
+
+    def __init__(self, is_synthetic: bool) -> None:
+        self.is_synthetic = is_synthetic
+
+
+def uses_weight_file(weights: Weights, function: Function) -> bool:
+    return isinstance(weights, InlinedWeights) or any(function.body.blobs())
 
 
 @dataclass(frozen=True)

@@ -1,130 +1,17 @@
+"""Compiled networks as a whole: their files, preprocessing, labels and weights."""
+
 import json
 import struct
 
 import numpy as np
 import pytest
-import torch
-from torch.nn import functional
 
 import mil2onnx
 from mil2onnx import Mil2OnnxError
-from tests.espresso import compile_header, write_espresso
-from tests.programs import normal
+from tests.espresso import CONVOLUTION, X, compile_header, convolved, one_layer, write_espresso
 from tests.specifications import BY_INTEGER, BY_STRING, INT64, STRING, array, predictor
 
 pytestmark = pytest.mark.filterwarnings("ignore::mil2onnx.Mil2OnnxWarning")
-X = normal(4, 6, 6)
-KERNEL, BIAS, MATRIX = normal(6, 2, 3, 2).astype(np.float16).astype(np.float32), normal(6), normal(6, 144)
-NORM = np.abs(normal(4, 4)) + 1
-CONVOLUTION = {
-    "type": "convolution",
-    "K": 4,
-    "C": 6,
-    "Ny": 3,
-    "Nx": 2,
-    "n_groups": 2,
-    "n_parallel": 1,
-    "blob_weights": KERNEL,
-    "has_biases": 1,
-    "blob_biases": BIAS,
-}
-POOL = {"type": "pool", "size_y": 3, "size_x": 3, "stride_y": 2, "stride_x": 2}
-CONSTANT = {"type": "load_constant", "bottom": "", "n": 1, "k": 1, "h": 1, "w": 1, "constant_blob": BIAS}
-CHANNELS_LAST = X.transpose(1, 2, 0)
-
-
-def convolved(left, right, top, bottom, stride=1):
-    padded = functional.pad(torch.tensor(X), (left, right, top, bottom))
-    return functional.conv2d(padded, torch.tensor(KERNEL), torch.tensor(BIAS), stride, groups=2).numpy()
-
-
-def pooled(function, **options):
-    return function(torch.tensor(X), 3, 2, **options).numpy()
-
-
-def one_layer(folder, layer, shape, **files):
-    return write_espresso(folder, [{"bottom": "x", "top": "y", **layer}], {"x": X.shape, "y": shape}, **files)
-
-
-GAMMA, BETA, MEAN, DEVIATION = NORM.T[:, :, None, None]
-KNOWN = [
-    (
-        {**CONVOLUTION, "pad_t": 1, "pad_r": 2, "stride_y": 2, "fused_relu": 1},
-        convolved(0, 2, 1, 0, (2, 1)).clip(0),
-    ),
-    ({**CONVOLUTION, "pad_mode": 1}, convolved(0, 1, 1, 1)),
-    ({**CONVOLUTION, "blob_weights": np.pad(KERNEL.ravel(), (0, 3 * KERNEL.size))}, convolved(0, 0, 0, 0)),
-    (
-        {**CONVOLUTION, "blob_weights": None, "blob_weights_f16": KERNEL.astype(np.float16)},
-        convolved(0, 0, 0, 0),
-    ),
-    (
-        {"type": "inner_product", "nB": 144, "nC": 6, "blob_weights": MATRIX, "has_relu": 1},
-        (MATRIX @ X.ravel()).clip(0)[:, None, None],
-    ),
-    ({**POOL, "avg_or_max": 1, "pad_mode": 2}, pooled(functional.max_pool2d)),
-    ({"type": "activation", "mode": 6, "alpha": 2, "beta": -1}, 2 * X - 1),
-    ({"type": "activation", "mode": 7}, X.clip(0, 1)),
-    ({"type": "elementwise", "operation": 0, "alpha": 1, "bottom": "x,x", "fused_relu": 1}, (2 * X).clip(0)),
-    ({"type": "elementwise", "operation": 1, "alpha": 1, "bottom": "x,x"}, X * X),
-    ({"type": "elementwise", "operation": 1, "alpha": 3}, 3 * X),
-    ({"type": "elementwise", "operation": 10, "alpha": 1}, 1 / X),
-    ({"type": "elementwise", "operation": 25, "alpha": -0.5}, X.clip(-0.5)),
-    ({"type": "elementwise", "operation": 27, "alpha": 1}, np.exp(X)),
-    ({"type": "softmax", "C": 2}, np.exp(X) / np.exp(X).sum(0)),
-    (
-        {"type": "general_padding", "pad_t": 1, "pad_r": 2, "pad_value": 7},
-        np.pad(X, [(0, 0), (1, 0), (0, 2)], constant_values=7),
-    ),
-    ({"type": "transpose", "axis_w": 2, "axis_h": 0, "axis_k": 1, "axis_n": 3, "axis_seq": 4}, CHANNELS_LAST),
-    ({"type": "reshape", "dst_seq": -1, "dst_k": 8, "dst_h": 1, "dst_w": 2}, X.reshape(9, 1, 8, 1, 2)),
-    ({"type": "flatten"}, X.reshape(-1, 1, 1)),
-    ({"type": "concat", "bottom": "x,x"}, np.concatenate([X, X])),
-    ({"type": "sequence_concat", "bottom": "x,x", "simple_concat": 1}, np.stack([X, X])[:, None]),
-    ({"type": "reduce", "mode": 0, "axis_mode": 4, "use_version": 1}, X.sum(0, keepdims=True)),
-    ({"type": "slice", "axis": 2, "start": 1, "end": 99}, X[1:]),
-    ({**CONVOLUTION, "pad_mode": 4}, convolved(1, 0, 1, 1)),
-    (POOL, pooled(functional.avg_pool2d)),
-    ({**POOL, "is_global": 1}, X.mean((1, 2), keepdims=True)),
-    ({**POOL, "avg_or_max": 1, "top_shape_style": 2}, pooled(functional.max_pool2d, ceil_mode=True)),
-    ({"type": "activation", "mode": 0}, X.clip(0)),
-    ({"type": "activation", "mode": 3}, 1 / (1 + np.exp(-X))),
-    ({"type": "elementwise", "operation": 0, "alpha": 3}, X + 3),
-    ({"type": "flatten", "mode": 1}, CHANNELS_LAST.reshape(-1, 1, 1)),
-    ({**CONSTANT, "k": 6}, BIAS.reshape(6, 1, 1)),
-    ({**CONSTANT, "h": 2, "w": 3}, BIAS.reshape(1, 2, 3)),
-    ({"type": "batchnorm", "C": 4, "blob_batchnorm_params": NORM}, GAMMA * (X - MEAN) / DEVIATION + BETA),
-]
-
-
-@pytest.mark.parametrize(("layer", "expected"), KNOWN)
-def test_each_layer(layer, expected, tmp_path):
-    predict = predictor(one_layer(tmp_path, layer, expected.shape))
-    np.testing.assert_allclose(predict(x=X)["y"].ravel(), expected.ravel(), rtol=1e-5, atol=1e-5)
-
-
-@pytest.mark.parametrize(
-    ("layer", "message"),
-    [
-        ({"type": "rnn_arch"}, "rnn_arch: this type of layer is not understood"),
-        ({"type": "activation", "mode": 19}, "mode 19 is not understood"),
-        ({"type": "activation", "mode": 7, "beta": 2}, "beta 2 is not understood"),
-        ({"type": "elementwise", "operation": 27, "alpha": 2}, "alpha 2 is not understood"),
-        ({"type": "softmax", "C": 2, "weights": {"W_x": 1}}, "weights W_x is not understood"),
-        ({**CONVOLUTION, "dilation_x": 2, "fused_tanh": 1}, "dilation_x 2, fused_tanh 1 are not understood"),
-        ({**CONVOLUTION, "pad_mode": 1, "pad_t": 1}, "pad_t 1 is not understood"),
-        ({**CONVOLUTION, "Nx": 1}, "blob_weights has 288 bytes, and the layer needs 144"),
-        ({**CONVOLUTION, "blob_biases": 77}, "blob_biases is missing, or is not in the weights file"),
-        ({**CONVOLUTION, "K": "4"}, "K is not an integer"),
-        ({**CONSTANT, "k": 2, "w": 3}, "the order of the values is not understood"),
-        ({"type": "reshape", "mode": 1}, "mode 1 is not understood"),
-        ({"type": "flatten", "bottom": "z"}, "no blob 'z'"),
-        ({"type": "flatten"}, r"declared as tensor<fp32, \[\?, \?, 4, 6, 6\]>, but"),
-    ],
-)
-def test_what_is_not_understood_is_refused_by_name(layer, message, tmp_path):
-    with pytest.raises(Mil2OnnxError, match=message):
-        predictor(one_layer(tmp_path, layer, X.shape))
 
 
 @pytest.mark.parametrize("name", ["model.espresso.net", "model.espresso.shape", "model.espresso.weights"])
@@ -220,3 +107,44 @@ def test_an_input_is_checked_against_the_shape_file(tmp_path):
     path.write_text(json.dumps({"layer_shapes": {"x": {"k": 1, "w": 3}, "y": {"k": 3}}}))
     with pytest.raises(Mil2OnnxError, match=r"input 'x': it is described as \[3, 1, 1\]"):
         predictor(path.parent)
+
+
+def test_the_shape_file_of_a_flexible_model_may_have_its_least_sizes(tmp_path):
+    ranges = [{"lowerBound": low, "upperBound": high} for low, high in [(3, 3), (1, 9), (1, 9)]]
+    flexible = array(3, 2, 2)
+    flexible["multiArrayType"]["shapeRange"] = {"sizeRanges": ranges}
+    path = write_espresso(tmp_path, COPY, PIXEL, inputs={"x": flexible}, outputs={"y": array()})
+    np.testing.assert_array_equal(predictor(path)(x=X[:3])["y"].ravel(), X[:3].ravel())
+
+
+def test_without_its_weights_it_is_inspected_and_takes_stand_ins(tmp_path):
+    path = one_layer(tmp_path, CONVOLUTION, (6, 4, 5))
+    (path / "model.espresso.weights").unlink()
+    found = mil2onnx.inspect(path)
+    assert "model.espresso.weights is missing" in found.weights_problem
+    assert found.functions[0].converts
+    with pytest.raises(Mil2OnnxError, match="synthetic-weights"):
+        predictor(path)
+    with pytest.warns(mil2onnx.Mil2OnnxWarning) as notices:
+        model = mil2onnx.to_model(path, synthetic_weights=True)
+    assert "mil2onnx.synthetic_weights" in model.metadata_props
+    assert not any("no effect" in str(each.message) for each in notices)
+
+
+def test_stand_ins_past_the_limit_are_refused(tmp_path):
+    path = one_layer(tmp_path, {**CONVOLUTION, "C": 1 << 30}, (6, 4, 5))
+    with pytest.raises(Mil2OnnxError, match="the weights take"):
+        mil2onnx.to_model(path, synthetic_weights=True)
+
+
+def test_the_weights_may_be_elsewhere(tmp_path):
+    path = one_layer(tmp_path, CONVOLUTION, (6, 4, 5))
+    moved = (path / "model.espresso.weights").rename(tmp_path / "moved.bin")
+    result = mil2onnx.Session(path, "cpu", weights=moved).run({"x": X})
+    np.testing.assert_allclose(result["y"], convolved(0, 0, 0, 0), atol=1e-5)
+
+
+def test_subnetworks_are_refused(tmp_path):
+    path = write_espresso(tmp_path, COPY, PIXEL, format_version=300, subnetworks={"body": {}})
+    with pytest.raises(Mil2OnnxError, match="subnetworks body is not understood"):
+        predictor(path)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mil2onnx.errors import Mil2OnnxError, counted, listing, printable
-from mil2onnx.mil.model import Feature, Model, NoWeights
+from mil2onnx.mil.model import Feature, InlinedWeights, Model
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.readers import schema
 from mil2onnx.readers.coremldata import CompiledData
@@ -56,7 +56,7 @@ def read_espresso(folder: Folder, compiled: CompiledData, choice: WeightChoice) 
         for top in layer.tops
     }
     stage = NetworkStage(model, _NET, expected_shapes)
-    stage.weights = NoWeights(is_synthetic=weights.is_synthetic)
+    stage.weights = InlinedWeights(weights.is_synthetic)
     notice = f"the model's sizes are flexible, so only ranks and channels are checked against {SHAPE_FILE}"
     return Model([stage], compiled.description, notices=[notice] if blobs.are_flexible else [])
 

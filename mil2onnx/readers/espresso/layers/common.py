@@ -40,7 +40,9 @@ def fused_activations(layer: Layer, prefix: str = "fused_") -> None:
         layer.add("activation", tanh={})
 
 
-def fill_weights(layer: Layer, params: Any, outputs: int, per_output: int, may_be_scaled: bool = True) -> None:
+def fill_weights(
+    layer: Layer, params: Any, outputs: int, per_output: int, may_be_scaled: bool = True
+) -> None:
     """Gives a convolution or a product its weights and its bias.
 
     `may_be_scaled` is false for layers where no file shows which axis has the scales of 8-bit weights.

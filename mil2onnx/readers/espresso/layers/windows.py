@@ -46,7 +46,9 @@ def convolution(layer: Layer) -> None:
     )
     if is_transposed and any(sizes := [layer.integer(f"deconv_out_{side}") for side in ("height", "width")]):
         params.outputShape.extend(sizes)
-    fill_weights(layer, params, outputs, inputs // groups * math.prod(kernel), may_be_scaled=not is_transposed)
+    fill_weights(
+        layer, params, outputs, inputs // groups * math.prod(kernel), may_be_scaled=not is_transposed
+    )
     fused_activations(layer)
 
 

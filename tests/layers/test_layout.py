@@ -92,6 +92,11 @@ def test_any_rank_layouts():
     check(layer("splitND", "x", "a b c", axis=0, numSplits=3), dict(zip("abc", np.array_split(M, 3))), x=M)
 
 
+def test_the_mixed_ranks_that_end_an_action_classifier():
+    check(layer("concatND", "x rest", axis=0), [[4], [-1]], x=[[4]], rest=[-1])
+    check(layer("softmax"), torch.tensor(M).softmax(-1).numpy(), x=M)
+
+
 def test_a_slice_with_strides_and_masks_that_come_at_run_time():
     bounds = {"begin": [3, 1], "end": [0, 4], "strides": [-1, 2], "from_edge": [0, 1], "to_edge": [1, 0]}
     check(layer("sliceDynamic", " ".join(["x", *bounds])), M[3::-1, :4:2], x=M, **bounds)

@@ -206,6 +206,7 @@ def test_each_layer(layer, expected, tmp_path):
         ({**CONVOLUTION, "Nx": 1}, "blob_weights has 288 bytes, and the layer needs 144"),
         ({**CONVOLUTION, "blob_biases": 77}, "blob_biases is missing, or is not in the weights file"),
         ({**CONVOLUTION, "K": "4"}, "K is not an integer"),
+        ({"type": "transpose", "axis_w": 4}, "names one axis twice"),
         ({"type": "flatten", "bottom": "z"}, "no blob 'z'"),
         ({"type": "flatten", "top": "y,y"}, "not understood with 2 outputs"),
         ({"type": "flatten"}, r"declared as tensor<fp32, \[\?, \?, 4, 6, 6\]>, but"),

@@ -61,6 +61,8 @@ def transpose(layer: Layer) -> None:
         last - layer.choice(f"axis_{name}", *range(FULL_RANK), default=last - axis)
         for axis, name in enumerate(BlobShape._fields)
     ]
+    if len(set(order)) < FULL_RANK:
+        raise Mil2OnnxError("it names one axis twice")
     first_moved = next((axis for axis, source in enumerate(order) if axis != source), last)
     layer.widen(FULL_RANK - first_moved)
     if first_moved == 0 and layer.tops[0] not in layer.blobs.stated_ranks:

@@ -152,7 +152,8 @@ def elementwise(layer: Layer) -> None:
 
 def _without_constant(layer: Layer, operation: int, count: int) -> None:
     if count == 1 and operation in _UNARY:
-        layer.add("unary", type=_UNARY[operation], epsilon=layer.number("eps") or NO_EPSILON)
+        kind, epsilon = _UNARY[operation], layer.number("eps")
+        layer.add("unary", type=kind, epsilon=epsilon or (0 if kind == "LOG" else NO_EPSILON))
     elif count == 1 and operation in _FUNCTIONS:
         layer.add(_FUNCTIONS[operation])
     elif count == 2 and operation in _OF_TWO:

@@ -65,7 +65,8 @@ def transpose(layer: Layer) -> None:
         raise Mil2OnnxError("it names one axis twice")
     first_moved = next((axis for axis, source in enumerate(order) if axis != source), last)
     layer.widen(FULL_RANK - first_moved)
-    if first_moved == 0 and layer.tops[0] not in layer.blobs.stated_ranks:
+    source = layer.bottoms[0]
+    if first_moved == 0 and source not in layer.blobs.stated_ranks and layer.blobs.shapes[source].seq == 1:
         layer.blobs.are_flexible = True  # The file has shapes for one step, and a caller can give several.
     absent = FULL_RANK - layer.rank
     layer.add("transpose", axes=[source - absent for source in order[absent:]])

@@ -123,7 +123,7 @@ def test_without_its_weights_it_is_inspected_and_takes_stand_ins(tmp_path):
     found = mil2onnx.inspect(path)
     assert "model.espresso.weights is missing" in found.weights_problem
     assert found.functions[0].converts
-    with pytest.raises(Mil2OnnxError, match="synthetic-weights"):
+    with pytest.raises(Mil2OnnxError, match="synthetic.weights"):
         predictor(path)
     with pytest.warns(mil2onnx.Mil2OnnxWarning) as notices:
         model = mil2onnx.to_model(path, synthetic_weights=True)

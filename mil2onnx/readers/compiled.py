@@ -82,7 +82,7 @@ def read_compiled(folder: Folder, weights: WeightChoice, depth: int = 0) -> Mode
         found = within_key_limit(stage for name in stages for stage in stages_in(name))
         return Model(found, _description(folder), is_pipeline=True, notices=notices)
     if folder.has("model.espresso.net"):
-        return read_espresso(folder, _coremldata(folder))
+        return read_espresso(folder, _coremldata(folder), weights)
     if folder.locate("SC_Info").exists():  # Where Apple's key files go.
         raise encrypted(str(folder.root))
     kind = None

@@ -60,7 +60,7 @@ class EspressoTarget:
     MARK = b"<NEXT FILE>"
 
     @classmethod
-    def joined(cls, model: Path, has_weights: bool) -> bytes:
+    def joined(cls, model: Path, has_weights: bool = True) -> bytes:
         kept = {
             name for name in cls.FILES if (model / name).exists() and (has_weights or name != cls.WEIGHTS)
         }

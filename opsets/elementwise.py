@@ -158,9 +158,7 @@ def floor_div(b: Builder, x: Tensor, y: Tensor) -> Tensor:
 
 @lowers(
     "mod",
-    limits="The result has the sign of `x`, as in Core ML. The exception is the `mod` that coremltools up to "
-    "9.0 writes for `torch.roll` by a negative shift. Core ML fails or does not roll there; the converted "
-    "model rolls, with a notice.",
+    limits="The result has the sign of `x`, as in Core ML, except [in `torch.roll`](output.md#readings).",
 )
 def mod(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     if _is_known_natural(x) and _is_known_natural(y):

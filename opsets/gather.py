@@ -10,11 +10,6 @@ from mil2onnx.graph.nodes import I32, I64, Tensor
 from .builder import Builder
 from .registry import lowers
 
-INDEX_LIMITS = (
-    "Whatever `validate_indices` says, a negative index counts from the end "
-    "and one out of range fails the run"
-)
-
 
 def as_indices(b: Builder, indices: Tensor) -> Tensor:
     """Indices from the program, in a type that ONNX takes. The op's reads and writes will check them."""
@@ -54,7 +49,7 @@ def gather_slices(b: Builder, x: Tensor, indices: Tensor, count: int, batch_dims
     return b.emit("GatherND", [x, as_coordinates(b, indices)], {"batch_dims": batch_dims}, [result])[0]
 
 
-@lowers("gather", limits=f"{INDEX_LIMITS}.")
+@lowers("gather")
 def gather(
     b: Builder, x: Tensor, indices: Tensor, axis: int = 0, batch_dims: int = 0, validate_indices: bool = False
 ) -> Tensor:
@@ -72,7 +67,7 @@ def gather(
     return b.transpose(rows, perm)
 
 
-@lowers("gather_along_axis", limits=f"{INDEX_LIMITS}.")
+@lowers("gather_along_axis")
 def gather_along_axis(
     b: Builder, x: Tensor, indices: Tensor, axis: int = 0, validate_indices: bool = False
 ) -> Tensor:
@@ -81,7 +76,7 @@ def gather_along_axis(
     return b.GatherElements(x, as_indices(b, indices), axis=axis)
 
 
-@lowers("gather_nd", limits=f"{INDEX_LIMITS}.")
+@lowers("gather_nd")
 def gather_nd(
     b: Builder, x: Tensor, indices: Tensor, batch_dims: int = 0, validate_indices: bool = False
 ) -> Tensor:

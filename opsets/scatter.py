@@ -9,19 +9,12 @@ from mil2onnx.graph.inference import axis_index
 from mil2onnx.graph.nodes import F32, I64, Tensor
 
 from .builder import Builder
-from .gather import (
-    INDEX_LIMITS,
-    as_coordinates,
-    as_indices,
-    check_along_axis,
-    coordinate_count,
-    gather_slices,
-)
+from .gather import as_coordinates, as_indices, check_along_axis, coordinate_count, gather_slices
 from .registry import lowers
 
 _MODES = ("update", "add", "sub", "mul", "div", "max", "min")
 _LIMITS = (
-    f"{INDEX_LIMITS}; `update` keeps any one of the updates to a repeated index, "
+    "`update` keeps any one of the updates to a repeated index, "
     "and `div` divides once by their product, rounding integers towards zero."
 )
 

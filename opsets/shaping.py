@@ -32,7 +32,7 @@ def tensor_buffer_to_tensor(b: Builder, input: Tensor) -> Tensor:
     return input
 
 
-@lowers("tensor_to_tensor_buffer", since="ios17", limits="the buffer is given as a plain tensor")
+@lowers("tensor_to_tensor_buffer", since="ios17", limits="The buffer is given as a plain tensor.")
 def tensor_to_tensor_buffer(
     b: Builder, input: Tensor, interleave_factors: Tensor | None = None, strides: Tensor | None = None
 ) -> Tensor:
@@ -114,11 +114,7 @@ def split(
     return b.split(x, sizes, axis)
 
 
-@lowers(
-    "tile",
-    limits="Some coremltools releases turn the -1 of PyTorch's `expand` into repeats of `-1 / size`, "
-    "which MIL forbids. They are read as 1, with a notice.",
-)
+@lowers("tile", limits="Repeats of `-1 / size` are [read as 1](output.md#readings).")
 def tile(b: Builder, x: Tensor, reps: Tensor) -> Tensor:
     repeats, sizes = counted_items(b, reps, x.rank), b.program.source_of("reps", "real_div", "x")
     if sizes and sizes.items and len(sizes.items) == x.rank and -1 in sizes.items:

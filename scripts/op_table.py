@@ -14,7 +14,7 @@ HEAD = """# Ops
 These {count} MIL ops convert, as does `const`: all that coremltools 9 can save, in opsets ios15 to ios26.
 The count includes the two `tensor_buffer` ops, which only Neural Engine programs have.
 Each takes every argument, mode and element type of its specification, with static or flexible shapes,
-except as the table says. For any other op, [register a lowering](python-api.md#custom-ops).
+except as the table says. For any other op, [write a lowering](../guide/custom-ops.md).
 
 Limits that hold for all ops:
 

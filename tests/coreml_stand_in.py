@@ -1,6 +1,9 @@
 """What ONNX Runtime's Core ML provider does with a graph, and where it fails or goes wrong on real tensors.
 
 Unlike the forecast, it optimises the file with its real weights, and groups nodes as the runtime does.
+
+It computes on the CPU, and fails on an empty tensor of flexible shape, a negative gather index or an integer
+beyond 32 bits. It cannot show that Core ML compiles a partition, or computes it correctly.
 """
 
 from collections import deque

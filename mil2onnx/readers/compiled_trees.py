@@ -1,7 +1,12 @@
 """Restores a tree ensemble's specification from the table that Apple's compiler makes of it.
 
-Apple does not publish the layout; docs/reference/classic.md names the evidence for it. The table has a
-record for each branch, tree by tree and in preorder. Leaves have no records, and their values lie apart.
+The table, `_B0000.DAT`, has a record for each branch, tree by tree and in preorder. Leaves have no records,
+and their values lie apart.
+
+Apple does not publish the layout. This follows the notes in apple-cross-toolchain/rules_applecross, whose
+authors compiled 714 ensembles with Xcode and matched every file. The boosted trees in
+mark-watson/swift-coreml-wisconsin_data_predict_with_model give the same probabilities from their compiled
+form as from their source, bit for bit, on 2,000 random rows. That pair has one output.
 """
 
 import math

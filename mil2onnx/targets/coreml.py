@@ -128,6 +128,7 @@ def matrices(b: Rewriter, node: Node) -> Tensor | None:
 def no_fused_gemm(b: Rewriter, node: Node) -> Tensor | None:
     """Keeps MatMul from being fused into a Gemm, whose weights Core ML's provider would write out as text.
 
+    That takes many times the memory: https://github.com/microsoft/onnxruntime/issues/32212
     A product of two matrices is fused with nearly any sum, and one of higher rank only with a vector.
     """
     if not node.output.is_float or node.output.is_constant:

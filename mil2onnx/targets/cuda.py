@@ -43,7 +43,7 @@ def fused_attention(b: Rewriter, node: Node) -> Tensor | None:
 
 
 def _keys_to_add(queries: Dim, keys: Dim) -> Dim:
-    """The runtime picks a kernel if the queries are aligned, and that kernel needs the mask's keys to be."""
+    """Counts the keys that align a mask for the memory-efficient kernel, which aligned queries select."""
     is_never_picked = isinstance(queries, int) and queries % 4 != 0
     return 0 if is_never_picked or queries == keys else -keys % _KEY_ALIGNMENT
 

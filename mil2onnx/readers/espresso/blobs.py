@@ -1,4 +1,11 @@
-"""The shapes and ranks of a compiled network's blobs."""
+"""The shapes and ranks of a compiled network's blobs.
+
+A blob has the last `_rank` of the axes (seq, n, k, h, w). One that states no rank numbers its axes as if it
+had four, as the shapes in Create ML's detectors show.
+
+`model.espresso.shape` has only one set of sizes. So with flexible inputs, only ranks and the channels of
+convolutions are checked against it, and after a reshape to a computed shape only ranks are.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -1,4 +1,8 @@
-"""The scale and biases of a compiled network's image inputs."""
+"""The scale and biases of a compiled network's image inputs.
+
+The oldest compilers keep them only in `model/coremldata.bin`. A pair shows that a BGR network has its biases
+there as blue, green, red. No file shows the order for RGB. A grey image takes the file's one other bias.
+"""
 
 from dataclasses import dataclass
 from typing import Any

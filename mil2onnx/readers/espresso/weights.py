@@ -1,4 +1,12 @@
-"""A compiled network's weights, or stand-ins for them."""
+"""A compiled network's weights, or stand-ins for them.
+
+Evidence:
+- Pairs for fp32 and fp16. Two pairs with a scale and a bias for each channel (`W_U8`) agree bit for bit.
+- Apple's YOLOv3TinyInt8LUT compiles to one table of 256 values (`lut_to_float32`). Its weights could not be
+  had, so the codes are taken to lie as those of `W_U8` do.
+- A published decoder of Neural Engine binaries checks this reading of `quantization_ranges_blob` against
+  those binaries, bit for bit.
+"""
 
 import math
 from pathlib import Path

@@ -1,4 +1,13 @@
-"""Matrix products, embeddings and constants."""
+"""Matrix products, embeddings and constants.
+
+Evidence:
+- `inner_product`: pairs for the last axis at ranks 1 to 3, and for ReLU. The probe for tanh. Shapes for the
+  last axis or the last three at higher ranks.
+- An embedding (`is_lookup`) has a column for each token. With a row for each, the real model of
+  `recurrent.py` gets only 47% of 200 reviews right.
+- `batch_matmul`: the probe. RLX's reader of Apple's translation models has `transpose_y`.
+- `load_constant` is channel first, as a real SSD's anchors are then its grid. The port agrees.
+"""
 
 import math
 

@@ -1,4 +1,9 @@
-"""Activations and arithmetic, element by element."""
+"""Activations and arithmetic, element by element.
+
+Evidence: pairs for the activations 0, 3, 6 and 7, and for the operations 0, 1, 10, 25 and 27. The probe for
+the rest, and for `copy` and `cast`. It ran the operations 2 to 9, 28, 29 and 34 on one input only, where
+several act alike, so those are refused.
+"""
 
 from typing import Any
 

@@ -1,4 +1,14 @@
-"""Layers that change the size of images."""
+"""Layers that change the size of images.
+
+Evidence:
+- `general_padding`: pairs for a constant. The `metadata.json` of real models counts `pad_fill_mode` 2 as a
+  reflection; the probe names another key, which is 0 in them. The number of replication is unknown.
+- `crop` and `space_to_depth`: the probe, and real style networks for `crop`.
+- `upsample`: a pair for nearest. For bilinear, a real model from coremltools 3, which had only the legacy
+  mode; the port for half-pixel centres; the probe for aligned corners and fractional factors.
+- `crop_and_resize`: a pair (DeepLabV3) for `grid_sampling_mode` 1, and the probe for 2. These numbers are not
+  those of Apple's specification, so the others are unknown.
+"""
 
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.readers.espresso.layer import Layer, translates

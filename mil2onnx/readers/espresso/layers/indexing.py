@@ -1,4 +1,10 @@
-"""Slices, and reading and writing by index."""
+"""Slices, and reading and writing by index.
+
+Evidence:
+- `slice`: pairs over channels. Shapes over width and height, and for an `end` of 0 as the axis's end.
+- `gather_nd`: a pair for slices, and the probe for elements.
+- `scatter_nd`: the probe, which does not show from which end it counts axes.
+"""
 
 from mil2onnx import limits
 from mil2onnx.readers.espresso.layer import Layer, translates

@@ -1,4 +1,11 @@
-"""Normalisation layers and softmax."""
+"""Normalisation layers and softmax.
+
+Evidence:
+- `batchnorm` holds gamma, beta, mean and standard deviation: a real one that normalises raw pixels has about
+  1, 0, 115 and 70. The probe says variance, which would suit no photos.
+- Instance norms: the probe, and real style networks.
+- Pairs for `softmax` and `softmax_nd`. The probe for `lrn` and `l2_normalize`.
+"""
 
 import math
 

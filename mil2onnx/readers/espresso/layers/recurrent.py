@@ -1,4 +1,18 @@
-"""LSTMs."""
+"""LSTMs.
+
+The evidence is a real sentiment model, on 2,000 of the IMDB reviews that it was trained on. It gets right:
+
+- 92% under this reading, and also with the input and output gates swapped;
+- 35% to 65% with the block input in another place;
+- 79% with a plain sigmoid for `internal_nonlinearity_type` 3;
+- 50% with 1 added for `lstm_forget_bias`.
+
+The order of MIL's `lstm` settles the input and output gates, and so does training: when the network is
+trained again in PyTorch, the input gate's weights spread least, as the first gate's do in the file. Type 2 is
+the plain sigmoid because a network from PyTorch has it, and PyTorch has no other.
+
+The mode numbers or the layout of weights are unknown for other recurrent layers.
+"""
 
 import math
 

@@ -1,4 +1,11 @@
-"""Reductions, running sums and rankings."""
+"""Reductions, running sums and rankings.
+
+Evidence:
+- `reduce`: pairs for a sum and an argmax over channels, and shapes for other image axes. The probe for the
+  other modes, and for one axis of an exact rank. Nothing shows whether mode 3 sums before its logarithm.
+- `topk`, `argsort` and `cumsum`: the probe. Some layers count axes from the first and some from the last.
+  Nothing shows which for `argsort`, or for a `topk` that keeps every element.
+"""
 
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.readers.espresso.layer import Layer, translates

@@ -1,4 +1,12 @@
-"""Layers that reshape, reorder, join, split and repeat."""
+"""Layers that reshape, reorder, join, split and repeat.
+
+Evidence:
+- `reshape` and `flatten`: pairs for channel first, an exact rank and a computed shape. Shapes for a matrix.
+  Channel last is from real models: a classifier reads 10 of 10 digits this way and 2 the other way, and only
+  this way keeps an SSD's four coordinates together.
+- `split_nd`: pairs show that its keys `begin_N` are sizes. The port for equal parts.
+- The probe for `stack_nd` and `tile`, and pairs for the rest.
+"""
 
 import math
 

@@ -1,4 +1,12 @@
-"""Convolutions and pools."""
+"""Convolutions and pools.
+
+Evidence:
+- `convolution`: pairs for groups, strides, dilation, explicit and "same" padding, and a fused ReLU. The probe
+  for a fused tanh.
+- `deconvolution`: its weights are (in, out, height, width) and not flipped, as three real style networks then
+  give a clean picture. The port has depthwise ones. Shapes for "same" padding.
+- `pool`: pairs for max, average, global, rounding up, and averages with or without padding. The probe for L2.
+"""
 
 import math
 from typing import Any

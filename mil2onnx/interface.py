@@ -34,6 +34,7 @@ class Port:
     role: str | None = None  # "label", "probabilities", "confidence" or "coordinates".
     description: str = ""
     safe_integer: int = 1  # Made-up integers go up to this.
+    table_rows: int | None = None  # Of the table in which an input is looked up, as token ids are.
     keys: tuple[str | int, ...] = ()  # A dictionary is a vector, with an element for each of these.
     absent_is_nan: bool = False  # The element of a key that a dictionary lacks is NaN, and not 0.
     categories: tuple[str | int, ...] = ()  # The values that the model knows for a categorical input.
@@ -74,6 +75,7 @@ class Port:
             role=data["role"],
             description=data["description"],
             safe_integer=min(max(int(data["safe_integer"]), 0), 100),
+            table_rows=None if data.get("table_rows") is None else int(data["table_rows"]),
             keys=keys,
             absent_is_nan=bool(data.get("absent_is_nan")),
             categories=_names(data.get("categories", ())),

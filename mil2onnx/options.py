@@ -103,7 +103,7 @@ class Options(OptionGroup):
         (), TARGET, "Switch rewrites off. 'mil2onnx rules' lists them.", read=read_rules, metavar="RULE,..."
     )
     tokenizer: PathLike | None = option(
-        None, TARGET, "For a target that ships one: its hub name, or its folder.", metavar="NAME_OR_FOLDER"
+        None, TARGET, "The tokenizer's hub name, or its folder.", metavar="NAME_OR_FOLDER"
     )
 
     weights: PathLike | None = option(

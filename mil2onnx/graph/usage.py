@@ -1,4 +1,4 @@
-"""What a graph does with its integer inputs, which says what values can be made up for them."""
+"""What a graph does with its integer inputs, which says what values are fit for them."""
 
 import operator
 from collections import defaultdict
@@ -48,6 +48,22 @@ def safe_integers(graph: Graph) -> dict[Tensor, int]:
         return 1 if sensitive & bit else _LARGEST
 
     return {x: largest_for(bit) for x, bit in bits.items()}
+
+
+def table_rows(graph: Graph) -> dict[Tensor, int]:
+    """For each input whose values pick the rows of a matrix, as token ids do, how many rows it has."""
+    origins = {x: x for x in graph.inputs}
+    found: dict[Tensor, int] = {}
+    for node in graph.walk():
+        if node.op in _MOVE_FIRST_OPERAND | {"Clip", "Floor", "Round", "Where"}:
+            data = node.operands[1:] if node.op == "Where" else node.operands[:1]
+            if held := [origins[x] for x in data if x in origins]:
+                origins[node.output] = held[0]
+        elif node.op == "Gather" and node[1] in origins and node[0].rank == 2:
+            rows = node[0].shape[0]
+            if node.attributes["axis"] == 0 and isinstance(rows, int):
+                found.setdefault(origins[node[1]], rows)
+    return found
 
 
 def _union(sets: Mapping[Tensor, int], tensors: Iterable[Tensor]) -> int:

@@ -9,20 +9,21 @@ from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.graph import dims
 from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.nodes import Graph, Tensor
-from mil2onnx.graph.usage import safe_integers
+from mil2onnx.graph.usage import safe_integers, table_rows
 from mil2onnx.interface import STATE_SUFFIX, Interface, Port
 from mil2onnx.lowering.signature import Input
 from mil2onnx.mil.model import Feature
 
 
 def of_inputs(inputs: Sequence[Input], graph: Graph) -> tuple[Port, ...]:
-    largest = safe_integers(graph)
+    largest, rows = safe_integers(graph), table_rows(graph)
     return tuple(
         replace(
             each.port,
             dtype=tensor.dtype.name,
             float_pixels=each.port.color == "GRAY" and each.port.dtype == "float16",
             safe_integer=largest.get(tensor, each.port.safe_integer),
+            table_rows=rows.get(tensor),
         )
         for each, tensor in zip(inputs, graph.inputs)
         if not each.is_state

@@ -11,6 +11,7 @@ from mil2onnx.interface import Interface
 from mil2onnx.options import Options, PathLike, Progress
 from mil2onnx.output.data_files import DataFiles
 from mil2onnx.output.writer import write_models
+from mil2onnx.sources import tokenizer
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,11 @@ def publish(
     data_files = DataFiles(path, paths, shares_data)
     make_companions = targets.find(options.target).companions
     companions = make_companions(*models[path.name], options) if make_companions else {}
+    stale: list[str] = []
+    if options.tokenizer is not None and not make_companions and not options.is_for_running:
+        companions, stale = _tokenizer_files(
+            options.tokenizer, path, [x.interface for x in rewritten.values()]
+        )
     written = [*paths, data_files.usual, *map(path.with_name, companions)]
     require_utf8(path)
     require_outside(source_paths, *written)
@@ -71,11 +77,27 @@ def publish(
         if approve:
             approve([staging.folder / name for name in models])
         notices = data_files.notices(data)
-        staging.publish([*models, *companions], data, data_files.outdated(data))
+        staging.publish([*models, *companions], data, [*data_files.outdated(data), *stale])
     converted = [
         ConvertedModel(file, interface, sum(1 for _ in graph.walk()))
         for file, (graph, interface) in zip(paths, models.values())
     ]
     return Report(
         models=converted, data_path=path.with_name(data) if data else None, size=size, notices=notices
+    )
+
+
+def _tokenizer_files(
+    name: PathLike, path: Path, interfaces: Sequence[Interface]
+) -> tuple[dict[str, bytes], list[str]]:
+    """The files of the tokenizer for the model at `path`, and those that an earlier one left there."""
+    found, prefix = tokenizer.read_tokenizer(name), tokenizer.prefix_for(path)
+    # Token types and positions have tables too, but smaller ones.
+    if rows := max((port.table_rows or 0 for each in interfaces for port in each.inputs), default=0):
+        found.require_fit(rows)
+    others = [prefix + file for file in tokenizer.FILES if file not in found.files]
+    stale = others if tokenizer.has_tokenizer(path.parent, prefix) else []
+    return (
+        {prefix + file: content for file, content in found.files.items()},
+        [file for file in stale if path.with_name(file).is_file()],
     )

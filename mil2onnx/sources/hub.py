@@ -12,6 +12,7 @@ from mil2onnx.sources.search import BUNDLE_SUFFIXES, FILE_SUFFIXES
 
 _SCHEME = "hf://"
 _PAGE = re.compile(r"https?://(?:huggingface|hf)\.co/", re.IGNORECASE)
+_NAME = re.compile(r"(?:\w[\w.-]*/)?\w[\w.-]*(?:@\w[\w./-]*)?", re.ASCII)
 _PLAIN_ADDRESS = re.compile(r"hf://([^/@]+/[^/@]+)(?:@(refs/(?:pr|convert)/[^/]+|[^/]+))?(?:/(.*))?")
 
 
@@ -25,6 +26,11 @@ class _Address:
 
 def is_address(text: str) -> bool:
     return text.startswith(_SCHEME) or bool(_PAGE.match(text))
+
+
+def is_name(text: str) -> bool:
+    """Whether this has the form `[owner/]repo[@revision]`."""
+    return bool(_NAME.fullmatch(text))
 
 
 def download(text: str) -> Path:

@@ -131,12 +131,13 @@ def _engine_files(graph: Graph, interface: Interface, options: Options) -> dict[
         raise Mil2OnnxError("the genai target needs `tokenizer`: the source model's hub name, or its folder")
     tokenizer, layers = read_tokenizer(options.tokenizer), _layers(graph)
     vocabulary = _fixed(graph.outputs[0].shape[2])
-    if tokenizer.size > vocabulary:
-        raise Mil2OnnxError(f"the tokenizer has {tokenizer.size} tokens, but the model has only {vocabulary}")
-    if "eos" not in tokenizer.special:
+    tokenizer.require_fit(vocabulary)
+    if "tokenizer_config.json" not in tokenizer.files:
+        raise Mil2OnnxError(f"the genai target needs tokenizer_config.json, which {tokenizer.origin} lacks")
+    if not tokenizer.special_ids("eos"):
         raise Mil2OnnxError("the tokenizer names no token that ends a text")
     _, key_heads, rows, width = map(_fixed, layers[0].outputs[1].shape)
-    heads, ends = layers[0].attributes["num_heads"], tokenizer.special["eos"]
+    heads, ends = layers[0].attributes["num_heads"], tokenizer.special_ids("eos")
     context = int(min(rows, dims.high(graph.inputs[1].shape[1])))
     decoder = {
         "filename": "model.onnx",
@@ -155,21 +156,20 @@ def _engine_files(graph: Graph, interface: Interface, options: Options) -> dict[
         "type": "decoder",
         "context_length": context,
         "vocab_size": vocabulary,
-        "bos_token_id": tokenizer.special.get("bos", ends)[0],
+        "bos_token_id": (tokenizer.special_ids("bos") or ends)[0],
         "eos_token_id": ends,
         # The engine skips padding in a prompt. A batch of one has none, so this is an id that no token has.
         "pad_token_id": vocabulary,
         "decoder": decoder,
     }
     search = {"max_length": context, "do_sample": False, "past_present_share_buffer": True}
-    return tokenizer.files | {
+    return tokenizer.for_engines() | {
         "genai_config.json": json.dumps({"model": model, "search": search}, indent=2).encode()
     }
 
 
 TARGET = replace(
     cpu.TARGET,
-    own_options=[*cpu.TARGET.own_options, "tokenizer"],
     on_caches=[
         Sweep(Purpose.EXPANSION, [group_query_attention]),
         Sweep(Purpose.EXPANSION, [causal_attention]),

@@ -124,7 +124,7 @@ def test_what_does_not_fit_is_refused_and_nothing_is_written(tmp_path):
             "its inputs are not token",
         ),
         (example("llm"), {}, "needs `tokenizer`"),
-        (example("llm"), {"tokenizer": too_large}, "has 200 tokens, but the model has only 100"),
+        (example("llm"), {"tokenizer": too_large}, "has 200 tokens, but the model has 100"),
         (example("llm"), {"tokenizer": tmp_path}, "tokenizer.json is missing"),
         (
             example("llm"),
@@ -135,9 +135,6 @@ def test_what_does_not_fit_is_refused_and_nothing_is_written(tmp_path):
         with pytest.raises(Mil2OnnxError, match=reason):
             mil2onnx.convert(source, tmp_path / "out", target="genai", **options)
     assert not (tmp_path / "out").exists()
-    assert (
-        "needs the genai target" in cli("convert", example("llm"), "--tokenizer", tokenizer, status=1).stderr
-    )
     assert "another engine" in cli("run", example("llm"), "--target", "genai", status=1).stderr
 
 

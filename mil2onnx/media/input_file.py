@@ -3,6 +3,8 @@
 import io
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -51,6 +53,18 @@ class InputFile:
 
     def open(self) -> BinaryIO:
         return self.path.open("rb") if self.piped is None else io.BytesIO(self.piped)
+
+    @contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        """A path for a C library, which would swallow errors and Ctrl-C if it read a Python stream."""
+        if self.piped is None:
+            yield self.path
+            return
+        import tempfile
+
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "piped").write_bytes(self.piped)
+            yield Path(folder, "piped")
 
     def head(self) -> bytes:
         """Enough of its start to tell the format."""

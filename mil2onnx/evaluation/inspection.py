@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from mil2onnx import targets
@@ -11,9 +10,7 @@ from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.evaluation.converting import convert
 from mil2onnx.evaluation.placement import place
 from mil2onnx.interface import Interface, Port
-from mil2onnx.lowering.signature import model_inputs
-from mil2onnx.mil.model import Model
-from mil2onnx.mil.types import TensorType
+from mil2onnx.lowering.signature import declared_interface
 from mil2onnx.onnx_format.messages import all_nodes
 from mil2onnx.opsets.classic.sizes import classic_parameter_sizes
 from mil2onnx.opsets.layers.weights import layer_weight_sizes
@@ -106,7 +103,7 @@ def _summary(opened: OpenModel, options: Options, name: str, notices: list[str])
         sizes = result.footprints or targets.footprints(lowered.graph, lowered.interface, options)
         return replace(_described(lowered.interface, opset, ops), footprints=sizes, storage=result.storage)
     except Mil2OnnxError as error:
-        declared = _described(_declared_interface(model, name), opset, ops)
+        declared = _described(declared_interface(model, name), opset, ops)
         return replace(declared, converts=False, problem=str(error))
 
 
@@ -119,25 +116,6 @@ def _described(interface: Interface, opset: str, ops: Iterable[str]) -> Function
         states=interface.states,
         labels=interface.labels,
         ops=dict(Counter(ops).most_common()),
-    )
-
-
-def _declared_interface(model: Model, name: str) -> Interface:
-    """As much as can be told of a function that does not convert."""
-    inputs = []
-    with suppress(Mil2OnnxError):
-        inputs = model_inputs(model, name, {})
-    _, last = model.steps(name)[-1]
-    outputs = []
-    for variable in (variable for operation in last.body.operations for variable in operation.outputs):
-        if variable.name in last.body.outputs and isinstance(variable.type, TensorType):
-            shape = tuple("?" if size is None else size for size in variable.type.shape)
-            outputs.append(Port(name=variable.name, dtype=variable.type.dtype.numpy.name, shape=shape))
-    return Interface(
-        inputs=tuple(each.port for each in inputs if not each.is_state),
-        outputs=tuple(outputs),
-        states=tuple(each.port for each in inputs if each.is_state),
-        function=name,
     )
 
 

@@ -1,13 +1,14 @@
 """A model's inputs, from what its programs declare and what its description adds."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.graph import dims
 from mil2onnx.graph.dims import Dim, Shape
-from mil2onnx.interface import Port
+from mil2onnx.interface import Interface, Port
 from mil2onnx.mil.model import Feature, Model
 from mil2onnx.mil.program import Variable
 from mil2onnx.mil.shapes import FlexibleShape, combinations, shape_text
@@ -48,6 +49,27 @@ def model_inputs(model: Model, function: str, pinned: Mapping[str, Sequence[int]
     shared: dict[tuple[int, ...], tuple[str, Dim]] = {}
     inputs = [_input(*found[name], shapes.get(name), shared) for name in order]
     return sorted(inputs, key=lambda each: each.is_state)
+
+
+def declared_interface(model: Model, function: str) -> Interface:
+    """As much as can be told of a function without lowering it, so also of one that does not convert."""
+    inputs = []
+    with suppress(Mil2OnnxError):
+        inputs = model_inputs(model, function, {})
+    _, last = model.steps(function)[-1]
+    outputs = []
+    for variable in (variable for operation in last.body.operations for variable in operation.outputs):
+        if variable.name in last.body.outputs and isinstance(variable.type, TensorType):
+            shape = tuple("?" if size is None else size for size in variable.type.shape)
+            outputs.append(Port(name=variable.name, dtype=variable.type.dtype.numpy.name, shape=shape))
+    return Interface(
+        inputs=tuple(each.port for each in inputs if not each.is_state),
+        outputs=tuple(outputs),
+        states=tuple(each.port for each in inputs if each.is_state),
+        function=function,
+        about=model.description.about,
+        user_metadata=model.description.user_metadata,
+    )
 
 
 def _choices_left(

@@ -97,7 +97,9 @@ def _sound_file(file: InputFile) -> Iterator[tuple[Header, Iterator[Array]]]:
     soundfile = _library("soundfile", f"reading {file}")
 
     def read(sound: Any) -> Iterator[Array]:
-        sound.seekable = lambda: False  # Or it seeks after each read, which garbles the next frames of an MP3.
+        sound.seekable = lambda: (
+            False
+        )  # Or it seeks after each read, which garbles the next frames of an MP3.
         # To the end of the samples, as the length in the header of a piped or damaged file can be anything.
         while len(block := sound.read(_BLOCK_SAMPLES // sound.channels, "float32", always_2d=True)):
             yield block

@@ -8,7 +8,7 @@ from mil2onnx.runnable.converted import ConvertedFile
 from mil2onnx.runnable.in_memory import OnnxModel, in_scratch_file, is_onnx_model
 from mil2onnx.runnable.source import Converter, SourceModel
 from mil2onnx.sources.coremltools_objects import ModelSource, on_disk
-from mil2onnx.sources.finding import is_onnx
+from mil2onnx.sources.finding import onnx_path
 
 __all__ = ["OnnxModel", "Runnable", "SourceModel", "open_runnable"]
 
@@ -26,7 +26,7 @@ def open_runnable(
     if is_onnx_model(model):
         return in_scratch_file(model, options)
     source = on_disk(model)
-    if is_onnx(Path(source)):
-        return ConvertedFile(Path(source), options)
+    if converted := onnx_path(Path(source)):
+        return ConvertedFile(converted, options)
     uses_cache &= isinstance(source, Path)  # A saved specification is never in the same place again.
     return SourceModel(source, options, convert, progress, uses_cache, weights_may_lack)

@@ -54,7 +54,7 @@ def _members(label: str, path: Path) -> list[Member]:
     if path.is_dir():
         members = [
             member
-            for model in search.models_in(path)
+            for model in search.models_in(path) or search.converted_in(path)
             for member in _members_or_problem(_within(label, model.relative_to(path).parts), model)
         ]
     elif archive.is_archive(path):

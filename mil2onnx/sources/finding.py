@@ -65,6 +65,13 @@ def model_path(path: Path) -> Path:
         return path if path.is_dir() or archive.is_archive(path) else _of_file(path).path
 
 
+def onnx_path(path: Path) -> Path | None:
+    """The ONNX file that `path` is, or that is the only model in that folder."""
+    with system_errors():
+        found = _only_model(path) if path.is_dir() and search.converted_in(path) else path
+    return found if is_onnx(found) else None
+
+
 @contextmanager
 def find_source(path: Path) -> Iterator[Source]:
     """An archive stays unpacked until the block ends."""
@@ -84,6 +91,8 @@ def no_model_error(path: Path) -> Mil2OnnxError:
 
 def _only_model(folder: Path, packed_in: Path | None = None) -> Path:
     found = search.models_in(folder, opens_archives=packed_in is None)
+    if not found and packed_in is None:
+        found = search.converted_in(folder)
     if not found:
         raise no_model_error(packed_in or folder)
     if len(found) > 1:

@@ -37,6 +37,15 @@ def download(text: str) -> Path:
     return path
 
 
+def download_with_neighbours(text: str, patterns: list[str]) -> Path:
+    """Does `download`, and also fetches the files that match, within the address and beside it."""
+    path, address = download(text), _parse(text)
+    is_model = address.path.name.lower().endswith((*BUNDLE_SUFFIXES, *FILE_SUFFIXES, ".onnx"))
+    folder = PurePosixPath(glob.escape(str(address.path.parent if is_model else address.path)))
+    _snapshot(address, [str(folder / pattern) for pattern in patterns])
+    return path
+
+
 def download_files(repository: str, patterns: list[str]) -> Path:
     """The folder of `owner/repo[@revision]`, with the files that match."""
     if is_address(repository):

@@ -52,6 +52,11 @@ def models_in(top: Path, opens_archives: bool = True) -> list[Path]:
     return sorted(found + [path for path in named if path not in wrappers])
 
 
+def converted_in(folder: Path) -> list[Path]:
+    """The ONNX files that lie directly in a folder, as `convert` leaves them."""
+    return sorted(path for path in folder.glob("[!.]*.onnx") if path.is_file())
+
+
 def _entries(top: Path) -> Iterator[tuple[Path, bool]]:
     """What is in the folder, and whether each is a model. Links and models are not looked into."""
     for count, (parent, folders, files) in enumerate(os.walk(top)):

@@ -1,0 +1,1 @@
+"""Whole jobs, such as embedding, transcribing and chat, on `Session`'s public methods."""

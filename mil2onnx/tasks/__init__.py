@@ -1,1 +1,1 @@
-"""Whole jobs, such as embedding a sentence, built on the public methods of `Session`."""
+"""Whole jobs, such as embedding, transcribing and chat, on `Session`'s public methods."""

@@ -11,6 +11,7 @@ from mil2onnx import __version__
 
 from .bench import bench
 from .cache import cache
+from .chat import chat
 from .convert import convert
 from .inspect import inspect
 from .output import is_closed_pipe, silence, tell
@@ -41,7 +42,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[convert, run, inspect, verify, bench, providers, selftest, rules, cache],
+    commands=[convert, run, chat, inspect, verify, bench, providers, selftest, rules, cache],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="mil2onnx")

@@ -59,10 +59,10 @@ def silence(stream: TextIO) -> None:
         os.dup2(nowhere.fileno(), stream.fileno())
 
 
-def _echo(text: str, stream: TextIO) -> None:
+def _echo(text: str, stream: TextIO, ends_line: bool = True) -> None:
     try:
         # Left to find the stream itself, click would write past a progress bar's stand-in for it.
-        click.echo(text, stream)
+        click.echo(text, stream, nl=ends_line)
     except OSError as error:
         if not is_closed_pipe(error):
             raise
@@ -70,8 +70,8 @@ def _echo(text: str, stream: TextIO) -> None:
         raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from None
 
 
-def say_as_is(text: str) -> None:
-    _echo(text, sys.stdout)
+def say_as_is(text: str, ends_line: bool = True) -> None:
+    _echo(text, sys.stdout, ends_line)
 
 
 def say(text: str = "") -> None:

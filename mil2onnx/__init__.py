@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from mil2onnx.api import (
         bench,
         cache_dir,
+        chat,
         clear_cache,
         convert,
         convert_many,
@@ -30,10 +31,12 @@ if TYPE_CHECKING:
     from mil2onnx.graph.nodes import Tensor
     from mil2onnx.opsets import Builder, lowers
     from mil2onnx.session import Result, Session
+    from mil2onnx.tasks.chat.conversation import Chat
 
 # These are loaded on first use, so that `mil2onnx --help` does not wait for NumPy. The rest are in `api`.
 _HOMES = {
     "Builder": "opsets",
+    "Chat": "tasks.chat.conversation",
     "Result": "session",
     "Session": "session",
     "Tensor": "graph.nodes",
@@ -42,6 +45,7 @@ _HOMES = {
 
 __all__ = [
     "Builder",
+    "Chat",
     "Mil2OnnxError",
     "Mil2OnnxWarning",
     "OptionError",
@@ -53,6 +57,7 @@ __all__ = [
     "__version__",
     "bench",
     "cache_dir",
+    "chat",
     "clear_cache",
     "convert",
     "convert_many",

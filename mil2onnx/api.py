@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from mil2onnx.arguments import checked
 from mil2onnx.errors import system_errors, warn
-from mil2onnx.keywords import ConvertKeywords, EvaluationKeywords, SessionKeywords
+from mil2onnx.keywords import ChatKeywords, ConvertKeywords, EvaluationKeywords, SessionKeywords
 from mil2onnx.options import ALL_TARGETS, Options, PathLike, Progress, no_progress
 from mil2onnx.sources.coremltools_objects import ModelSource, on_disk
 from mil2onnx.spelling import choice_of
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from mil2onnx.runtime.providers import ProviderSummary
     from mil2onnx.selftesting import SelfTest
     from mil2onnx.targets import RuleSummary
+    from mil2onnx.tasks.chat.conversation import Reply
 
 
 @checked
@@ -125,6 +126,24 @@ def run(
     )
     with Session(model, ep, progress=progress, **options) as session:
         return Job(session, request).run(on_report or (lambda _: None), progress or no_progress)
+
+
+@checked
+def chat(
+    model: PathLike,
+    prompt: str | None = None,
+    *,
+    messages: Sequence[Mapping[str, Any]] | PathLike = (),
+    system: str | None = None,
+    ep: str = "auto",
+    progress: Progress | None = None,
+    **options: Unpack[ChatKeywords],
+) -> "Reply":
+    """Gives a language model's reply to a prompt, or to messages. For streaming or more turns, use `Chat`."""
+    from mil2onnx.tasks.chat.conversation import Chat
+
+    with Chat(model, ep, messages=messages, system=system, progress=progress, **options) as conversation:
+        return conversation.reply(prompt)
 
 
 @checked

@@ -9,6 +9,7 @@ class ConvertKeywords(TypedDict, total=False):
     shapes: Mapping[str, Sequence[int]] | None
     batch: int | str | None
     outputs: Mapping[str, str] | Sequence[str] | None
+    last_token: bool | None
     io_type: str | None
     default: Mapping[str, float] | None
     target: str | None
@@ -39,3 +40,25 @@ class EvaluationKeywords(ConvertKeywords, total=False):
 class SessionKeywords(EvaluationKeywords, total=False):
     allow_fallback: bool | None
     no_check: bool | None
+
+class ReplyKeywords(TypedDict, total=False):
+    temperature: float | None
+    top_p: float | None
+    top_k: int | None
+    repetition_penalty: float | None
+    seed: int | None
+    max_tokens: int | None
+
+class ChatKeywords(ConvertKeywords, total=False):
+    ep_options: Mapping[str, str] | None
+    threads: int | None
+    device: int | None
+    compute_units: str | None
+    allow_fallback: bool | None
+    no_check: bool | None
+    temperature: float | None
+    top_p: float | None
+    top_k: int | None
+    repetition_penalty: float | None
+    seed: int | None
+    max_tokens: int | None

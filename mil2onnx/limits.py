@@ -26,6 +26,9 @@ PIPED_BYTES = GIB
 STATE_BYTES = 16 * GIB
 ONNX_FILE_WEIGHTS = 2 * GIB - 64 * MIB  # What protobuf allows, less room for the nodes.
 INLINE_TENSOR = 1024  # Up to this a tensor stays in the model, where the checker and the runtime need shapes.
+TEMPLATE_SECONDS = 5
+TEMPLATE_BYTES = 512 * MIB
+TEMPLATE_ADDED_CHARACTERS = 1_000_000  # Beyond those of the messages.
 DICTIONARY_KEYS = 1 << 23  # Of all the dictionaries that the stages of a model take and give.
 PINNED_SHAPES = 8  # The most sets of input shapes that a flexible model is converted for.
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from numbers import Integral
 from typing import Any, Self
@@ -121,6 +122,16 @@ def read_defaults(defaults: Mapping[str, Any]) -> dict[str, float]:
         }
     except (OverflowError, TypeError, ValueError):
         raise Mil2OnnxError(f"a default is one number for an input, and not {dict(defaults)!r}") from None
+
+
+def read_number(name: str, least: float = 0, most: float = 1000) -> Callable[[Any], float]:
+    def read(given: Any) -> float:
+        with suppress(OverflowError, TypeError, ValueError):
+            if least <= float(given) <= most:
+                return float(given)
+        raise Mil2OnnxError(f"`{name}` is a number from {least:,} to {most:,}, and not {given!r}")
+
+    return read
 
 
 def read_rules(rules: Sequence[str]) -> tuple[str, ...]:

@@ -17,6 +17,7 @@ from mil2onnx.option_table import (
     option,
     read_batch,
     read_defaults,
+    read_number,
     read_outputs,
     read_rules,
     read_shapes,
@@ -69,6 +70,7 @@ class Options(OptionGroup):
         takes=Mapping[str, str] | Sequence[str],
         metavar="NAME[=NEW],...",
     )
+    last_token: bool = option(False, PORTS, "Compute a language model's logits for only the last token.")
     io_type: str | None = option(
         None, PORTS, "The type for all float inputs and outputs.", choices=["float32"]
     )
@@ -174,6 +176,38 @@ class InputOptions(OptionGroup):
     def __post_init__(self) -> None:
         if (self.hop or self.feed_back) and not self.frames:
             raise Mil2OnnxError(f"`{'hop' if self.hop else 'feed_back'}` applies only with `frames`")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplyOptions(OptionGroup):
+    """The options that say how a language model's tokens are chosen. None stands for the model's own."""
+
+    temperature: float | None = option(
+        None,
+        "Replies",
+        "0 is greedy. Default: the model's, or 0.",
+        read=read_number("temperature"),
+        metavar="T",
+    )
+    top_p: float | None = option(
+        None,
+        "Replies",
+        "Sample from the likeliest tokens, whose chances add up to this.",
+        read=read_number("top_p", most=1),
+        metavar="P",
+    )
+    top_k: int | None = option(None, "Replies", "Sample from so many tokens. 0 is all.", bounds=(0, 2**31))
+    repetition_penalty: float | None = option(
+        None,
+        "Replies",
+        "Above 1, makes the tokens so far less likely.",
+        read=read_number("repetition_penalty", least=0.01, most=100),
+        metavar="R",
+    )
+    seed: int | None = option(None, "Replies", "Makes sampling repeatable.", bounds=(0, 2**64 - 1))
+    max_tokens: int | None = option(
+        None, "Replies", "The most in a reply. Default: as many as fit.", bounds=(1, 2**31)
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import is_typeddict
 
 from mil2onnx import keywords
 
@@ -16,14 +17,18 @@ from typing import TypedDict
 
 
 def stub() -> str:
-    """Each class adds its keywords to those of the one before."""
-    lines, base, inherited = [_HEAD], "TypedDict", {}
-    for name in ("ConvertKeywords", "EvaluationKeywords", "SessionKeywords"):
-        kinds = getattr(keywords, name).__annotations__
-        lines.append(f"class {name}({base}, total=False):")
-        lines += [f"    {key}: {kind}" for key, kind in kinds.items() if key not in inherited]
-        lines.append("")
-        base, inherited = name, kinds
+    """Each class extends the largest earlier one whose keywords it has."""
+    lines, written = [_HEAD], {"TypedDict": set()}
+    for name, group in vars(keywords).items():
+        if is_typeddict(group):
+            kinds = group.__annotations__
+            base = max(
+                (each for each in written if written[each] <= kinds.keys()), key=lambda x: len(written[x])
+            )
+            lines.append(f"class {name}({base}, total=False):")
+            lines += [f"    {key}: {kind}" for key, kind in kinds.items() if key not in written[base]]
+            lines.append("")
+            written[name] = set(kinds)
     return re.sub(r"\b(?:collections\.abc|os)\.(?=[A-Z])", "", "\n".join(lines))
 
 

@@ -12,6 +12,7 @@ from mil2onnx.lowering import ports
 from mil2onnx.lowering.declared_types import conform
 from mil2onnx.lowering.dictionaries import Keys, with_keys_of
 from mil2onnx.lowering.interpreter import Interpreter
+from mil2onnx.lowering.last_token import last_position
 from mil2onnx.lowering.problems import require_lowerings
 from mil2onnx.lowering.signature import Input, model_inputs
 from mil2onnx.lowering.state_writes import state_writes
@@ -63,6 +64,8 @@ def lower_model(
     if missing := [feature.name for feature in outputs if feature.name not in features]:
         raise Mil2OnnxError(f"no stage of the pipeline gives its output {listing(missing)}")
     results = [(feature.name, features[feature.name]) for feature in outputs]
+    if options.last_token:
+        results = _at_last_position(b, results)
     results += [(name + STATE_SUFFIX, _Produced(x, x.dtype)) for name, x in b.states.items()]
     graph = b.finish(parameters, [_output(b, *each, options.io_type) for each in results], len(b.states))
 
@@ -90,6 +93,15 @@ def lower_model(
     interface = ports.with_defaults(interface, options.default)
     ports.check_names(graph, interface)
     return Lowered(graph, interface, list(dict.fromkeys(b.notices)))
+
+
+def _at_last_position(b: Builder, results: list[tuple[str, _Produced]]) -> list[tuple[str, _Produced]]:
+    if others := [name for name, each in results if each.tensor.rank != 3]:
+        raise Mil2OnnxError(
+            f"`last_token` needs outputs of [batch, tokens, width], "
+            f"unlike {listing(others)}: choose `outputs`"
+        )
+    return [(name, replace(each, tensor=last_position(b, each.tensor))) for name, each in results]
 
 
 def _with_one_row(each: Input) -> Input:

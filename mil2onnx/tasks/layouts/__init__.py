@@ -3,13 +3,15 @@
 from typing import TypeVar
 
 from mil2onnx.errors import Mil2OnnxError, listing, printable, warn
+from mil2onnx.tasks.layouts.anemll import Anemll
 from mil2onnx.tasks.layouts.layout import Layout
+from mil2onnx.tasks.layouts.stateful_decoder import StatefulDecoder
 from mil2onnx.tasks.parts import PartsFolder
 
 L = TypeVar("L", bound=Layout)
 
 # The first that recognises a folder has it.
-LAYOUTS: tuple[type[Layout], ...] = ()
+LAYOUTS: tuple[type[Layout], ...] = (Anemll, StatefulDecoder)
 
 
 def find_layout(folder: PartsFolder) -> Layout | None:

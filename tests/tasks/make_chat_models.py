@@ -1,6 +1,6 @@
 """Trains a tiny chat model, and exports it in each layout with PyTorch's outputs.
 
-python -m tests.chat.make_models
+python -m tests.tasks.make_chat_models
 """
 
 import json
@@ -15,7 +15,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-OUT = Path(__file__).parent / "models"
+OUT = Path(__file__).parent / "chat_models"
 WIDTH, HEADS, LAYERS, CONTEXT, WINDOW, BATCH, SLICES = 16, 2, 2, 48, 24, 16, 11
 HEAD = WIDTH // HEADS
 SPECIAL = ["<eos>", "<end>", "<system>", "<user>", "<assistant>"]

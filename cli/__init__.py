@@ -18,6 +18,7 @@ from .providers import providers
 from .rules import rules
 from .run import run
 from .selftest import selftest
+from .transcribe import transcribe
 from .verify import verify
 
 
@@ -41,7 +42,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[convert, run, inspect, verify, bench, providers, selftest, rules, cache],
+    commands=[convert, run, transcribe, inspect, verify, bench, providers, selftest, rules, cache],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="mil2onnx")

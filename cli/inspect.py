@@ -35,6 +35,8 @@ def inspect(models: tuple[str, ...], ep: str | None, as_json: bool, **options: A
     A MODEL is an ONNX file, or whatever convert takes.
     """
 
+    layouts: list[str] = []
+
     def one(model: str) -> None:
         found = mil2onnx.inspect(model, ep, **options)
         for notice in found.notices:
@@ -54,12 +56,16 @@ def inspect(models: tuple[str, ...], ep: str | None, as_json: bool, **options: A
             _print_inspection(found)
             say()
         ops = sum(sum(function.ops.values()) for function in found.functions)
+        if found.role:
+            layouts.append(f"{found.layout}, for 'mil2onnx {found.task}'")
         return vars(found), (_verdict(found), ops, size_text(sum(found.weights.values())))
 
     def many(sources: Sequence[str]) -> None:
         show_in_turn(
             mil2onnx.inspect_many(sources, ep, **options), show, ("result", "ops", "weights"), as_json
         )
+        if layouts and not as_json:
+            say(f"layout: {layouts[0]}")
 
     one_or_many(models, one, many)
 
@@ -77,6 +83,7 @@ def _print_inspection(found: Inspection) -> None:
     weights = ", ".join(f"{size_text(size)} {kind}" for kind, size in found.weights.items())
     facts = {
         "format": found.format,
+        "layout": _layout(found),
         **found.about,
         "pipeline": ", ".join(found.stages),
         "weights": weights or "none stored apart from the program",
@@ -100,6 +107,11 @@ def _print_inspection(found: Inspection) -> None:
             say_verdict(Verdict("will convert", True), condition, indent="  ")
     if found.placement:
         _print_placement(found.placement)
+
+
+def _layout(found: Inspection) -> str:
+    role = f"; this is its {found.role}" if found.role else ""
+    return f"{found.layout}, for 'mil2onnx {found.task}'{role}" if found.layout else ""
 
 
 def _shortened(text: str) -> str:

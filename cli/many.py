@@ -25,14 +25,19 @@ Shown = tuple[
 def one_or_many(
     sources: Sequence[str], one: Callable[[str], None], many: Callable[[Sequence[str]], None]
 ) -> None:
-    if sys.platform == "win32":
-        sources = [match for source in sources for match in _matches(source) or [source]]
+    sources = with_patterns_expanded(sources)
     if len(sources) == 1:
         try:
             return one(sources[0])
         except SeveralModelsError:
             pass
     many(sources)
+
+
+def with_patterns_expanded(names: Sequence[str]) -> Sequence[str]:
+    if sys.platform != "win32":
+        return names
+    return [match for name in names for match in _matches(name) or [name]]
 
 
 def _matches(source: str) -> list[str]:

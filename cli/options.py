@@ -58,6 +58,11 @@ def flags_of(*groups: type[OptionGroup]) -> Decorator:
     return together(*(_flag_of(name, kind, row) for group in groups for name, kind, row in group.rows()))
 
 
+def flags_named(group: type[OptionGroup], *names: str) -> Decorator:
+    """Does `flags_of` for only some of a group's options."""
+    return together(*(_flag_of(name, kind, row) for name, kind, row in group.rows() if name in names))
+
+
 def _flag_of(name: str, kind: Any, row: Option) -> Decorator:
     is_list = (row.metavar or "").endswith(",...")
     is_pairs = "=" in (row.metavar or "") and not is_list

@@ -25,11 +25,13 @@ if TYPE_CHECKING:
         run,
         selftest,
         to_model,
+        transcribe,
         verify,
     )
     from mil2onnx.graph.nodes import Tensor
     from mil2onnx.opsets import Builder, lowers
     from mil2onnx.session import Result, Session
+    from mil2onnx.tasks.speech.transcriber import Transcriber
 
 # These are loaded on first use, so that `mil2onnx --help` does not wait for NumPy. The rest are in `api`.
 _HOMES = {
@@ -37,6 +39,7 @@ _HOMES = {
     "Result": "session",
     "Session": "session",
     "Tensor": "graph.nodes",
+    "Transcriber": "tasks.speech.transcriber",
     "lowers": "opsets",
 }
 
@@ -49,6 +52,7 @@ __all__ = [
     "Session",
     "SeveralModelsError",
     "Tensor",
+    "Transcriber",
     "VerificationError",
     "__version__",
     "bench",
@@ -65,6 +69,7 @@ __all__ = [
     "selftest",
     "stop_on_signals",
     "to_model",
+    "transcribe",
     "verify",
 ]
 

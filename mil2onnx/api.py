@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from mil2onnx.runtime.providers import ProviderSummary
     from mil2onnx.selftesting import SelfTest
     from mil2onnx.targets import RuleSummary
+    from mil2onnx.tasks.speech.job import Transcribed
+    from mil2onnx.tasks.speech.transcript import Segment
 
 
 @checked
@@ -44,14 +46,15 @@ def convert(
     """
     from mil2onnx.evaluation import converting
     from mil2onnx.sources.opening import open_model
+    from mil2onnx.tasks.whole_models import with_own_files
 
     chosen = Options.from_keywords(options, all_functions=all_functions)
     if verify:
         from mil2onnx.evaluation.verification import convert_verified
 
-        return convert_verified(source, chosen, output, progress or no_progress)
+        return with_own_files(convert_verified(source, chosen, output, progress or no_progress), source)
     with system_errors(), open_model(on_disk(source), chosen) as opened:
-        return converting.convert(opened, chosen, output, progress or no_progress)
+        return with_own_files(converting.convert(opened, chosen, output, progress or no_progress), source)
 
 
 @checked
@@ -64,13 +67,20 @@ def convert_many(
     progress: Progress | None = None,
     **options: Unpack[ConvertKeywords],
 ) -> "Iterator[Outcome[Report]]":
-    """Converts each model that the sources hold into the folder `output`, as the iterator is read."""
+    """Converts each model that the sources hold into the folder `output`, as the iterator is read.
+
+    The parts of one model are written with their tokenizer and their configuration.
+    """
     from mil2onnx.evaluation import many
+    from mil2onnx.tasks.whole_models import FolderConversion, layout_of_parts
 
     chosen = Options.from_keywords(options, all_functions=all_functions)
     members = many.members(sources, chosen)
     paths = many.outputs_in(Path(output or "."), members, chosen)
     how: dict[str, Any] = {"all_functions": all_functions, "verify": verify, "progress": progress, **options}
+    if FolderConversion.applies(chosen) and (layout := layout_of_parts(sources)):
+        whole = FolderConversion(layout, output, list(paths.values()), how)
+        return many.in_turn(members, lambda member: whole.convert(convert, member.path, paths[member.label]))
     return many.in_turn(members, lambda member: convert(member.path, paths[member.label], **how))
 
 
@@ -133,8 +143,9 @@ def inspect(
 ) -> "Inspection":
     """Describes a source or an ONNX file, and where the provider `ep` puts its nodes."""
     from mil2onnx.evaluation import inspection
+    from mil2onnx.tasks.whole_models import with_own_layout
 
-    return inspection.inspect(model, ep, Options.from_keywords(options))
+    return with_own_layout(inspection.inspect(model, ep, Options.from_keywords(options)), model)
 
 
 @checked
@@ -143,9 +154,12 @@ def inspect_many(
 ) -> "Iterator[Outcome[Inspection]]":
     """Describes each model that the sources hold, as the iterator is read."""
     from mil2onnx.evaluation import many
+    from mil2onnx.tasks.whole_models import as_part_of, layout_of_parts
 
-    members = many.members(sources, Options.from_keywords(options))
-    return many.in_turn(members, lambda member: inspect(member.path, ep, **options))
+    members, layout = many.members(sources, Options.from_keywords(options)), layout_of_parts(sources)
+    return many.in_turn(
+        members, lambda each: as_part_of(layout, inspect(each.path, ep, **options), each.path)
+    )
 
 
 @checked
@@ -192,6 +206,33 @@ def bench(
 
     case, names = Case.of(inputs or {}, inputs_file, seed, options), [eps] if isinstance(eps, str) else eps
     return benchmarking.bench(model, names, case, options, runs, top, progress or no_progress)
+
+
+@checked
+def transcribe(
+    model: PathLike,
+    recordings: Sequence[PathLike | IOBase] | PathLike | IOBase,
+    *,
+    language: str | None = None,
+    output: PathLike | None = None,
+    format: str | None = None,
+    parts: Sequence[str] = (),
+    ep: str = "auto",
+    on_segment: "Callable[[Segment], None] | None" = None,
+    on_done: "Callable[[Transcribed], None] | None" = None,
+    progress: Progress | None = None,
+    **options: Unpack[SessionKeywords],
+) -> "list[Transcribed]":
+    """Transcribes recordings and saves them, as `mil2onnx transcribe` does. `Transcriber` keeps the model.
+
+    Each result has a `file` and a `transcript`. Among several, one that fails has an `error` instead.
+    """
+    from mil2onnx.tasks.speech.job import Job
+    from mil2onnx.tasks.speech.transcriber import Transcriber
+
+    job = Job(recordings, output, format)
+    with Transcriber(model, ep, parts=parts, progress=progress, **options) as transcriber:
+        return job.run(transcriber, language, on_segment, on_done)
 
 
 @checked

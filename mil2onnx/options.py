@@ -35,6 +35,7 @@ ALL_TARGETS = (*TARGETS, *ENGINE_TARGETS)
 DEFAULT_TARGET = TARGETS[0]
 PRECISIONS = ("fp32", "source")
 ARCHITECTURES = ("x86", "arm")
+TRANSCRIPT_FORMATS = ("txt", "srt", "vtt", "json")
 
 PORTS, TARGET, WEIGHTS = "The model's inputs and outputs", "Target", "Weights"
 MEDIA, PROVIDER = "Photos and recordings", "Provider"

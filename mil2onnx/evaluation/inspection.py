@@ -51,6 +51,9 @@ class Inspection:
     weights_problem: str | None = None
     notices: list[str] = field(default_factory=list)
     placement: Placement | None = None
+    layout: str | None = None  # Of the whole model that it is, or is a part of.
+    task: str | None = None  # The command that runs that layout.
+    role: str | None = None  # Which part of it this is.
 
 
 def inspect(model: "ModelSource | OnnxModel", ep: str | None, options: Options) -> Inspection:

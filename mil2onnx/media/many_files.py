@@ -30,7 +30,7 @@ class Item:
 def find_items(interface: Interface, inputs: Mapping[str, Any]) -> list[Item]:
     """Empty unless an input is a folder or a pattern. The files of several such inputs match by name."""
     found = {
-        port.name: _by_short_name(paths)
+        port.name: by_short_name(paths)
         for port in interface.inputs
         if (paths := _expanded(port, inputs.get(port.name)))
     }
@@ -97,7 +97,7 @@ def _in_folder(port: Port, folder: Path) -> list[Path]:
     return list(paths)
 
 
-def _by_short_name(paths: list[Path]) -> dict[str, Path]:
+def by_short_name(paths: list[Path]) -> dict[str, Path]:
     """A file's place below the folder that all share, without its suffix unless that tells two apart."""
     paths = sorted(paths, key=_natural_order)
     places = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 (links keep their names)

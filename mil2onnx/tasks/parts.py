@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -62,11 +62,13 @@ class PartsFolder:
     path: Path
     parts: list[Part]  # In the order of their names.
     unread: Mapping[str, str] = field(default_factory=dict)  # Why each other model in it cannot be read.
+    preferred: Collection[str] = ()  # The names of the variants that the user has chosen.
 
     def having(self, takes: Iterable[str] = (), gives: Iterable[str] = ()) -> list[Part]:
-        """The parts with these ports. The shortest name comes first, as a variant's name is longer."""
+        """The parts with these ports. After the preferred, the shortest name is first: a variant's is longer."""
         takes, gives = set(takes), set(gives)
-        return sorted((part for part in self.parts if part.has(takes, gives)), key=lambda x: len(x.name))
+        found = (part for part in self.parts if part.has(takes, gives))
+        return sorted(found, key=lambda part: (part.name not in self.preferred, len(part.name)))
 
     def has_file(self, name: str) -> bool:
         return Folder(self.path).has(name)

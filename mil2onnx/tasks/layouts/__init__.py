@@ -3,13 +3,20 @@
 from typing import TypeVar
 
 from mil2onnx.errors import Mil2OnnxError, listing, printable, warn
+from mil2onnx.tasks.layouts.ctc import Ctc
 from mil2onnx.tasks.layouts.layout import Layout
+from mil2onnx.tasks.layouts.transducer import Transducer
+from mil2onnx.tasks.layouts.whisperkit import WhisperKit
 from mil2onnx.tasks.parts import PartsFolder
 
 L = TypeVar("L", bound=Layout)
 
 # The first that recognises a folder has it.
-LAYOUTS: tuple[type[Layout], ...] = ()
+LAYOUTS: tuple[type[Layout], ...] = (
+    WhisperKit,
+    Transducer,
+    Ctc,
+)
 
 
 def find_layout(folder: PartsFolder) -> Layout | None:

@@ -31,3 +31,7 @@ class Layout(ABC):
     def companions(self, tokenizer: PathLike | None) -> dict[str, bytes]:
         """The files that `convert` writes beside the parts, by name. A layout with a tokenizer adds its."""
         return {name: self.folder.read(name) for name in self.configuration if self.folder.has_file(name)}
+
+    def own_files(self) -> dict[str, bytes]:
+        """The files that go with a model that is converted alone, unasked and with no download."""
+        return {}

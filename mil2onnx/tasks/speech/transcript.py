@@ -1,0 +1,136 @@
+"""A transcript, how timed tokens are grouped into its segments, and its forms as text."""
+
+import html
+import json
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from mil2onnx.arguments import checked
+from mil2onnx.disk.staging import replacing
+from mil2onnx.errors import OptionError, listing, printable
+from mil2onnx.options import TRANSCRIPT_FORMATS, PathLike
+
+_SENTENCE_END = re.compile("[.!?\u2026\u3002\uff01\uff1f][\"')\u201d\u300d]*$")
+# A segment is read as a subtitle, which has two lines of 42 characters and stays for 7 seconds at most.
+_MOST_CHARACTERS, _MOST_SECONDS = 84, 7.0
+_PAUSE_SECONDS = 0.8
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Some speech, with its times in seconds from the start of the recording."""
+
+    start: float
+    end: float
+    text: str
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """What a recording says. `language` is the code that was given or detected, where the model has one."""
+
+    text: str
+    segments: list[Segment]
+    language: str | None = None
+
+    @classmethod
+    def of(cls, segments: list[Segment], language: str | None) -> "Transcript":
+        pieces: list[str] = []
+        for segment in segments:
+            is_spaced = pieces and not (_is_unspaced(pieces[-1][-1]) and _is_unspaced(segment.text[0]))
+            pieces.append(" " + segment.text if is_spaced else segment.text)
+        return cls("".join(pieces), segments, language)
+
+    @checked
+    def formatted(self, format: str) -> str:
+        """As the content of a "txt", "srt", "vtt" or "json" file."""
+        if format not in TRANSCRIPT_FORMATS:
+            raise OptionError(f"a transcript's formats are {listing(TRANSCRIPT_FORMATS)}, and not {format!r}")
+        if format == "json":
+            return json.dumps(asdict(self), ensure_ascii=False, indent=2) + "\n"
+        if format == "txt":
+            return "".join(f"{segment.text}\n" for segment in self.segments)
+        if format == "vtt":
+            cues = (f"\n{_span(x, '.')}\n{html.escape(x.text, quote=False)}\n" for x in self.segments)
+            return "WEBVTT\n" + "".join(cues)
+        # SRT has no escapes, and a reader may take a line with an arrow for a cue's times.
+        return "".join(
+            f"{number}\n{_span(segment, ',')}\n{re.sub('--+>', '->', segment.text)}\n\n"
+            for number, segment in enumerate(self.segments, 1)
+        )
+
+    @checked
+    def save(self, path: PathLike) -> None:
+        """Saves it in the format that the name ends in."""
+        write_text(Path(path), self.formatted(Path(path).suffix.lower().removeprefix(".")))
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as unfinished:
+        unfinished.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
+
+
+def tidied(segment: Segment, offset: float, seconds: float) -> Segment:
+    """A segment of a window that starts at `offset`, with its text as one line that is safe to show."""
+    visible = (c if unicodedata.category(c) not in ("Cc", "Cs") else printable(c) for c in _one_line(segment))
+    start, end = (round(offset + min(time, seconds), 3) for time in (segment.start, segment.end))
+    return Segment(start, end, "".join(visible))
+
+
+def sentences(tokens: Iterable[Segment]) -> list[Segment]:
+    """Groups timed tokens into segments, which end with a sentence, at a pause, or when they are long."""
+    found: list[Segment] = []
+    for word in _words(tokens):
+        if found and _continues(found[-1], word):
+            found[-1] = _joined([found[-1], word])
+        else:
+            found.append(word)
+    return found
+
+
+def _words(tokens: Iterable[Segment]) -> Iterator[Segment]:
+    word: list[Segment] = []
+    for token in (token for token in tokens if token.text):
+        starts_word = token.text[0].isspace() or (_is_unspaced(token.text[0]) and token.text[0].isalnum())
+        if starts_word and any(each.text.strip() for each in word):
+            yield _joined(word)
+            word = []
+        word.append(token)
+    if any(each.text.strip() for each in word):
+        yield _joined(word)
+
+
+def _joined(parts: Sequence[Segment]) -> Segment:
+    """A space between words is not timed, as it may come anywhere in their pause."""
+    spoken = [each for each in parts if each.text.strip()]
+    return Segment(spoken[0].start, spoken[-1].end, "".join(each.text for each in parts))
+
+
+def _continues(segment: Segment, word: Segment) -> bool:
+    return (
+        not _SENTENCE_END.search(segment.text)
+        and word.start - segment.end < _PAUSE_SECONDS
+        and word.end - segment.start <= _MOST_SECONDS
+        and len((segment.text + word.text).strip()) <= _MOST_CHARACTERS
+    )
+
+
+def _is_unspaced(character: str) -> bool:
+    """Whether it is of Chinese or Japanese, which have no spaces between words."""
+    is_wide = unicodedata.east_asian_width(character) in ("W", "F")
+    return is_wide and not unicodedata.name(character, "").startswith("HANGUL")
+
+
+def _one_line(segment: Segment) -> str:
+    return " ".join(segment.text.split())
+
+
+def _span(segment: Segment, point: str) -> str:
+    def clock(seconds: float) -> str:
+        minutes, thousandths = divmod(round(seconds * 1000), 60_000)
+        return f"{minutes // 60:02}:{minutes % 60:02}:{thousandths // 1000:02}{point}{thousandths % 1000:03}"
+
+    return f"{clock(segment.start)} --> {clock(segment.end)}"

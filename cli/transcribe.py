@@ -65,10 +65,11 @@ def transcribe(model: str, recordings: tuple[str, ...], as_json: bool, **options
             for line in done.transcript.formatted(printed).splitlines():
                 say_as_is(line)
 
+    given: list[Any] = [sys.stdin.buffer if name == "-" else name for name in names]
     with progress_bar() as progress:
         results = mil2onnx.transcribe(
             model,
-            [sys.stdin.buffer if name == "-" else name for name in names],
+            given,
             on_segment=(lambda segment: say(segment.text)) if is_live else None,
             on_done=show,
             progress=progress,

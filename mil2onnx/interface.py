@@ -34,6 +34,7 @@ class Port:
     role: str | None = None  # "label", "probabilities", "confidence" or "coordinates".
     description: str = ""
     safe_integer: int = 1  # Made-up integers go up to this.
+    made_up_shape: tuple[int, ...] | None = None  # Where the default shape is too short to run.
     table_rows: int | None = None  # Of the table in which an input is looked up, as token ids are.
     keys: tuple[str | int, ...] = ()  # A dictionary is a vector, with an element for each of these.
     absent_is_nan: bool = False  # The element of a key that a dictionary lacks is NaN, and not 0.
@@ -62,6 +63,7 @@ class Port:
         default = None if data["default"] is None else float(data["default"])
         dtype = np.dtype(data["dtype"]).name
         keys = _names(data.get("keys", ()))
+        made_up = tuple(map(int, data.get("made_up_shape") or ()))
         if keys and shape[-1:] != (len(keys),):
             raise ValueError("the keys do not match the shape")
         return cls(
@@ -75,6 +77,7 @@ class Port:
             role=data["role"],
             description=data["description"],
             safe_integer=min(max(int(data["safe_integer"]), 0), 100),
+            made_up_shape=made_up if len(made_up) == len(shape) > 0 else None,
             table_rows=None if data.get("table_rows") is None else int(data["table_rows"]),
             keys=keys,
             absent_is_nan=bool(data.get("absent_is_nan")),

@@ -16,6 +16,7 @@ _DECISIONS = frozenset(
     """ArgMax ArgMin Ceil Equal Floor Greater GreaterOrEqual If Less LessOrEqual NonMaxSuppression NonZero
     QuantizeLinear Round Sign TopK""".split()  # noqa: SIM905
 )
+_AFTER_LOGARITHMS_DB = 20.0
 
 
 def fault_of(
@@ -34,6 +35,8 @@ def fault_of(
     wrong = divergence.differing(actual, reference.run(feeds), floor)
     if boxes := rankings.suppression_inputs(ours, reference):  # A detector may have found nothing to compare.
         wrong += divergence.differing(ours.probe(feeds, boxes), reference.probe(feeds, boxes), floor)
+    if wrong and not is_exact and _is_only_small_logarithms(wrong, ours, reference, feeds, actual):
+        return None
 
     excused: set[str] = set()
     for value in divergence.differing_values(ours, reference, feeds, floor) if wrong else ():
@@ -57,6 +60,26 @@ def _is_near_tie(name: str, ours: Side, reference: Side, feeds: Mapping[str, Arr
     seen = ours.probe(feeds, [name, *operands])
     decided = reference.giving({each: seen[each] for each in operands}).probe(feeds, [name])
     return not divergence.differing(seen, decided, floor)
+
+
+def _is_only_small_logarithms(
+    wrong: list[Comparison], ours: Side, reference: Side, feeds: Mapping[str, Array], actual: Mapping[str, Array]
+) -> bool:
+    """Whether the results are near, and agree once the CPU takes logarithms of the provider's own operands.
+
+    In fp16 the quiet bins of a spectrogram have few digits or none. That is no error beside the loud bins,
+    until a logarithm gives them all the same weight.
+    """
+    if any(each.note or (each.snr_db or 0) < _AFTER_LOGARITHMS_DB for each in wrong):
+        return False
+    shared = set(reference.values_shared_with(ours))
+    _, operands = reference.steps_to(reference.first_after(lambda node: node.op == "Log", shared), shared)
+    if not operands:
+        return False
+    seen = ours.probe(feeds, operands)
+    if divergence.differing(seen, reference.probe(feeds, operands), HALF_PRECISION_DB):
+        return False
+    return not divergence.differing(actual, reference.giving(seen).run(feeds), HALF_PRECISION_DB)
 
 
 def _decides(node: NodeView) -> bool:

@@ -7,7 +7,8 @@ import numpy as np
 
 from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.graph import dims
-from mil2onnx.graph.dims import Dim
+from mil2onnx.graph.dims import Atom, Dim
+from mil2onnx.graph.least_sizes import workable_sizes
 from mil2onnx.graph.nodes import Graph, Tensor
 from mil2onnx.graph.usage import safe_integers, table_rows
 from mil2onnx.interface import STATE_SUFFIX, Interface, Port
@@ -17,17 +18,36 @@ from mil2onnx.mil.model import Feature
 
 def of_inputs(inputs: Sequence[Input], graph: Graph) -> tuple[Port, ...]:
     largest, rows = safe_integers(graph), table_rows(graph)
+    made_up = _made_up_shapes(inputs, graph)
     return tuple(
         replace(
             each.port,
             dtype=tensor.dtype.name,
             float_pixels=each.port.color == "GRAY" and each.port.dtype == "float16",
             safe_integer=largest.get(tensor, each.port.safe_integer),
+            made_up_shape=made_up.get(each.port.name),
             table_rows=rows.get(tensor),
         )
         for each, tensor in zip(inputs, graph.inputs)
         if not each.is_state
     )
+
+
+def _made_up_shapes(inputs: Sequence[Input], graph: Graph) -> dict[str, tuple[int, ...]]:
+    """For the inputs with ranges whose default shapes the graph cannot run on."""
+    defaults: dict[Atom, int] = {}
+    ranged = [each for each in inputs if not each.port.flexible.enumerated]
+    for each in ranged:
+        default = each.port.flexible.default
+        for axis, size in enumerate(each.shape):
+            defaults |= {x: default[axis] if default else int(max(x.low, 1)) for x in dims.atoms(size)}
+    grown = workable_sizes(graph, defaults)
+    sizes = {dims.of_atom(atom): size for atom, size in (defaults | grown).items()}
+    return {
+        each.port.name: tuple(size if isinstance(size, int) else sizes[size] for size in each.shape)
+        for each in ranged
+        if any(atom in grown for size in each.shape for atom in dims.atoms(size))
+    }
 
 
 def of_states(inputs: Sequence[Input], graph: Graph) -> tuple[Port, ...]:

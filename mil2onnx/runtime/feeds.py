@@ -81,7 +81,8 @@ def _default_shape(
     port: Port, known_sizes: Mapping[str, int], known_shapes: Mapping[FlexibleShape, tuple[int, ...]]
 ) -> tuple[int, ...]:
     flexible = port.flexible
-    default = known_shapes.get(flexible) or flexible.default or next(iter(flexible.enumerated), None)
+    usual = port.made_up_shape or flexible.default or next(iter(flexible.enumerated), None)
+    default = known_shapes.get(flexible) or usual
     return tuple(
         size
         if isinstance(size, int)

@@ -31,7 +31,22 @@ def fill(interface: Interface, feeds: Mapping[str, Array], seed: int) -> dict[st
         raise Mil2OnnxError("the seed cannot be negative")
     lacking = [port for port in interface.inputs if port.name not in feeds and port.default is None]
     shapes = default_shapes(interface, lacking, feeds)
-    return dict(feeds) | {port.name: _draw(port, shape, seed) for port, shape in zip(lacking, shapes)}
+    filled = dict(feeds) | {port.name: _draw(port, shape, seed) for port, shape in zip(lacking, shapes)}
+    return filled | _whole_length(interface, filled, lacking)
+
+
+def _whole_length(interface: Interface, filled: Mapping[str, Array], lacking: list[Port]) -> dict[str, Array]:
+    """A model that takes only a signal and its length gets the whole signal, as one sample has no spread."""
+    signals = [port for port in interface.inputs if port.dtype.startswith("float") and port.name in filled]
+    lengths = [port for port in lacking if port.dtype in ("int32", "int64") and port.name.endswith("length")]
+    if len(interface.inputs) != 2 or interface.states or not (signals and lengths):
+        return {}
+    (signal,), (length,) = signals, lengths
+    sizes = filled[signal.name].shape
+    flexible = [size for size, declared in zip(sizes, signal.shape) if isinstance(declared, str)]
+    if length.table_rows or filled[length.name].size != 1 or not sizes:
+        return {}
+    return {length.name: np.full_like(filled[length.name], max(flexible or sizes))}
 
 
 def completed(interface: Interface, given: Mapping[str, Any] | None, seed: int) -> dict[str, Array]:

@@ -65,7 +65,7 @@ class PartsFolder:
     preferred: Collection[str] = ()  # The names of the variants that the user has chosen.
 
     def having(self, takes: Iterable[str] = (), gives: Iterable[str] = ()) -> list[Part]:
-        """The parts with these ports. After the preferred, the shortest name is first: a variant's is longer."""
+        """The parts with these ports: the preferred first, and variants, whose names are longer, last."""
         takes, gives = set(takes), set(gives)
         found = (part for part in self.parts if part.has(takes, gives))
         return sorted(found, key=lambda part: (part.name not in self.preferred, len(part.name)))

@@ -72,7 +72,7 @@ def most_size(port: Port) -> int | None:
 
 
 def find_front_end(folder: PartsFolder, encoders: Sequence[Part]) -> dict[str, Part] | None:
-    """The first of the encoders that we can feed, with the preprocessor that it needs, if the folder has one."""
+    """The first encoder that we can feed, with its preprocessor if it needs one and there is one."""
     for encoder in encoders:
         if (inputs := Inputs.of(encoder)) is None:
             continue

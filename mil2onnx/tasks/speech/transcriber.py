@@ -102,7 +102,7 @@ class Transcriber:
         return Transcript.of(segments, language)
 
     def language_of(self, given: str | None) -> str | None:
-        """The model's code for a language. It raises if the model lacks it, and is None if it has no codes."""
+        """The model's code for a language. It raises for one that it lacks, and is None if it has none."""
         return None if given is None else self._open_recogniser.language_of(given)
 
     @property

@@ -47,7 +47,7 @@ class Shelf:
         return {name: self.folder.read(self.prefix + name) for name in self.vocabulary_files() + names}
 
     def pieces_before_blank(self, blank: int | None) -> list[str]:
-        """NeMo's vocabulary, whose blank follows its last piece. `blank` is None if the model does not say."""
+        """NeMo's vocabulary, whose blank follows its last piece. `blank` is its id, if that is known."""
         sizes = []
         for pieces in self.vocabularies():
             named = (index for index, piece in pieces.items() if piece in ("<blank>", "<blk>"))

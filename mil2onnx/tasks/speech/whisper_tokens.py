@@ -63,7 +63,7 @@ class WhisperTokens:
         return [self.languages[language], self.transcribe] if self.languages else []
 
     def next_log_probabilities(self, logits: Array, said: Sequence[int]) -> Array:
-        """With -inf for what cannot follow. A segment's text lies between two timestamps, which never fall."""
+        """With -inf for what cannot follow. A segment's text lies between two rising timestamps."""
         scores, first = logits.astype(np.float32), self.first_timestamp
         scores[self._suppressed] = -np.inf
         times = [token for token in said if token >= first]

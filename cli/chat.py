@@ -15,7 +15,7 @@ import mil2onnx
 from mil2onnx.display import counted, printable
 from mil2onnx.options import Options, ReplyOptions, SessionOptions
 
-from .options import FILE, PLACE, Command, ep_flag, flags_of
+from .options import FILE, PLACE, Command, ep_flag, flags_named, flags_of
 from .output import for_json, progress_bar, reporting, say_as_is, say_json, tell
 
 # Controls, and the marks that reorder text. Newlines, tabs and the joiners of emoji and scripts are text.
@@ -35,7 +35,8 @@ class _CtrlC(KeyboardInterrupt):
 @reporting
 @flags_of(ReplyOptions)
 @ep_flag
-@flags_of(SessionOptions, Options)
+@flags_of(SessionOptions)
+@flags_named(Options, "precision", "quantize", "int8_activations", "tokenizer")
 def chat(model: str, prompt: str | None, messages: Path | None, as_json: bool, **options: Any) -> None:
     """Chat with a language model, or with a folder of its chunks.
 
@@ -75,7 +76,7 @@ def _converse(conversation: "mil2onnx.Chat", as_json: bool) -> None:
                         raise
                     tell(f"{error}; /clear starts again", "error")
                 else:
-                    if as_json:
+                    if as_json and conversation.last_reply:
                         say_as_is(json.dumps(for_json(conversation.last_reply)))
 
 

@@ -29,7 +29,7 @@ CONVERSATIONS = [
     ["Again", "What?"],
     ["Tea?", "Thé ☕"],
     ["Beep", "a\x1b[2J\r\nb"],
-    ["Count", "0123456789" * 4],
+    ["Count", "0123456789" * 5],
 ]
 
 

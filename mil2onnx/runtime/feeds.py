@@ -182,6 +182,8 @@ def _fitting_combinations(
 
 
 def _require_combination(interface: Interface, feeds: Mapping[str, Array]) -> None:
+    if not any(port.flexible.enumerated for port in interface.inputs):
+        return
     rows = _combinations(interface)
     given = [name for name in feeds if rows and name in rows[0]]
     allowed = [[row[name] for name in given] for row in rows]

@@ -201,8 +201,8 @@ class Session:
     def _interface_of(self, function: str | None) -> Interface:
         if function is None:
             return self.interface
-        require_kind("function", function, str)  # `run` is not `checked`, which would slow a small model.
-        if function not in self.interfaces:
+        if not (isinstance(function, str) and function in self.interfaces):
+            require_kind("function", function, str)  # `run` is not `checked`, which would slow a small model.
             cure = "" if self._model.options.all_functions else "; all_functions=True loads every function"
             raise Mil2OnnxError(
                 f"the session has {listing(self.interfaces)}, and no function {function!r}{cure}"

@@ -5,7 +5,8 @@ from contextlib import ExitStack
 from typing import Any
 
 from mil2onnx.errors import Mil2OnnxError, SeveralModelsError, listing
-from mil2onnx.options import PathLike
+from mil2onnx.options import Options, PathLike, ProviderOptions
+from mil2onnx.runtime import providers
 from mil2onnx.sources.finding import is_onnx
 from mil2onnx.tasks.chat.decoder import Decoder
 from mil2onnx.tasks.chat.ports import Inputs
@@ -24,28 +25,30 @@ def find_language_model(model: PathLike) -> LanguageModel:
             return StatefulDecoder(folder, {"decoder": folder.parts[0]})  # One with no state runs too.
         if whole := [part.path.name for part in folder.parts if is_whole_decoder(part)]:
             raise SeveralModelsError(f"{folder.path} holds several models, so name one: {listing(whole)}")
-    layout = require_layout(folder, LanguageModel)
+    layout = require_layout(folder, LanguageModel)  # type: ignore[type-abstract]
     layout.require_whole()
     return layout
 
 
 def open_decoder(layout: LanguageModel, ep: str, options: Mapping[str, Any], owner: ExitStack) -> Decoder:
     """`options` are `Session`'s, and `owner` closes the sessions."""
+    provider = providers.candidates(ep, ProviderOptions.from_keywords(options))[0]
+    is_fp32 = provider.is_cpu and Options.from_keywords(options).precision != "source"
     sessions = {
-        role: owner.enter_context(part.open(ep, **{**_own_options(part), **options}))
+        role: owner.enter_context(part.open(ep, **{**_own_options(part, is_fp32), **options}))
         for role, part in layout.parts.items()
     }
     head = sessions.pop(HEAD, None)
     return Decoder(list(sessions.values()), head, layout.slice_sizes)
 
 
-def _own_options(part: Part) -> dict[str, Any]:
+def _own_options(part: Part, is_fp32: bool) -> dict[str, Any]:
     """What makes a source faster or more exact for chat. A converted file stays as it is."""
     if is_onnx(part.path):
         return {}
     interface, options = part.interface, dict[str, Any]()
-    # Logits that are rounded to fp16 would tie.
-    if any(port.dtype == "float16" for port in interface.outputs):
+    # Logits that are rounded to fp16 would tie. Where the model computes in fp16, this would widen its cache.
+    if is_fp32 and any(port.dtype == "float16" for port in interface.outputs):
         options["io_type"] = "float32"
     gives_each_token = all(len(port.shape) == 3 and port.shape[1] != 1 for port in interface.outputs)
     if gives_each_token and len(part.interfaces) == 1 and is_whole_decoder(part):

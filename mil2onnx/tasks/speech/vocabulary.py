@@ -16,7 +16,7 @@ from mil2onnx.tasks.parts import Part, PartsFolder
 SOURCE_NAME_KEY = "co.huggingface.exporters.name"
 _PATTERN = "*vocab*.json"
 _MARKUP = re.compile(r"<[^<>]+>|\[(?:PAD|UNK)\]")  # Such as <unk> and <|nospeech|>.
-_MOST_SPARE_PIECES = 16  # Some files also name the blank and the durations.
+_MOST_SPARE_PIECES = 8  # Some files also name the blank and the durations.
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,10 @@ class Shelf:
         """NeMo's vocabulary, whose blank follows its last piece. `blank` is its id, if that is known."""
         sizes = []
         for pieces in self.vocabularies():
-            named = (index for index, piece in pieces.items() if piece in ("<blank>", "<blk>"))
-            count = next(named, len(pieces)) if blank is None else blank
-            if 0 <= len(pieces) - count <= _MOST_SPARE_PIECES and pieces.keys() >= set(range(count)):
+            named = [index for index, piece in pieces.items() if piece in ("<blank>", "<blk>")]
+            count = min(named, default=len(pieces)) if blank is None else blank
+            has_its_size = 0 <= len(pieces) - count <= _MOST_SPARE_PIECES and min(named, default=count) == count
+            if has_its_size and pieces.keys() >= set(range(count)):
                 return [as_text(pieces[index]) for index in range(count)]
             sizes.append(len(pieces))
         raise self.misfit(sizes[0], blank)

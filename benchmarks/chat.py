@@ -18,14 +18,18 @@ import mil2onnx
 
 MODEL = Path(__file__).parents[1] / "models/exported/smollm_int4.mlpackage"
 SOURCE = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PROMPT = "The keeper of the lighthouse climbed the stairs every evening. " * 16 + "Tell the rest of her story."
+PROMPT = (
+    "The keeper of the lighthouse climbed the stairs every evening. " * 16 + "Tell the rest of her story."
+)
 TOKENS = 32
 
 Runner = Callable[[Callable[[], None]], None]  # Answers the prompt, and calls back as each token comes.
 
 
 def our_runner(model: Path, source: str, threads: int, int8: bool) -> Runner:
-    chat = mil2onnx.Chat(model, "cpu", tokenizer=source, threads=threads, int8_activations=int8, temperature=0)
+    chat = mil2onnx.Chat(
+        model, "cpu", tokenizer=source, threads=threads, int8_activations=int8, temperature=0
+    )
     turns = iter(range(1000))
 
     def run(on_token: Callable[[], None]) -> None:

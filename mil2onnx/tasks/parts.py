@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from mil2onnx import limits
 from mil2onnx.disk.staging import file_names
-from mil2onnx.errors import Mil2OnnxError, SeveralModelsError, listing, system_errors
+from mil2onnx.errors import Mil2OnnxError, OptionError, SeveralModelsError, listing, system_errors
 from mil2onnx.interface import Interface, Port
-from mil2onnx.options import PathLike
+from mil2onnx.options import PORTS, InputOptions, Options, PathLike
 from mil2onnx.readers.folder import Folder
 from mil2onnx.runnable.declared import declared_interfaces
 from mil2onnx.runtime.onnx_file import OnnxFile
@@ -100,6 +100,14 @@ def open_parts(source: PathLike, uses_cache: bool = True) -> PartsFolder:
         model = path if is_onnx(path) else model_path(path)
         model = Path(os.path.abspath(model))  # noqa: PTH100 (it folds "..", and follows no link)
         return PartsFolder(model.parent, [_part(model, declared_interfaces(model, uses_cache))])
+
+
+def require_for_all_parts(options: Mapping[str, Any], job: str) -> None:
+    """Refuses the options that are about one model's ports, weights or input files."""
+    for_one_model = [name for name, _, row in Options.rows() if row.section == PORTS]
+    for_one_model += ["weights", *(name for name, _, _ in InputOptions.rows())]
+    if given := [f"`{name}`" for name in for_one_model if options.get(name)]:
+        raise OptionError(f"these options do not apply to {job}: {listing(given)}")
 
 
 def _models_of(top: Path) -> tuple[Path, list[Path]]:

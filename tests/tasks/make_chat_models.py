@@ -79,14 +79,18 @@ class Export(nn.Module):
 def export(network, call, example, outputs, shapes=None, **states):
     traced = torch.jit.trace(Export(network, call, states).eval(), tuple(example.values()), check_trace=False)
     inputs = [
-        ct.TensorType(name, (shapes or {}).get(name, x.shape), np.float16 if x.is_floating_point() else np.int32)
+        ct.TensorType(
+            name, (shapes or {}).get(name, x.shape), np.float16 if x.is_floating_point() else np.int32
+        )
         for name, x in example.items()
     ]
     return ct.convert(
         traced,
         inputs=inputs,
         outputs=[ct.TensorType(name) for name in outputs],
-        states=[ct.StateType(ct.TensorType(shape=shape, dtype=np.float16), name) for name, shape in states.items()],
+        states=[
+            ct.StateType(ct.TensorType(shape=shape, dtype=np.float16), name) for name, shape in states.items()
+        ],
         minimum_deployment_target=ct.target.iOS18,
         skip_model_load=True,
     )
@@ -134,7 +138,9 @@ def make_stateful(network):
     new, seen = ct.RangeDim(1, CONTEXT), ct.RangeDim(1, CONTEXT)
     example = {"inputIds": ints(1, 2), "causalMask": torch.zeros(1, 1, 2, 5)}
     shapes = {"inputIds": (1, new), "causalMask": (1, 1, new, seen)}
-    export(network, call, example, ["logits"], shapes, cache=cache(LAYERS)).save(str(OUT / "stateful.mlpackage"))
+    export(network, call, example, ["logits"], shapes, cache=cache(LAYERS)).save(
+        str(OUT / "stateful.mlpackage")
+    )
 
 
 def make_stateless(network):
@@ -203,9 +209,14 @@ def make_chunks(network):
         path = folder / f"tiny_FFN_PF_chunk_0{layer + 1}of0{LAYERS}.mlpackage"
         save_functions(path, infer=chunk(layer, 1), prefill=chunk(layer, BATCH))
     shapes = {"input_ids": ct.EnumeratedShapes([(1, 1), (1, BATCH)])}
-    embedding = export(network, lambda _, x: network.words(x), {"input_ids": ints(1, 1)}, ["hidden_states"], shapes)
+    embedding = export(
+        network, lambda _, x: network.words(x), {"input_ids": ints(1, 1)}, ["hidden_states"], shapes
+    )
     embedding.save(str(folder / "tiny_embeddings.mlpackage"))
-    names, example = [f"logits{index + 1}" for index in range(SLICES)], {"hidden_states": torch.zeros(1, 1, WIDTH)}
+    names, example = (
+        [f"logits{index + 1}" for index in range(SLICES)],
+        {"hidden_states": torch.zeros(1, 1, WIDTH)},
+    )
     head = export(network, lambda _, x: network.head(x).chunk(SLICES, -1), example, names)
     head.save(str(folder / "tiny_lm_head.mlpackage"))
 
@@ -220,12 +231,16 @@ def make_monolithic(network):
                 return self.local[kind : kind + 1]
 
             x = network.words(ids) + network.places(positions)
-            x = network.blocks[0](x, mask[..., :WINDOW], shift if rotates else writing(self.local, 0, at, at + count, WINDOW))
+            x = network.blocks[0](
+                x, mask[..., :WINDOW], shift if rotates else writing(self.local, 0, at, at + count, WINDOW)
+            )
             x = network.blocks[1](x, mask, writing(self.whole, 0, at, at + count, CONTEXT))
             if count > 1:
                 return x[:, :1]
             slices = network.head(x)[0, 0].chunk(2)
-            return torch.stack([each.argmax() for each in slices]), torch.stack([each.max() for each in slices])
+            return torch.stack([each.argmax() for each in slices]), torch.stack(
+                [each.max() for each in slices]
+            )
 
         outputs = ["output_hidden_states"] if count > 1 else ["argmax_idx", "argmax_val"]
         example = {"input_ids": ints(1, count), **placing(count)}

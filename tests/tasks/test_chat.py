@@ -72,7 +72,9 @@ def test_each_line_is_a_turn_and_no_reply_drives_the_terminal():
     assert "the context is full, at 48 tokens" in result.stderr
 
 
-@pytest.mark.parametrize(("name", "status", "texts"), [("SIGINT", 0, ["He", "What?"]), ("SIGTERM", 1, [None])])
+@pytest.mark.parametrize(
+    ("name", "status", "texts"), [("SIGINT", 0, ["He", "What?"]), ("SIGTERM", 1, [None])]
+)
 def test_ctrl_c_stops_the_reply_and_other_signals_the_chat(name, status, texts, monkeypatch):
     add, tokens = Pieces.add, []
 

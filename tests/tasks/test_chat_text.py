@@ -22,7 +22,10 @@ def test_the_dialect_of_hugging_face_s_templates():
         {% generation %}{{ each | tojson }}{% endgeneration %}
     {% endfor %}
 {{ strftime_now("%%") }}{{ absent }}"""
-    assert sandbox.render(source, {"messages": [{"b": "<é>", "a": "{{ 1 }}"}, {}]}) == '{"b": "<é>", "a": "{{ 1 }}"}%'
+    assert (
+        sandbox.render(source, {"messages": [{"b": "<é>", "a": "{{ 1 }}"}, {}]})
+        == '{"b": "<é>", "a": "{{ 1 }}"}%'
+    )
 
 
 @pytest.mark.parametrize(
@@ -64,10 +67,21 @@ def test_pieces_keep_spaces_and_whole_characters(tmp_path):
     vocabulary = ["▁a", "▁b", "<0xC3>", "<0xA9>"]
     backend = tokenizers.Tokenizer(tokenizers.models.BPE({x: i for i, x in enumerate(vocabulary)}, []))
     steps = tokenizers.decoders
-    backend.decoder = steps.Sequence([steps.Replace("▁", " "), steps.ByteFallback(), steps.Fuse(), steps.Strip(" ", 1)])
+    backend.decoder = steps.Sequence(
+        [steps.Replace("▁", " "), steps.ByteFallback(), steps.Fuse(), steps.Strip(" ", 1)]
+    )
     backend.save(str(tmp_path / "tokenizer.json"))
     pieces = Pieces(find_tokenizer(tmp_path, None, {}), [])
-    assert [pieces.add(token) for token in (0, 1, 2, 3, 2, 3, 0, 2)] == ["a", " b", "", "é", "", "é", " a", ""]
+    assert [pieces.add(token) for token in (0, 1, 2, 3, 2, 3, 0, 2)] == [
+        "a",
+        " b",
+        "",
+        "é",
+        "",
+        "é",
+        " a",
+        "",
+    ]
     assert pieces.rest() == "\ufffd"
 
 

@@ -16,6 +16,7 @@ from mil2onnx.tasks.chat.messages import Message, checked_messages, first_messag
 from mil2onnx.tasks.chat.pieces import Pieces
 from mil2onnx.tasks.chat.prompts import Prompts
 from mil2onnx.tasks.chat.scores import BestLogits
+from mil2onnx.tasks.parts import require_for_all_parts
 
 
 @dataclass
@@ -45,6 +46,7 @@ class Chat:
         **options: Unpack[ChatKeywords],
     ) -> None:
         given = {name: value for name, value in options.items() if value is not None}
+        require_for_all_parts(given, "chat")
         self._defaults = {name: given.pop(name) for name, _, _ in ReplyOptions.rows() if name in given}
         self._random = np.random.default_rng(ReplyOptions.from_keywords(self._defaults).seed)
         self.last_reply: Reply | None = None

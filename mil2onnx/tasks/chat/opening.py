@@ -35,7 +35,7 @@ def open_decoder(layout: LanguageModel, ep: str, options: Mapping[str, Any], own
     provider = providers.candidates(ep, ProviderOptions.from_keywords(options))[0]
     is_fp32 = provider.is_cpu and Options.from_keywords(options).precision != "source"
     sessions = {
-        role: owner.enter_context(part.open(ep, **{**_own_options(part, is_fp32), **options}))
+        role: owner.enter_context(part.open(ep, **_own_options(part, is_fp32), **options))
         for role, part in layout.parts.items()
     }
     head = sessions.pop(HEAD, None)

@@ -4,9 +4,9 @@ from typing import TypeVar
 
 from mil2onnx.errors import Mil2OnnxError, listing, printable, warn
 from mil2onnx.tasks.layouts.anemll import Anemll
+from mil2onnx.tasks.layouts.ctc import Ctc
 from mil2onnx.tasks.layouts.layout import Layout
 from mil2onnx.tasks.layouts.stateful_decoder import StatefulDecoder
-from mil2onnx.tasks.layouts.ctc import Ctc
 from mil2onnx.tasks.layouts.transducer import Transducer
 from mil2onnx.tasks.layouts.whisperkit import WhisperKit
 from mil2onnx.tasks.parts import PartsFolder

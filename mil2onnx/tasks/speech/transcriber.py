@@ -16,10 +16,10 @@ from mil2onnx.keywords import SessionKeywords
 from mil2onnx.media import recording_files
 from mil2onnx.media.input_file import InputFile
 from mil2onnx.mil.types import Array
-from mil2onnx.options import PORTS, InputOptions, Options, PathLike, Progress, no_progress
+from mil2onnx.options import PathLike, Progress, no_progress
 from mil2onnx.session import Session
 from mil2onnx.tasks.layouts import require_layout
-from mil2onnx.tasks.parts import Part, open_parts
+from mil2onnx.tasks.parts import Part, open_parts, require_for_all_parts
 from mil2onnx.tasks.speech.listening import Listener
 from mil2onnx.tasks.speech.recogniser import Recogniser, SpeechLayout
 from mil2onnx.tasks.speech.transcript import Segment, Transcript, tidied
@@ -46,7 +46,7 @@ class Transcriber:
     ) -> None:
         given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         tokenizer = given.pop("tokenizer", None)
-        _require_for_all_parts(given)
+        require_for_all_parts(given, "transcribing")
         self._progress, self._turn = progress or no_progress, threading.Lock()
         layout = _layout_of(model, [parts] if isinstance(parts, str) else list(parts))
         self.layout = layout.name
@@ -110,13 +110,6 @@ class Transcriber:
         if self._recogniser is None:
             raise Mil2OnnxError("the transcriber is closed")
         return self._recogniser
-
-
-def _require_for_all_parts(options: dict[str, Any]) -> None:
-    for_one_model = [name for name, _, row in Options.rows() if row.section == PORTS]
-    for_one_model += ["weights", *(name for name, _, _ in InputOptions.rows())]
-    if given := [f"`{name}`" for name in for_one_model if options.get(name)]:
-        raise OptionError(f"these options do not apply to transcribing: {listing(given)}")
 
 
 def _layout_of(model: PathLike, preferred: list[str]) -> SpeechLayout:

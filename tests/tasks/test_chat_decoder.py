@@ -101,6 +101,10 @@ def test_a_missing_chunk_is_refused(tmp_path):
     shutil.rmtree(chunks_in(tmp_path) / "tiny_FFN_PF_chunk_02of02.mlpackage")
     with pytest.raises(Mil2OnnxError, match="lacks chunk 2 of 2"):
         mil2onnx.Chat(tmp_path / "chunks")
+    (tmp_path / "chunks/tiny_FFN_PF_chunk_01of02.mlpackage").rename(tmp_path / "chunks/first.mlpackage")
+    (tmp_path / "chunks/meta.yaml").write_text("model_info: {parameters: {num_chunks: 2}}")
+    with pytest.raises(Mil2OnnxError, match="lacks chunk"):
+        mil2onnx.Chat(tmp_path / "chunks")
 
 
 @pytest.mark.parametrize(

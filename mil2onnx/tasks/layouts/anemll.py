@@ -14,6 +14,7 @@ from mil2onnx.tasks.parts import Part, PartsFolder
 _META = "meta.yaml"
 # All chunks have the same ports, so only their names give their order.
 _CHUNK_NUMBER = re.compile(r"_?chunk_?(\d{1,4})_?of_?(\d{1,4})", re.IGNORECASE)
+_MOST_CHUNKS = 9999
 _SUFFIX = re.compile(r"\.(mlmodelc|mlpackage)$")
 
 
@@ -46,15 +47,16 @@ class Anemll(LanguageModel):
     def require_whole(self) -> None:
         places = [_place(part) for role, part in self.parts.items() if role.startswith("chunk")]
         count = max((count for _, count in places), default=0)
+        if places and isinstance(stated := _parameters(self.folder).get("num_chunks"), int):
+            count = max(count, min(stated, _MOST_CHUNKS))
         if missing := [number for number in range(1, count + 1) if (number, count) not in places]:
             raise Mil2OnnxError(f"{self.folder.path} lacks chunk {listing(missing)} of {count}")
 
     @property
     def slice_sizes(self) -> Sequence[int]:
-        sizes = _parameters(self.folder).get("lm_head_chunk_sizes")
-        words = (
-            sizes if isinstance(sizes, list) else re.findall(r"\d+", sizes) if isinstance(sizes, str) else []
-        )
+        words = _parameters(self.folder).get("lm_head_chunk_sizes") or []
+        if not isinstance(words, list):
+            words = re.findall(r"\w+", words) if isinstance(words, str) else [words]
         if not all(isinstance(word, int | str) and re.fullmatch("[0-9]{1,6}", str(word)) for word in words):
             raise Mil2OnnxError(f"lm_head_chunk_sizes in {self.folder.path / _META} is not a list of sizes")
         return list(map(int, words))

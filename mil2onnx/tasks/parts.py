@@ -99,7 +99,10 @@ def open_parts(source: PathLike, uses_cache: bool = True) -> PartsFolder:
             return _read_parts(*_models_of(path), uses_cache)
         model = path if is_onnx(path) else model_path(path)
         model = Path(os.path.abspath(model))  # noqa: PTH100 (it folds "..", and follows no link)
-        return PartsFolder(model.parent, [_part(model, declared_interfaces(model, uses_cache))])
+        try:
+            return PartsFolder(model.parent, [_part(model, declared_interfaces(model, uses_cache))])
+        except SeveralModelsError:
+            raise Mil2OnnxError(f"{path} holds several models: unpack it, and give the folder") from None
 
 
 def _models_of(top: Path) -> tuple[Path, list[Path]]:
@@ -125,12 +128,13 @@ def _read_parts(folder: Path, models: list[Path], uses_cache: bool) -> PartsFold
         try:
             part = _part(model, declared_interfaces(model, uses_cache))
         except Mil2OnnxError as error:
-            unread[model.name] = str(error)
+            unread[model] = str(error)
             continue
         # Each file of a part's functions leads to them all, and the default's stands for the part.
         if len(part.interfaces) == 1 or part.interface.functions[:1] in ((), (part.interface.function,)):
             parts.setdefault(part.name, part)
-    return PartsFolder(folder, [parts[name] for name in sorted(parts)], unread)
+    lacking = {model.name: reason for model, reason in unread.items() if model_name(model) not in parts}
+    return PartsFolder(folder, [parts[name] for name in sorted(parts)], lacking)
 
 
 def _part(path: Path, interfaces: list[Interface]) -> Part:

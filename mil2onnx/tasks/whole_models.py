@@ -54,10 +54,10 @@ def with_own_layout(found: "Inspection", source: object) -> "Inspection":
 
 
 def as_part_of(layout: Layout | None, found: "Inspection", path: Path) -> "Inspection":
-    for role, part in layout.parts.items() if layout else ():
-        if layout and part.path == path:
-            return replace(found, layout=layout.name, task=layout.task, role=role)
-    return found
+    roles = {part.path: role for role, part in layout.parts.items()} if layout else {}
+    if layout is None or path not in roles:
+        return found
+    return replace(found, layout=layout.name, task=layout.task, role=roles[path])
 
 
 def with_own_files(report: "Report", source: object) -> "Report":

@@ -4,8 +4,9 @@ import numpy as np
 import torch
 
 from mil2onnx.tasks.speech import mel
-from mil2onnx.tasks.speech.listening import Window, until_a_pause
+from mil2onnx.tasks.speech.listening import Window, is_like_noise, until_a_pause
 from mil2onnx.tasks.speech.transcript import Segment, Transcript, sentences, tidied
+from tests.tasks.tones import RATE, spoken
 
 
 def texts(*pieces):
@@ -37,6 +38,12 @@ def test_a_window_is_cut_in_its_longest_pause():
     samples[13_000:13_150] = 0
     assert 8000 < len(until_a_pause(Window(samples, 0, False), 1000)) < 8500
     assert len(until_a_pause(Window(samples, 0, True), 1000)) == 15_000
+
+
+def test_noise_that_starts_or_swells_is_still_noise():
+    hiss = np.random.default_rng(0).normal(0, 0.01, 80_000)
+    assert is_like_noise(np.r_[np.zeros(20_000), hiss * np.linspace(0.1, 2, len(hiss))], RATE)
+    assert not is_like_noise(hiss[:16_000] + spoken("do mi"), RATE)
 
 
 def test_the_spectrogram_is_nemos():

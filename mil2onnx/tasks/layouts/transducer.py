@@ -8,10 +8,11 @@ from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.interface import Port
 from mil2onnx.mil.types import Array
 from mil2onnx.options import PathLike
+from mil2onnx.tasks.layouts.speech_layout import SpeechLayout
 from mil2onnx.tasks.parts import Part, PartsFolder
 from mil2onnx.tasks.speech.front_end import FrontEnd, find_front_end, length_in
 from mil2onnx.tasks.speech.listening import Window, until_a_pause
-from mil2onnx.tasks.speech.recogniser import Heard, Opener, Recogniser, SpeechLayout, require_numbers
+from mil2onnx.tasks.speech.recogniser import Heard, Opener, Recogniser, require_numbers
 from mil2onnx.tasks.speech.transcript import Segment, sentences
 from mil2onnx.tasks.speech.vocabulary import find_shelf
 

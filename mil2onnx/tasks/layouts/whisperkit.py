@@ -13,8 +13,9 @@ from mil2onnx.errors import Mil2OnnxError, listing
 from mil2onnx.mil.types import Array
 from mil2onnx.options import PathLike
 from mil2onnx.sources import hub
+from mil2onnx.tasks.layouts.speech_layout import SpeechLayout
 from mil2onnx.tasks.parts import Part, PartsFolder
-from mil2onnx.tasks.speech.recogniser import Opener, Recogniser, SpeechLayout, require_numbers
+from mil2onnx.tasks.speech.recogniser import Opener, Recogniser, require_numbers
 from mil2onnx.tasks.speech.whisper import Whisper, WhisperModel
 from mil2onnx.tasks.speech.whisper_tokens import WhisperTokens
 from mil2onnx.tasks.tokenizers import Tokenizer, find_tokenizer
@@ -87,6 +88,8 @@ class _Parts(WhisperModel):
         self._held = [
             port for port in (*interface.inputs, *interface.states) if port.name not in _STEP_INPUTS
         ]
+        if flexible := [port.name for port in self._held if str in map(type, port.shape)]:
+            raise Mil2OnnxError(f"the decoder's {listing(flexible)} must have a fixed shape, as in WhisperKit")
         self._state_names = [port.name for port in interface.states]
         # By output, the cache in whose column it is written.
         self._updated = {

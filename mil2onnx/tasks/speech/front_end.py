@@ -39,7 +39,9 @@ class Inputs:
         singles = [port for port in ports if all(size == 1 for size in port.shape)]
         masks = [port for port in ports if "mask" in port.name.lower() and port not in singles]
         signals = [port for port in ports if port not in singles + masks]
-        if len(signals) != 1 or not _is_float(signals[0]) or signals[0].color or part.interface.states:
+        if len(signals) != 1 or not _is_float(signals[0]) or part.interface.states:
+            return None
+        if signals[0].color or signals[0].name.endswith("ids"):  # Old text models take their ids as floats.
             return None
         flags = [port for port in singles if _is_float(port) and "len" not in port.name.lower()]
         return cls(signals[0], [port for port in singles if port not in flags], masks, flags)
@@ -48,7 +50,7 @@ class Inputs:
     def takes_samples(self) -> bool:
         shape = self.signal.shape
         is_one_row = all(size == 1 or isinstance(size, str) for size in shape[:-1]) and len(shape) <= 3
-        return is_one_row and (most_size(self.signal) or math.inf) >= _LEAST_SAMPLES
+        return is_one_row and (_most_size(self.signal) or math.inf) >= _LEAST_SAMPLES
 
     def feeds(self, signal: Array, length: int) -> dict[str, Array]:
         mask = (np.arange(signal.shape[-1]) < length)[None]
@@ -60,12 +62,12 @@ class Inputs:
         }
 
 
-def takes_samples(part: Part) -> bool:
+def _takes_samples(part: Part) -> bool:
     inputs = Inputs.of(part)
     return inputs is not None and inputs.takes_samples
 
 
-def most_size(port: Port) -> int | None:
+def _most_size(port: Port) -> int | None:
     """Of its last axis, or None if that has no bound."""
     size = port.shape[-1]
     return size if isinstance(size, int) else port.flexible.bounds(len(port.shape) - 1)[1]
@@ -78,10 +80,11 @@ def find_front_end(folder: PartsFolder, encoders: Sequence[Part]) -> dict[str, P
             continue
         if inputs.takes_samples:
             return {"encoder": encoder}
-        for part in filter(takes_samples, folder.having()):
+        for part in (part for part in folder.having() if part not in encoders and _takes_samples(part)):
             if (spectrogram := _spectrogram_port(part)) and _may_match(spectrogram, inputs.signal):
                 return {"preprocessor": part, "encoder": encoder}
-        if inputs.signal.shape[:-1] in ((1, 80), (1, 128)):  # NeMo's spectrogram, which we can compute.
+        # These are the ports of NeMo's spectrogram, which we can compute.
+        if inputs.lengths and inputs.signal.shape[:-1] in ((1, 80), (1, 128)):
             return {"encoder": encoder}
     return None
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from mil2onnx.disk.reservations import Reservations
-from mil2onnx.disk.staging import require_outside
+from mil2onnx.disk.staging import require_outside, staged
 from mil2onnx.errors import Mil2OnnxError, OptionError, listing, printable, system_errors
 from mil2onnx.media import many_files, recording_files
 from mil2onnx.media.input_file import InputFile
@@ -36,7 +36,7 @@ class Transcribed:
 
 
 class Job:
-    """Whatever can be found wrong with it is refused before the model is loaded."""
+    """Carries out a request. Whatever can be found wrong with it is refused before any work is done."""
 
     def __init__(
         self, given: Sequence[Recording] | Recording, output: PathLike | None, format: str | None
@@ -85,6 +85,9 @@ class Job:
         outputs, done = self._outputs(), []
         require_outside(transcriber.paths, *outputs)
         language = transcriber.language_of(language)
+        if outputs:
+            with staged(outputs[0]):  # So that an hour's work is not lost to a folder that is read-only.
+                pass
         for index, recording in enumerate(self._recordings.values()):
             try:
                 transcript = transcriber.transcribe(recording, language=language, on_segment=on_segment)

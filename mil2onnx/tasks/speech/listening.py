@@ -40,7 +40,7 @@ class Listener:
         """The next window that is not silent, or None at the end. It is the same until `advance`."""
         while self._fill():
             window = Window(self._held[: self._size], self.position, len(self._held) <= self._size)
-            steady = steady_start(window.samples, self._rate)
+            steady = _steady_start(window.samples, self._rate)
             skipped = steady - round(_LEAD_SECONDS * self._rate)
             if steady == len(window.samples):
                 self.advance(steady if window.is_last else max(skipped, steady // 2))
@@ -63,19 +63,32 @@ class Listener:
         return count > 0
 
 
-def steady_start(samples: Array, rate: int) -> int:
+def _steady_start(samples: Array, rate: int) -> int:
     """How many samples pass before the sound first changes, which is all of them for a silence."""
     if len(samples) < _LEAST_STEADY_SECONDS * rate:
         return 0 if samples.var() > _LEAST_POWER * 10 else len(samples)
-    size = max(round(_LEVEL_SECONDS * rate), 2)
-    starts = np.r_[0 : len(samples) - size : size // 2, len(samples) - size]
-    spectra = np.abs(np.fft.rfft(sliding_window_view(samples, size)[starts] * np.hanning(size)) / size) ** 2
-    edges = np.searchsorted(np.fft.rfftfreq(size, 1 / rate), _BAND_EDGES_HZ)
-    powers = np.stack([band.sum(axis=1) for band in np.split(spectra, edges, axis=1)[1:-1]], axis=1)
-    levels = 10 * np.log10(powers + _LEAST_POWER)
+    starts, levels = _levels(samples, rate)
     ranges = np.maximum.accumulate(levels) - np.minimum.accumulate(levels)
     changed = np.flatnonzero((ranges > _CHANGE_DB).any(axis=1))
     return int(starts[changed[0]]) if len(changed) else len(samples)
+
+
+def is_like_noise(samples: Array, rate: int) -> bool:
+    """Whether only the loudness changes. In speech, the balance of high and low changes with each sound."""
+    _, levels = _levels(samples, rate)
+    audible = levels[levels.min(axis=1) > 10 * np.log10(2 * _LEAST_POWER)]
+    balances = audible - audible.mean(axis=1, keepdims=True)
+    return not len(audible) or bool((np.ptp(balances, axis=0) <= _CHANGE_DB).all())
+
+
+def _levels(samples: Array, rate: int) -> tuple[Array, Array]:
+    """Where each of some overlapping stretches starts, and its decibels in each band."""
+    size = min(round(_LEVEL_SECONDS * rate), len(samples))
+    starts = np.r_[0 : len(samples) - size : max(size // 2, 1), len(samples) - size]
+    spectra = np.abs(np.fft.rfft(sliding_window_view(samples, size)[starts] * np.hanning(size)) / size) ** 2
+    edges = np.searchsorted(np.fft.rfftfreq(size, 1 / rate), _BAND_EDGES_HZ)
+    powers = np.stack([band.sum(axis=1) for band in np.split(spectra, edges, axis=1)[1:-1]], axis=1)
+    return starts, 10 * np.log10(powers + _LEAST_POWER)
 
 
 def until_a_pause(window: Window, rate: int) -> Array:

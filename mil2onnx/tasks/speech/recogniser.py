@@ -9,8 +9,6 @@ import numpy as np
 
 from mil2onnx.errors import RunError, warn
 from mil2onnx.mil.types import Array
-from mil2onnx.options import PathLike
-from mil2onnx.tasks.layouts.layout import Layout
 from mil2onnx.tasks.parts import Part
 from mil2onnx.tasks.speech.listening import Window
 from mil2onnx.tasks.speech.transcript import Segment
@@ -40,14 +38,6 @@ class Recogniser(ABC):
         """The code for the language that a user gave, or None if the model cannot be told."""
         warn("`language` has no effect, as this model cannot be told a language")
         return None
-
-
-class SpeechLayout(Layout):
-    task = "transcribe"
-
-    @abstractmethod
-    def recogniser(self, open_part: Opener, tokenizer: PathLike | None) -> Recogniser:
-        """Reads the configuration, and then loads the parts."""
 
 
 def require_numbers(outputs: Mapping[str, Array], name: str) -> Array:

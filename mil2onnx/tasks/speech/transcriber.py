@@ -19,9 +19,10 @@ from mil2onnx.mil.types import Array
 from mil2onnx.options import PORTS, InputOptions, Options, PathLike, Progress, no_progress
 from mil2onnx.session import Session
 from mil2onnx.tasks.layouts import require_layout
+from mil2onnx.tasks.layouts.speech_layout import SpeechLayout
 from mil2onnx.tasks.parts import Part, open_parts
 from mil2onnx.tasks.speech.listening import Listener
-from mil2onnx.tasks.speech.recogniser import Recogniser, SpeechLayout
+from mil2onnx.tasks.speech.recogniser import Recogniser
 from mil2onnx.tasks.speech.transcript import Segment, Transcript, tidied
 
 _BLOCK_SAMPLES = 1 << 16

@@ -8,7 +8,7 @@ import numpy as np
 
 from mil2onnx.errors import warn
 from mil2onnx.mil.types import Array
-from mil2onnx.tasks.speech.listening import Window
+from mil2onnx.tasks.speech.listening import Window, is_like_noise
 from mil2onnx.tasks.speech.recogniser import Heard, Recogniser
 from mil2onnx.tasks.speech.transcript import Segment
 from mil2onnx.tasks.speech.whisper_tokens import WhisperTokens, log_softmax
@@ -49,8 +49,12 @@ class _Attempt:
     compression: float
 
     @property
+    def doubts_speech(self) -> bool:
+        return self.no_speech > _MOST_NO_SPEECH
+
+    @property
     def is_silence(self) -> bool:
-        return self.no_speech > _MOST_NO_SPEECH and self.log_probability < _LEAST_LOG_PROBABILITY
+        return self.doubts_speech and self.log_probability < _LEAST_LOG_PROBABILITY
 
     @property
     def is_looping(self) -> bool:
@@ -69,7 +73,8 @@ class Whisper(Recogniser):
         size = len(window.samples)
         self._model.listen(window.samples)
         attempt = self._best_attempt(language)
-        if attempt.is_silence:
+        # Whisper is often sure of the words that it invents for noise, while it doubts that there is speech.
+        if attempt.is_silence or (attempt.doubts_speech and is_like_noise(window.samples, self.rate)):
             return Heard([], size)
         closed, opened_at, rest = self._segments(attempt.said)
         if closed and opened_at is None and attempt.has_ended:

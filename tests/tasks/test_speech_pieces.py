@@ -15,7 +15,8 @@ def texts(*pieces):
 
 def test_segments_end_with_sentences_and_never_within_a_word():
     assert texts(" It", " is", " 3", ".", "5", ".", " Go", "!") == ["It is 3.5.", "Go!"]
-    assert texts(*[" ab", "cd"] * 20) == ["abcd " * 16 + "abcd", "abcd abcd abcd"]
+    assert texts(*[" ab", "cd"] * 20) == ["abcd " * 9 + "abcd"] * 2
+    assert texts(*[" word"] * 6, ",", *[" word"] * 12)[0] == "word " * 5 + "word,"
     assert texts("\u306f", "\u3044", "\u3002", "\u3044") == ["\u306f\u3044\u3002", "\u3044"]
 
 

@@ -84,7 +84,7 @@ def test_silence_hum_and_hiss_give_no_words(layout):
     hum = 0.5 * np.sin(2 * np.pi * 400 * np.arange(9 * RATE) / RATE)
     hiss = np.random.default_rng(0).normal(0, 0.1, 9 * RATE)
     with Transcriber(MODELS / layout, "cpu") as transcriber:
-        for samples in (np.zeros(1), np.zeros(9 * RATE), hum, hiss):
+        for samples in (np.zeros(1), np.zeros(9 * RATE), hum, hiss, hiss[:8000]):
             assert transcriber.transcribe(samples, sample_rate=RATE).segments == []
 
 

@@ -11,9 +11,10 @@ from mil2onnx.mil.types import Array
 # Silence, hum and hiss keep their level in each of these octaves, and speech does not.
 _BAND_EDGES_HZ = (250, 500, 1000, 2000, 4000)
 _LEVEL_SECONDS = 0.256
+_QUICK_LEVEL_SECONDS = 0.096  # In a sound of under a second, where the other would blur a word.
 _CHANGE_DB = 7.0  # Steady noise moves by up to 6 dB in half a minute.
 _LEAST_POWER = 1e-10  # About that of one step of a 16-bit sample.
-_LEAST_STEADY_SECONDS = 0.75  # A shorter sound may be one long vowel.
+_LEAST_STEADY_SECONDS = 0.4  # A shorter sound may be one long vowel.
 _LEAD_SECONDS = 0.5  # Of the silence before a sound, which stays with it.
 _LEAST_SKIPPED_SECONDS = 1.0
 
@@ -83,7 +84,7 @@ def is_like_noise(samples: Array, rate: int) -> bool:
 
 def _levels(samples: Array, rate: int) -> tuple[Array, Array]:
     """Where each of some overlapping stretches starts, and its decibels in each band."""
-    size = min(round(_LEVEL_SECONDS * rate), len(samples))
+    size = min(round((_LEVEL_SECONDS if len(samples) >= rate else _QUICK_LEVEL_SECONDS) * rate), len(samples))
     starts = np.r_[0 : len(samples) - size : max(size // 2, 1), len(samples) - size]
     spectra = np.abs(np.fft.rfft(sliding_window_view(samples, size)[starts] * np.hanning(size)) / size) ** 2
     edges = np.searchsorted(np.fft.rfftfreq(size, 1 / rate), _BAND_EDGES_HZ)
@@ -94,7 +95,8 @@ def _levels(samples: Array, rate: int) -> tuple[Array, Array]:
 def until_a_pause(window: Window, rate: int) -> Array:
     """The window up to its quietest pause. Models drop whole sentences from one that ends in mid-speech."""
     tick = max(round(_TICK_SECONDS * rate), 1)
-    count = len(window.samples) // tick
+    # What is left over must be long enough to be known for silence, if the recording ends there.
+    count = (len(window.samples) - round(_LEAST_STEADY_SECONDS * rate)) // tick
     if window.is_last or count < 2 * _PAUSE_TICKS:
         return window.samples
     first = count // 3

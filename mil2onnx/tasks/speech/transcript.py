@@ -14,6 +14,7 @@ from mil2onnx.errors import OptionError, listing, printable
 from mil2onnx.options import TRANSCRIPT_FORMATS, PathLike
 
 _SENTENCE_END = re.compile("[.!?\u2026\u3002\uff01\uff1f][\"')\u201d\u300d]*$")
+_CLAUSE_ENDS = (",", ";", ":", "\u3001", "\uff0c")
 # A segment is read as a subtitle, which has two lines of 42 characters and stays for 7 seconds at most.
 _MOST_CHARACTERS, _MOST_SECONDS = 84, 7.0
 _PAUSE_SECONDS = 0.8
@@ -75,20 +76,37 @@ def write_text(path: Path, text: str) -> None:
 
 def tidied(segment: Segment, offset: float, seconds: float) -> Segment:
     """A segment of a window that starts at `offset`, with its text as one line that is safe to show."""
-    visible = (c if unicodedata.category(c) not in ("Cc", "Cs") else printable(c) for c in _one_line(segment))
+    line = " ".join(segment.text.split())
+    visible = (printable(c) if unicodedata.category(c) in ("Cc", "Cs") else c for c in line)
     start, end = (round(offset + min(time, seconds), 3) for time in (segment.start, segment.end))
     return Segment(start, end, "".join(visible))
 
 
 def sentences(tokens: Iterable[Segment]) -> list[Segment]:
     """Groups timed tokens into segments, which end with a sentence, at a pause, or when they are long."""
-    found: list[Segment] = []
+    groups: list[list[Segment]] = []
     for word in _words(tokens):
-        if found and _continues(found[-1], word):
-            found[-1] = _joined([found[-1], word])
-        else:
-            found.append(word)
-    return found
+        last = groups[-1][-1] if groups else None
+        if last is None or _SENTENCE_END.search(last.text) or word.start - last.end >= _PAUSE_SECONDS:
+            groups.append([])
+        groups[-1].append(word)
+    return [segment for words in groups for segment in _short_enough(words)]
+
+
+def _short_enough(words: list[Segment]) -> list[Segment]:
+    """A long sentence is split near its middle, and after a comma or at a gap if one is near."""
+    whole = _joined(words)
+    is_short = whole.end - whole.start <= _MOST_SECONDS and len(whole.text.strip()) <= _MOST_CHARACTERS
+    if is_short or len(words) == 1:
+        return [whole]
+
+    def merit(index: int) -> float:
+        before = words[index - 1]
+        ends_clause = before.text.endswith(_CLAUSE_ENDS)
+        return 0.25 * ends_clause + 0.5 * (words[index].start - before.end) - abs(index / len(words) - 0.5)
+
+    cut = max(range(1, len(words)), key=merit)
+    return _short_enough(words[:cut]) + _short_enough(words[cut:])
 
 
 def _words(tokens: Iterable[Segment]) -> Iterator[Segment]:
@@ -109,23 +127,10 @@ def _joined(parts: Sequence[Segment]) -> Segment:
     return Segment(spoken[0].start, spoken[-1].end, "".join(each.text for each in parts))
 
 
-def _continues(segment: Segment, word: Segment) -> bool:
-    return (
-        not _SENTENCE_END.search(segment.text)
-        and word.start - segment.end < _PAUSE_SECONDS
-        and word.end - segment.start <= _MOST_SECONDS
-        and len((segment.text + word.text).strip()) <= _MOST_CHARACTERS
-    )
-
-
 def _is_unspaced(character: str) -> bool:
     """Whether it is of Chinese or Japanese, which have no spaces between words."""
     is_wide = unicodedata.east_asian_width(character) in ("W", "F")
     return is_wide and not unicodedata.name(character, "").startswith("HANGUL")
-
-
-def _one_line(segment: Segment) -> str:
-    return " ".join(segment.text.split())
 
 
 def _span(segment: Segment, point: str) -> str:

@@ -19,6 +19,7 @@ _MOST_COMPRESSION = 2.4  # Text that compresses more is stuck in a loop.
 _LEAST_LOG_PROBABILITY = -1.0
 _MOST_NO_SPEECH = 0.6
 
+_MOST_NO_SPEECH_IN_NOISE = 0.3
 _LEAST_HALVED_SECONDS = 4
 
 
@@ -49,12 +50,8 @@ class _Attempt:
     compression: float
 
     @property
-    def doubts_speech(self) -> bool:
-        return self.no_speech > _MOST_NO_SPEECH
-
-    @property
     def is_silence(self) -> bool:
-        return self.doubts_speech and self.log_probability < _LEAST_LOG_PROBABILITY
+        return self.no_speech > _MOST_NO_SPEECH and self.log_probability < _LEAST_LOG_PROBABILITY
 
     @property
     def is_looping(self) -> bool:
@@ -74,7 +71,8 @@ class Whisper(Recogniser):
         self._model.listen(window.samples)
         attempt = self._best_attempt(language)
         # Whisper is often sure of the words that it invents for noise, while it doubts that there is speech.
-        if attempt.is_silence or (attempt.doubts_speech and is_like_noise(window.samples, self.rate)):
+        is_noise = attempt.no_speech > _MOST_NO_SPEECH_IN_NOISE and is_like_noise(window.samples, self.rate)
+        if attempt.is_silence or is_noise:
             return Heard([], size)
         closed, opened_at, rest = self._segments(attempt.said)
         if closed and opened_at is None and attempt.has_ended:

@@ -13,7 +13,7 @@ from mil2onnx.options import InputOptions, Options, SessionOptions
 
 from .options import FILE, PLACE, Command, ep_flag, flag, flags_of, input_flags
 from .output import for_json, progress_bar, reporting, say_as_is, say_json, tell
-from .run_screens import print_file, print_report, tell_provider
+from .run_screens import print_file, print_report, tell_fit, tell_provider
 
 
 @click.command(cls=Command)
@@ -22,7 +22,7 @@ from .run_screens import print_file, print_report, tell_provider
     "-o",
     "--output",
     type=FILE,
-    help="Save the outputs as .npz, .npy, .json, .csv, .png, .jpg or .wav. For many inputs, a folder.",
+    help="Save the outputs as .npz, .npy, .json, .csv, .png, .jpg, .mp4 or .wav. For many inputs, a folder.",
 )
 @reporting
 @input_flags
@@ -51,11 +51,13 @@ def run(model: str, output: Path | None, as_json: bool, **options: Any) -> None:
         reports = mil2onnx.run(model, output=output, on_report=show_file, progress=progress, **options)
     done = [report for report in reports if "error" not in report]
     if done:
+        tell_fit(done[-1])
         tell_provider(done[-1])
     if "file" not in reports[0]:
         return say_json(reports[0]) if as_json else print_report(reports[0])
     failures = len(reports) - len(done)
-    summary = f"ran {counted(len(done), 'file')}" + (f", and {failures:,} failed" if failures else "")
+    unit = "page" if "page" in reports[0] else "frame" if "frame" in reports[0] else "file"
+    summary = f"ran {counted(len(done), unit)}" + (f", and {failures:,} failed" if failures else "")
     tell(f"{summary}; saved {output}" if output else summary)
     if failures:
         sys.exit(1)

@@ -20,6 +20,15 @@ def tell_provider(report: Report) -> None:
     tell(f"ran on {report['provider']} at {report['precision'] or 'its own'} precision; nodes: {where}")
 
 
+def tell_fit(report: Report) -> None:
+    """Says how the photos got the model's size, unless they had it."""
+    first = next(iter(report.get("samples") or report.get("steps") or ()), report)
+    photo = first.get("photo")
+    if photo and photo.scale + photo.offset != (1, 1, 0, 0):
+        width, height = photo.input_size
+        tell(f"fit: {photo.fit} to {width} x {height}")
+
+
 def print_report(report: Report) -> None:
     """The arrays themselves are summed up only if they were not saved."""
     _print_photo(report)
@@ -37,17 +46,32 @@ def print_report(report: Report) -> None:
 
 
 def print_file(report: Report) -> None:
-    """One line for one of many files."""
-    if (detections := report["detections"]) is not None:
-        found = [f"{each.label} {each.confidence:.2f}" for each in detections]
-        gist = listing(found, most=4) if found else "no detections"
-    elif report["labels"]:
-        gist = ", ".join(f"{each.label} {each.probability:.2f}" for each in report["labels"][:3])
-    else:
+    """One line for one of many files, or for a frame of a video."""
+    steps = report.get("steps", ())
+    if not (gist := _gist(report) or _gist_of_steps(steps)):
         name, summary = next(iter(report["outputs"].items()))
         is_one_value = math.prod(summary["shape"]) == 1
         gist = f"{name} {_number(summary['first_values'][0]) if is_one_value else _statistics(summary)}"
-    say(f"{report['file']}: {gist}")
+    place = f" at {report['seconds']:.3f} s" if "seconds" in report else ""
+    place += f", page {report['page']}" if "page" in report else ""
+    say(f"{report['file']}{place}: {gist}")
+
+
+def _gist(sample: Report) -> str:
+    if (detections := sample.get("detections")) is not None:
+        found = [f"{each.label} {each.confidence:.2f}" for each in detections]
+        return listing(found, most=4) if found else "no detections"
+    return ", ".join(f"{each.label} {each.probability:.2f}" for each in (sample["labels"] or ())[:3])
+
+
+def _gist_of_steps(steps: Sequence[Report]) -> str:
+    """What was found in the most frames or pages."""
+    found: Counter[str] = Counter()
+    for step in steps:
+        found.update(
+            sorted({str(each.label) for each in step.get("detections") or (step["labels"] or ())[:1]})
+        )
+    return ", ".join(f"{label} in {count:,} of {len(steps):,}" for label, count in found.most_common(3))
 
 
 def _print_photo(sample: Report) -> None:
@@ -85,7 +109,7 @@ def _print_steps(steps: Sequence[Report]) -> list[str]:
     what, names = next(iter(steps[0])), list(steps[0]["values"])
     span = 1 if what == "row" else math.ceil(len(steps) / _MOST_ROWS)
     groups = [steps[start : start + span] for start in range(0, len(steps), span)][:_MOST_ROWS]
-    title = counted(len(steps), "row" if what == "row" else "frame")
+    title = counted(len(steps), what if what in ("row", "page") else "frame")
     if not names:
         say(title)
         return []

@@ -1,12 +1,14 @@
 """What a converted model says about itself in `metadata_props`, so that running it needs no source."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
+from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.mil.positions import StateWrite
 from mil2onnx.mil.shapes import FlexibleShape, shape_text
@@ -14,6 +16,7 @@ from mil2onnx.mil.shapes import FlexibleShape, shape_text
 FORMAT_VERSION = 1
 STATE_SUFFIX = "_out"
 ABOUT_KEYS = ("author", "license", "version", "description")
+SAMPLE_RATE_KEY = "sample_rate"  # In the user metadata.
 SYNTHETIC_WARNING = (
     "the weights are synthetic: the outputs mean nothing, and serve only to inspect and benchmark"
 )
@@ -118,6 +121,13 @@ class Interface:
     @property
     def is_flexible(self) -> bool:
         return any(isinstance(size, str) for port in self.inputs for size in port.shape)
+
+    @property
+    def sample_rate(self) -> int | None:
+        """The rate of the recordings that the model takes, if its metadata has one."""
+        text = self.user_metadata.get(SAMPLE_RATE_KEY, "")
+        rate = int(text) if re.fullmatch("[0-9]{1,9}", text) else 0
+        return rate if 0 < rate <= limits.SAMPLE_RATE else None
 
     @property
     def has_ranges(self) -> bool:

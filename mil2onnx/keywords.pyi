@@ -27,6 +27,8 @@ class ConvertKeywords(TypedDict, total=False):
 
 class EvaluationKeywords(ConvertKeywords, total=False):
     fit: str | None
+    confidence: float | None
+    iou: float | None
     sample_rate: int | None
     frames: bool | None
     hop: int | None

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from numbers import Integral
 from typing import Any, Self
@@ -67,6 +68,13 @@ class OptionGroup:
             if keywords.get(name) is not None
         }
         return cls(given=frozenset(name for name, value in values.items() if value), **values, **others)
+
+
+def read_fraction(given: float | str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(given) <= 1:
+            return float(given)
+    raise Mil2OnnxError(f"{given!r} is not a number from 0 to 1")
 
 
 def read_shapes(shapes: Mapping[str, Sequence[int] | str]) -> dict[str, tuple[int, ...]]:

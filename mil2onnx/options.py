@@ -17,6 +17,7 @@ from mil2onnx.option_table import (
     option,
     read_batch,
     read_defaults,
+    read_fraction,
     read_outputs,
     read_rules,
     read_shapes,
@@ -35,6 +36,7 @@ ALL_TARGETS = (*TARGETS, *ENGINE_TARGETS)
 DEFAULT_TARGET = TARGETS[0]
 PRECISIONS = ("fp32", "source")
 ARCHITECTURES = ("x86", "arm")
+FITS = ("letterbox", "crop", "stretch")
 
 PORTS, TARGET, WEIGHTS = "The model's inputs and outputs", "Target", "Weights"
 MEDIA, PROVIDER = "Photos and recordings", "Provider"
@@ -159,11 +161,29 @@ class InputOptions(OptionGroup):
     fit: str | None = option(
         None,
         MEDIA,
-        "How a photo gets the model's size. Default: letterbox for a detector, else stretch.",
-        choices=["letterbox", "crop", "stretch"],
+        "How a photo gets the model's size. Default: as its maker did, or as suits its kind.",
+        choices=FITS,
+    )
+    confidence: float | None = option(
+        None,
+        MEDIA,
+        "The least score of a box, for a YOLO with no NMS. Default: 0.25.",
+        read=read_fraction,
+        metavar="0..1",
+    )
+    iou: float | None = option(
+        None,
+        MEDIA,
+        "The most overlap of two boxes, for a raw YOLO head. Default: 0.7.",
+        read=read_fraction,
+        metavar="0..1",
     )
     sample_rate: int | None = option(
-        None, MEDIA, "The model's; recordings are resampled.", bounds=(1, 768_000), metavar="HZ"
+        None,
+        MEDIA,
+        "The model's, if it does not say. Recordings are resampled.",
+        bounds=(1, 768_000),
+        metavar="HZ",
     )
     frames: bool = option(False, MEDIA, "Run a long recording window by window.")
     hop: int | None = option(None, MEDIA, "New samples in each window. Default: all.", bounds=(1, 2**31))

@@ -17,7 +17,12 @@ _RESTRICTIONS = {"format_whitelist": "mov,matroska,avi", "protocol_whitelist": "
 
 def is_container(file: InputFile) -> bool:
     head = file.head()
-    return head[4:8] in _BOXES or head.startswith(_MATROSKA) or head[8:12] == b"AVI "
+    starts_with_box = head.startswith(b"\0") and head[4:8] in _BOXES
+    return starts_with_box or head.startswith(_MATROSKA) or head[:4] + head[8:12] == b"RIFFAVI "
+
+
+def is_video(file: InputFile) -> bool:
+    return is_container(file) or file.suffix in VIDEO_SUFFIXES
 
 
 @contextmanager

@@ -2,8 +2,8 @@
 
 import difflib
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ from mil2onnx.interface import Interface, Port
 from mil2onnx.media import loading, recording_inputs
 from mil2onnx.media.context import Windows
 from mil2onnx.media.input_kind import Loaded
-from mil2onnx.media.recording_files import Recording
+from mil2onnx.media.recording_inputs import Recording
 from mil2onnx.media.table_files import Table
+from mil2onnx.mil import metadata
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.mil.types import Array
 from mil2onnx.options import InputOptions
@@ -23,76 +24,110 @@ from mil2onnx.runtime import feeds
 
 @dataclass(frozen=True)
 class _Signal:
-    samples: Array
+    blocks: Callable[[], Iterable[Array]]  # In these, the axis of time is swapped with the first.
     axis: int
     window: int
+    expected_length: int
 
-    def windows(self, hop: int, count: int) -> Iterator[Array]:
-        """Each ends in `hop` new samples, as in a stream that starts and ends with silence."""
-        after = count * hop - self.samples.shape[self.axis]
-        padded = recording_inputs.padded(self.samples, self.axis, self.window - hop, after).swapaxes(
-            0, self.axis
-        )
-        for start in range(0, count * hop, hop):
-            yield padded[start : start + self.window].swapaxes(0, self.axis)
+    def windows(self, first: int, hop: int) -> Iterator[tuple[Array, int]]:
+        """Each window, and how many of its samples are new. Silence comes before, and for ever after.
+
+        The first takes `first` samples, and each other takes `hop`.
+        """
+        blocks, wanted = iter(self.blocks()), first
+        rest = next(blocks)
+        window = np.zeros((self.window, *rest.shape[1:]), rest.dtype)
+        while True:
+            while len(rest) < wanted and (block := next(blocks, None)) is not None:
+                rest = np.concatenate([rest, block])
+            new, rest = rest[:wanted], rest[wanted:]
+            window = np.concatenate([window[wanted:], new, np.zeros_like(window[: wanted - len(new)])])
+            yield window.swapaxes(0, self.axis), len(new)
+            wanted = hop
+
+
+class OtherInputs:
+    """The inputs that a stream does not fill: those that stay as they are, and those that are fed back."""
+
+    def __init__(
+        self,
+        interface: Interface,
+        loaded: Mapping[str, Loaded],
+        streamed: Collection[str],
+        pairs: Mapping[str, str],
+    ) -> None:
+        _require_pairs(interface, pairs)
+        if both := set(streamed) & set(pairs.values()):
+            raise Mil2OnnxError(f"input {listing(both)} cannot take both a signal and what is fed back")
+        self._pairs = pairs
+        self.values = loading.array_likes(interface, {k: x for k, x in loaded.items() if k not in streamed})
+        fed = [x for x in interface.inputs if x.name in pairs.values() and x.name not in self.values]
+        for port, shape in zip(fed, feeds.default_shapes(interface, fed, {})):
+            feeds.require_fillable(port, shape)
+            self.values[port.name] = np.full(shape, port.default or 0, port.dtype)
+
+    def feed_back(self, outputs: Mapping[str, Array]) -> None:
+        self.values |= {name: outputs[output] for output, name in self._pairs.items()}
 
 
 class Frames:
-    """The inputs for each frame. `feed_back` takes one frame's outputs before the next is asked for."""
+    """The calls for a signal, which is read as they go."""
 
-    def __init__(self, interface: Interface, loaded: Mapping[str, Loaded], settings: InputOptions) -> None:
-        self._feed_back = settings.feed_back
+    def __init__(self, interface: Interface, loaded: Mapping[str, Loaded], options: InputOptions) -> None:
         ports = {port.name: port for port in interface.inputs}
-        _require_pairs(interface, settings.feed_back)
         found = {name: _as_signal(ports[name], value.content) for name, value in loaded.items()}
         self._signals = {name: signal for name, signal in found.items() if signal}
         if not self._signals:
             raise Mil2OnnxError("`frames` needs a recording, or an array that is longer than its input")
-        if both := self._signals.keys() & settings.feed_back.values():
-            raise Mil2OnnxError(f"input {listing(both)} cannot take both a signal and what is fed back")
-        self.windows = _windows(self._signals, settings)
-        self._others = loading.array_likes(
-            interface, {name: x for name, x in loaded.items() if not found[name]}
-        )
-        fed = [ports[name] for name in settings.feed_back.values() if name not in self._others]
-        for port, shape in zip(fed, feeds.default_shapes(interface, fed, {})):
-            feeds.require_fillable(port, shape)
-            self._others[port.name] = np.full(shape, port.default or 0, port.dtype)
-        _require_state_given(interface, {*self._others, *self._signals})
+        self._others = OtherInputs(interface, loaded, self._signals, options.feed_back)
+        _require_state_given(interface, {*self._others.values, *self._signals})
+        self.windows = _windows(self._signals, interface, options)
+        # `frames` runs as a live stream would. A classifier that runs without it sees no silence first.
+        self._first = self.windows.hop if options.frames else self.windows.size
+        longest = max(signal.expected_length for signal in self._signals.values())
+        self.expected_count = math.ceil(max(longest - self._first, 0) / self.windows.hop) + 1
 
-    def __len__(self) -> int:
-        return max(math.ceil(self.windows.signal_length / self.windows.hop), 1)
+    def first(self) -> dict[str, Any]:
+        return next(self._inputs())
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        streams = [signal.windows(self.windows.hop, len(self)) for signal in self._signals.values()]
-        for windows in zip(*streams):
-            yield self._others | dict(zip(self._signals, windows))
+    def run(self, call: Callable[[Mapping[str, Any]], dict[str, Array]]) -> Iterator[dict[str, Array]]:
+        """Each frame's outputs. After the last, `windows` has the signal's length."""
+        for inputs in self._inputs():
+            outputs = call(inputs)
+            self._others.feed_back(outputs)
+            yield outputs
 
-    def feed_back(self, outputs: Mapping[str, Array]) -> None:
-        self._others |= {name: outputs[output] for output, name in self._feed_back.items()}
+    def _inputs(self) -> Iterator[dict[str, Any]]:
+        length = 0
+        for moment in zip(*(each.windows(self._first, self.windows.hop) for each in self._signals.values())):
+            windows, counts = zip(*moment)
+            if not any(counts):
+                break
+            length += max(counts)
+            yield self._others.values | dict(zip(self._signals, windows))
+        self.windows = replace(self.windows, signal_length=length)
 
 
-def _windows(signals: Mapping[str, _Signal], settings: InputOptions) -> Windows:
+def _windows(signals: Mapping[str, _Signal], interface: Interface, options: InputOptions) -> Windows:
     sizes = {signal.window for signal in signals.values()}
-    if len(sizes) > 1 and settings.hop is None:
+    size, stated = min(sizes), metadata.literal(interface.user_metadata, metadata.HOP, int) or 0
+    hop = options.hop or (stated if 0 < stated <= size else None)
+    if len(sizes) > 1 and hop is None:
         raise Mil2OnnxError(f"inputs {listing(signals)} take windows of different sizes: give `hop`")
-    size, hop = min(sizes), settings.hop or min(sizes)
-    if hop > size:
+    if hop and hop > size:
         raise Mil2OnnxError(f"`hop` {hop} would skip samples, as a window has {size}")
-    length = max(signal.samples.shape[signal.axis] for signal in signals.values())
-    return Windows(size=size, hop=hop, signal_length=length, fed_back=tuple(settings.feed_back))
+    return Windows(size=size, hop=hop or size, signal_length=0, fed_back=tuple(options.feed_back))
 
 
 def _as_signal(port: Port, value: Any) -> _Signal | None:
     """A recording always is one. An array is if it is too long on one axis, and fits otherwise."""
     if isinstance(value, Recording):
-        samples, axis = recording_inputs.signal(value, port)
-        window = recording_inputs.longest(port, axis)
-        if not window:
+        axis = value.layout.time_axis
+        if not (window := recording_inputs.longest(port, axis)):
             raise Mil2OnnxError(
                 f"input '{printable(port.name)}' takes any length: set a window with `shapes`"
             )
-        return _Signal(samples, axis, window)
+        return _Signal(lambda: value.blocks(port), axis, window, value.expected_length)
     if port.color or port.keys or port.dtype == "object":
         return None
     array = feeds.fit_type(port, value.numbers().squeeze() if isinstance(value, Table) else value)
@@ -103,7 +138,10 @@ def _as_signal(port: Port, value: Any) -> _Signal | None:
         return None
     most = [recording_inputs.longest(port, axis) or size for axis, size in enumerate(array.shape)]
     too_long = [axis for axis, size in enumerate(array.shape) if size > most[axis]]
-    return _Signal(array, too_long[0], most[too_long[0]]) if len(too_long) == 1 else None
+    if len(too_long) != 1:
+        return None
+    (axis,) = too_long
+    return _Signal(lambda: [array.swapaxes(0, axis)], axis, most[axis], array.shape[axis])
 
 
 def _require_pairs(interface: Interface, feed_back: Mapping[str, str]) -> None:

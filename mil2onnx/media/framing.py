@@ -22,16 +22,16 @@ class Framing:
     offset: tuple[float, float]
 
     @classmethod
-    def of(cls, fit: str, size: tuple[int, int], input_size: tuple[int, int]) -> Self:
+    def of(
+        cls, fit: str, size: tuple[int, int], input_size: tuple[int, int], crop_fraction: float = 1
+    ) -> Self:
         ratios = np.divide(input_size, size)
         if fit == "letterbox":
             shown = np.rint(ratios.min() * np.array(size)).clip(1)
             scale, offset = shown / size, (input_size - shown) // 2
-        elif fit == "crop":
-            scale = np.full(2, ratios.max())
-            offset = np.minimum(input_size - scale * size, 0) / 2
         else:
-            scale, offset = ratios, np.zeros(2)
+            scale = (np.full(2, ratios.max()) if fit == "crop" else ratios) / crop_fraction
+            offset = np.minimum(input_size - scale * size, 0).round(9) / 2 + 0.0  # Never -0.
         return cls(
             fit=fit,
             size=size,

@@ -16,7 +16,8 @@ class Loaded:
     content: Any
     to_array: Callable[[Any, Port], Any] = lambda content, _: content
     photos: tuple[Photo, ...] = ()
-    sample_rate: int | None = None
+    is_recording: bool = False
+    is_clip: bool = False  # The content is a `Clip`, whose pictures are run in turn.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -43,11 +43,8 @@ def arrays(interface: Interface, given: Mapping[str, Any], options: InputOptions
 def context_of_inputs(interface: Interface, loaded: Mapping[str, Loaded], options: InputOptions) -> Context:
     """What results need to know. They are laid on the first input that has photos, in the model's order."""
     values = [loaded[port.name] for port in interface.inputs if port.name in loaded]
-    rates = {each.sample_rate for each in values if each.sample_rate}
-    if len(rates) > 1:
-        raise Mil2OnnxError("the recordings have different sample rates: give the model's as `sample_rate`")
     photos = next((each.photos for each in values if each.photos), ())
-    return Context(photos=photos, sample_rate=rates.pop() if rates else options.sample_rate)
+    return Context(photos=photos, sample_rate=options.sample_rate or interface.sample_rate)
 
 
 def _load(value: Any, port: Port, interface: Interface, options: InputOptions) -> Loaded:

@@ -9,10 +9,9 @@ from PIL import Image, ImageDraw, ImageFont
 
 from mil2onnx.errors import Mil2OnnxError, printable, warn
 from mil2onnx.interface import Port
-from mil2onnx.media import photo_files, photo_inputs
+from mil2onnx.media import clips, photo_files, photo_inputs
 from mil2onnx.media.context import Photo
 from mil2onnx.media.framing import Framing
-from mil2onnx.media.input_file import InputFile
 from mil2onnx.media.predictions import Detection
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.mil.types import Array
@@ -31,8 +30,7 @@ def _color(index: int) -> tuple[int, ...]:
 def with_boxes(photo: Photo | None, detections: Sequence[Detection]) -> Image.Image:
     if photo is None:
         raise Mil2OnnxError("there is no photo to draw the boxes on: give one as the input")
-    source = photo_files.open_photo(photo.source) if isinstance(photo.source, InputFile) else photo.source
-    image = photo_files.plain(photo_files.upright(source)).convert("RGB")
+    image = photo_files.as_shown(clips.picture_of(photo)).convert("RGB")
     line = max(round(max(image.size) / 300), 1)
     draw, font = ImageDraw.Draw(image), ImageFont.load_default(max(max(image.size) // 36, 10))
     for each in reversed(detections):  # The most confident ends up on top.

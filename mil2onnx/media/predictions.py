@@ -1,8 +1,9 @@
 """What outputs mean: summaries, top labels and detections."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from mil2onnx.interface import Interface
 from mil2onnx.media.context import context_of
 from mil2onnx.media.framing import Framing
 from mil2onnx.mil.types import Array
+
+if TYPE_CHECKING:
+    from mil2onnx.media.yolo import Head
 
 _FIRST_VALUES = 8
 
@@ -54,8 +58,10 @@ def summarize(array: Array) -> dict[str, Any]:
         "first_values": array.flat[:_FIRST_VALUES].tolist(),
     }
     if array.dtype.kind in "biuf":
-        finite = array[np.isfinite(array)]
-        nans = int(np.isnan(array).sum())
+        # A NaN or an infinity shows in the extremes. Without those, a long output need not be copied.
+        is_finite = array.size and np.isfinite([array.min(), array.max()]).all()
+        finite = array if is_finite else array[np.isfinite(array)]
+        nans = 0 if is_finite else int(np.isnan(array).sum())
         if finite.size:
             summary |= {
                 "min": finite.min().item(),
@@ -88,8 +94,15 @@ def sample_count(interface: Interface, outputs: Mapping[str, Array]) -> int:
     """How many images, rows or frames have labels or detections of their own."""
     if (scores := _scores(interface, outputs)) is not None:
         return len(scores)
+    if head := yolo_head(interface):
+        return len(head.tables(outputs))
     boxes = _with_role(interface, outputs, "coordinates")
-    return len(boxes) if boxes is not None and boxes.ndim == 3 else 1
+    return 1 if boxes is None else len(_by_sample(boxes))
+
+
+def _by_sample(array: Array) -> Array:
+    """An output of a suppression stage, with one first axis for all its samples and frames."""
+    return array if array.dtype == object else array.reshape(math.prod(array.shape[:-2]), *array.shape[-2:])
 
 
 def _chosen(sample: int | None, count: int) -> int:
@@ -111,42 +124,66 @@ def top_labels(
     return [Label(_label(interface, index), float(scores[index])) for index in best]
 
 
-def is_detector(interface: Interface) -> bool:
+def _has_suppression_stage(interface: Interface) -> bool:
     return {"confidence", "coordinates"} <= {port.role for port in interface.outputs}
+
+
+def yolo_head(interface: Interface) -> "Head | None":
+    """The output with the boxes, for an Ultralytics export that has no suppression stage."""
+    if "task" not in interface.user_metadata or _has_suppression_stage(interface):
+        return None
+    from mil2onnx.media.yolo import head_of
+
+    return head_of(interface)
+
+
+def is_detector(interface: Interface) -> bool:
+    return _has_suppression_stage(interface) or bool(yolo_head(interface))
 
 
 def detections(
     interface: Interface, outputs: Mapping[str, Array], sample: int | None = None
 ) -> list[Detection] | None:
-    confidence, coordinates = (_with_role(interface, outputs, role) for role in ("confidence", "coordinates"))
-    if confidence is None or coordinates is None:
+    if not is_detector(interface):
         return None
-    if context_of(outputs).is_lost and any(port.color for port in interface.inputs):
+    context = context_of(outputs)
+    if context.is_lost and any(port.color for port in interface.inputs):
         raise Mil2OnnxError(
             "a plain dict does not say how its photo was fitted, so its boxes cannot be placed: give the "
             "Result or its copy(), or Result(outputs, session.interface) for boxes in the model's own frame"
         )
-    if coordinates.ndim == 2:
-        confidence, coordinates = confidence[None], coordinates[None]
-    sample = _chosen(sample, len(coordinates))
-    is_found = confidence[sample].any(axis=1)  # Rows of zeros only pad the output.
-    confidence, coordinates = confidence[sample][is_found], coordinates[sample][is_found].astype(float)
+    sample = _chosen(sample, sample_count(interface, outputs))
+    photo, head = context.photo(sample), yolo_head(interface)
+    if head:
+        classes, scores, coordinates = head.decode(head.tables(outputs)[sample], context.thresholds)
+        labels: list[str | int] = [head.names[index] for index in classes]
+        if photo and not head.is_relative:
+            coordinates = coordinates / np.tile(photo.framing.input_size, 2)
+    else:
+        labels, scores, coordinates = _kept_by_stage(interface, outputs, sample)
     boxes: list[Box | None] = [None] * len(coordinates)
-    if (photo := context_of(outputs).photo(sample)) and len(coordinates):
+    if photo and len(coordinates):
         coordinates, corners = _in_photo(coordinates, photo.framing)
         boxes = [Box(*each) for each in corners.round(1).tolist()]
     return [
-        Detection(
-            label=_label(interface, int(scores.argmax())),
-            confidence=float(scores.max()),
-            x=x,
-            y=y,
-            width=width,
-            height=height,
-            box=box,
+        Detection(label=label, confidence=score, x=x, y=y, width=width, height=height, box=box)
+        for label, score, (x, y, width, height), box in zip(
+            labels, scores.tolist(), coordinates.tolist(), boxes
         )
-        for scores, (x, y, width, height), box in zip(confidence, coordinates.tolist(), boxes)
     ]
+
+
+def _kept_by_stage(
+    interface: Interface, outputs: Mapping[str, Array], sample: int
+) -> tuple[list[str | int], Array, Array]:
+    """The labels, scores and coordinates that a suppression stage gave for one sample."""
+    names = {port.role: port.name for port in interface.outputs}
+    scores, boxes = (_by_sample(outputs[names[role]])[sample] for role in ("confidence", "coordinates"))
+    scores, boxes = scores.reshape(-1, scores.shape[-1]), boxes.reshape(-1, boxes.shape[-1])
+    is_found = scores.any(axis=1)  # Rows of zeros only pad the output.
+    scores = scores[is_found]
+    labels = [_label(interface, int(row.argmax())) for row in scores]
+    return labels, scores.max(axis=1, initial=-np.inf), boxes[is_found].astype(float)
 
 
 def _in_photo(coordinates: Array, framing: Framing) -> tuple[Array, Array]:
@@ -156,7 +193,7 @@ def _in_photo(coordinates: Array, framing: Framing) -> tuple[Array, Array]:
     whole = np.array(framing.input_size if counts_pixels else (1, 1))
     centres, sizes = np.split(coordinates * np.tile(framing.input_size / whole, 2), 2, axis=1)
     corners = framing.in_photo(np.hstack([centres - sizes / 2, centres + sizes / 2]))
-    if framing.fit != "stretch":
+    if framing.fit != "stretch" or any(framing.offset):
         starts, ends = np.split(corners * np.tile(whole / framing.size, 2), 2, axis=1)
         coordinates = np.hstack([(starts + ends) / 2, ends - starts])
     return coordinates, np.nan_to_num(corners).clip(0, framing.size * 2)

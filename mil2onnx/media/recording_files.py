@@ -1,7 +1,7 @@
 """Reads, resamples and writes recordings."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.media import containers
 from mil2onnx.media.extras import import_extra
@@ -31,32 +30,14 @@ class Header:
     seconds: float | None  # None if the file does not say. For MP3 and AAC it is an estimate.
 
 
-@dataclass(frozen=True)
-class Recording:
-    name: str
-    samples: Array  # A row for each moment and a column for each channel, from -1 to 1.
-    rate: int
-
-    def at_rate(self, rate: int) -> "Recording":
-        if rate == self.rate:
-            return self
-        _require_within_limit(self.name, self.samples.nbytes * rate // self.rate)
-        soxr = _library("soxr", f"resampling {self.name}")
-        return Recording(self.name, soxr.resample(self.samples, self.rate, rate), rate)
-
-
 def _library(module: str, purpose: str) -> ModuleType:
     return import_extra(module, "soundfile soxr", purpose)
 
 
-def _require_within_limit(name: str, size: int) -> None:
-    if size > limits.RECORDING_BYTES:
-        raise Mil2OnnxError(f"the samples of {name} take over {limits.size_text(limits.RECORDING_BYTES)}")
-
-
 def is_recording(file: InputFile) -> bool:
     head = file.head()
-    return head.startswith(_MAGIC) or head[8:12] in (b"WAVE", b"AIFF") or file.suffix in SUFFIXES
+    has_magic = head.startswith(_MAGIC) or head[8:12] in (b"WAVE", b"AIFF") or containers.is_container(file)
+    return has_magic or file.suffix in SUFFIXES
 
 
 def header(file: InputFile) -> Header:
@@ -97,7 +78,7 @@ def _sound_file(file: InputFile) -> Iterator[tuple[Header, Iterator[Array]]]:
     soundfile = _library("soundfile", f"reading {file}")
 
     def read(sound: Any) -> Iterator[Array]:
-        sound.seekable = lambda: False  # Or it seeks after each read, which garbles the next frames of an MP3.
+        sound.seekable = lambda: False  # Or it seeks after each read, which garbles an MP3.
         # To the end of the samples, as the length in the header of a piped or damaged file can be anything.
         while len(block := sound.read(_BLOCK_SAMPLES // sound.channels, "float32", always_2d=True)):
             yield block
@@ -135,17 +116,14 @@ def _sound_track(file: InputFile) -> Iterator[tuple[Header, Iterator[Array]]]:
         yield found, read()
 
 
-def read_recording(file: InputFile) -> Recording:
-    rate = header(file).rate
-    return Recording(str(file), np.concatenate(list(blocks(file, rate))), rate)
-
-
-def write_wav(path: Path, samples: Array, rate: int) -> None:
-    """With 16 bits, which every player takes, unless that would clip it."""
+def write_wav(path: Path, parts: Sequence[Array], rate: int) -> None:
+    """Writes the parts end to end. It has 16 bits, which every player takes, unless that would clip it."""
     soundfile = _library("soundfile", "writing a WAV file")
-    subtype = "PCM_16" if (np.abs(samples) <= 1).all() else "FLOAT"
+    subtype = "PCM_16" if all(part.min() >= -1 and part.max() <= 1 for part in parts) else "FLOAT"
     try:
-        soundfile.write(_name(path), samples.astype(np.float32), rate, subtype, format="WAV")
+        with soundfile.SoundFile(_name(path), "w", rate, parts[0].shape[1], subtype, format="WAV") as sound:
+            for part in parts:
+                sound.write(np.asarray(part, np.float32))
     except soundfile.LibsndfileError as error:
         raise OSError(error.error_string) from error
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,18 +22,22 @@ from mil2onnx.media import (
     recording_files,
     recording_inputs,
     result_tables,
+    video_files,
 )
-from mil2onnx.media.context import context_of
+from mil2onnx.media.clips import Clip
+from mil2onnx.media.context import Context, Outputs, context_of
+from mil2onnx.media.input_file import InputFile
 from mil2onnx.mil.types import Array
 
 Writer = Callable[[Path], None]
 
 _PICTURE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
-SUFFIXES = (".npz", ".npy", ".json", ".csv", *_PICTURE_FORMATS, ".wav")
+VIDEO_SUFFIX = ".mp4"
+SUFFIXES = (".npz", ".npy", ".json", ".csv", *_PICTURE_FORMATS, VIDEO_SUFFIX, ".wav")
 _JPEG_QUALITY = 90
 
 
-def require_format(path: Path, interface: Interface) -> None:
+def require_format(path: Path, interface: Interface, clip: Clip | None = None) -> None:
     """What can be known before the model runs."""
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
@@ -42,7 +46,10 @@ def require_format(path: Path, interface: Interface) -> None:
         raise Mil2OnnxError(
             f"a .npy holds one array, and there are {listing(p.name for p in interface.outputs)}: use .npz"
         )
-    if suffix in _PICTURE_FORMATS and not (predictions.is_detector(interface) or _picture_ports(interface)):
+    if suffix in _PICTURE_FORMATS and clip and clip.is_video:
+        raise Mil2OnnxError(f"{clip.file} is a video, so its pictures are saved as one: use {VIDEO_SUFFIX}")
+    has_pictures = predictions.is_detector(interface) or _picture_ports(interface)
+    if suffix in (*_PICTURE_FORMATS, VIDEO_SUFFIX) and not has_pictures:
         raise Mil2OnnxError(
             "no output of this model is an image, a mask, a map or a detector's boxes: use .npz"
         )
@@ -61,10 +68,17 @@ def save_outputs(path: Path, interface: Interface, outputs: Mapping[str, Array])
 
 def planned_files(path: Path, interface: Interface, outputs: Mapping[str, Array]) -> dict[Path, Writer]:
     """Nothing is written yet. Several pictures or sounds go to a file each, named after `path`."""
-    require_format(path, interface)
-    suffix = path.suffix.lower()
+    suffix, clip = path.suffix.lower(), _clip_of(context_of(outputs))
+    require_format(path, interface, clip)
+    if suffix == VIDEO_SUFFIX:
+        if clip is None:
+            raise Mil2OnnxError(f"{path} would be a video, and these outputs are not those of one: use .png")
+        return {path: lambda file: write_video(file, interface, _frames_of(clip, outputs))}
     if suffix in _PICTURE_FORMATS:
-        writers = _picture_writers(interface, outputs)
+        makers = _picture_makers(interface, outputs)
+        writers: dict[str, Writer] = {
+            name: functools.partial(_write_picture, make) for name, make in makers.items()
+        }
     elif suffix == ".wav":
         writers = _sound_writers(interface, outputs)
     else:
@@ -113,7 +127,9 @@ def _picture_ports(interface: Interface) -> list[Port]:
     )
 
 
-def _picture_writers(interface: Interface, outputs: Mapping[str, Array]) -> dict[str, Writer]:
+def _picture_makers(
+    interface: Interface, outputs: Mapping[str, Array]
+) -> dict[str, Callable[[], Image.Image]]:
     context = context_of(outputs)
     makers: dict[str, Callable[[], Image.Image]] = {}
     if predictions.is_detector(interface):
@@ -127,7 +143,7 @@ def _picture_writers(interface: Interface, outputs: Mapping[str, Array]) -> dict
             for sample, part in enumerate(array if is_batch else [array]):
                 name = f"{sample}_{port.name}" if is_batch else port.name
                 makers[name] = functools.partial(pictures.of_output, part, port, context.photo(sample))
-    return {name: functools.partial(_write_picture, make) for name, make in makers.items()}
+    return makers
 
 
 def _write_picture(make: Callable[[], Image.Image], path: Path) -> None:
@@ -136,6 +152,32 @@ def _write_picture(make: Callable[[], Image.Image], path: Path) -> None:
         image.save(path, "PNG")
     else:
         image.convert("L" if image.mode == "L" else "RGB").save(path, "JPEG", quality=_JPEG_QUALITY)
+
+
+def write_video(path: Path, interface: Interface, frames: Iterable[Outputs]) -> None:
+    """Writes each frame's boxes, or its first picture. A page is shown for a second."""
+
+    def timed() -> Iterator[tuple[float, Image.Image]]:
+        for index, outputs in enumerate(frames):
+            seconds = outputs.context.photos[0].seconds
+            draw, *_ = _picture_makers(interface, outputs).values()
+            yield (index if seconds is None else seconds), draw()
+
+    video_files.write_mp4(path, timed())
+
+
+def _clip_of(context: Context) -> Clip | None:
+    source = context.photos[0].source if context.is_of_clip else None
+    return Clip.of(source) if isinstance(source, InputFile) else None
+
+
+def _frames_of(clip: Clip, outputs: Mapping[str, Array]) -> Iterator[Outputs]:
+    """Each frame's part of a whole clip's outputs, with its picture."""
+    context = context_of(outputs)
+    for index, (photo, (_, picture)) in enumerate(zip(context.photos, clip.pictures())):
+        photos = (dataclasses.replace(photo, source=picture),)
+        arrays = {name: array[index] for name, array in outputs.items()}
+        yield Outputs(arrays, dataclasses.replace(context, photos=photos, steps=None))
 
 
 def _sound_ports(ports: Sequence[Port]) -> list[Port]:
@@ -149,23 +191,23 @@ def _sound_ports(ports: Sequence[Port]) -> list[Port]:
 def _sound_writers(interface: Interface, outputs: Mapping[str, Array]) -> dict[str, Writer]:
     context = context_of(outputs)
     if not context.sample_rate:
-        raise Mil2OnnxError("a WAV file needs a sample rate, and a model holds none: give `sample_rate`")
+        raise Mil2OnnxError("a WAV file needs a sample rate, and the model holds none: give `sample_rate`")
     ports = _sound_ports(context.result_ports(interface))
     if not ports:
         raise Mil2OnnxError("only outputs that are fed back have the shape of a sound: use .npz")
     return {
         port.name: functools.partial(
-            recording_files.write_wav, samples=_samples(port, outputs), rate=context.sample_rate
+            recording_files.write_wav, parts=_samples(port, outputs), rate=context.sample_rate
         )
         for port in ports
     }
 
 
-def _samples(port: Port, outputs: Mapping[str, Array]) -> Array:
-    """Frames are joined, without the parts that overlap or that answer the added silence."""
+def _samples(port: Port, outputs: Mapping[str, Array]) -> list[Array]:
+    """The sound in parts. Frames lose what overlaps, and what answers the added silence."""
     windows = context_of(outputs).windows
     if windows is None:
-        return recording_inputs.to_samples(outputs[port.name], port)
+        return [recording_inputs.to_samples(outputs[port.name], port)]
     frames = [recording_inputs.to_samples(frame, port) for frame in outputs[port.name]]
     if len(frames[0]) not in (windows.size, windows.hop) and windows.hop != windows.size:
         raise Mil2OnnxError(
@@ -173,4 +215,5 @@ def _samples(port: Port, outputs: Mapping[str, Array]) -> Array:
         )
     if len(frames[0]) == windows.size:
         frames = [frame[-windows.hop :] for frame in frames]
-    return np.concatenate(frames)[: round(windows.signal_length * len(frames[0]) / windows.hop)]
+    in_last = windows.signal_length - (len(frames) - 1) * windows.hop
+    return [*frames[:-1], frames[-1][: max(round(in_last * len(frames[0]) / windows.hop), 1)]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import weakref
 from collections.abc import Callable, Mapping
@@ -21,6 +22,7 @@ from mil2onnx.runnable.base import Runnable
 from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.providers import Provider
 from mil2onnx.sources.finding import model_path
+from mil2onnx.sources.search import configuration_files
 
 if TYPE_CHECKING:
     from mil2onnx.output.publishing import Report
@@ -60,7 +62,8 @@ class SourceModel(Runnable):
 
         if self._opened is None:
             with system_errors():
-                self._before_parsing = {self.path: Snapshot.of(self.path)} if self._uses_cache else {}
+                watched = [self.path, *configuration_files(self.path)] if self._uses_cache else []
+                self._before_parsing = {path: Snapshot.of(path) for path in watched}
                 opening = open_model(self._source, self.options, self._weights_may_lack)
                 self._opened = self._open_files.enter_context(opening)
         return self._opened
@@ -154,7 +157,7 @@ class SourceModel(Runnable):
                 cache.fetch(key, make) if self._uses_cache and not options.is_plain else cache.temporary(make)
             )
         if entry.findings.sources:
-            self.paths = list(map(Path, entry.findings.sources))
+            self.paths = [Path(path) for path in entry.findings.sources if os.path.lexists(path)]
             self._note_digests(entry.findings.sources)
         self.notices = list(dict.fromkeys(self.notices + entry.findings.facts["notices"]))
         self._entries = dict([*self._entries.items(), (key, entry)][-_MOST_HELD:])

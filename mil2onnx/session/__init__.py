@@ -101,19 +101,32 @@ class Session:
     def run(self, inputs: Mapping[str, Any] | PathLike | Given, function: str | None = None) -> Result:
         """Runs the model. An input is array-like, a Pillow image, or the path of a file.
 
-        `inputs` may itself be a file. For a table of rows, or `frames`, each output gains a first axis.
+        `inputs` may itself be a file. For rows, frames or pages, each output gains a first axis.
         """
         interface, supervisor = self._interface_of(function), self._supervisor
         with system_errors():
             if not isinstance(inputs, Given):
                 inputs = Given.of({}, inputs) if isinstance(inputs, str | os.PathLike) else Given(inputs)
             steps = Steps(interface, inputs, self.input_options)
-            with supervisor.as_one_call(bool(inputs.table) or self.input_options.frames):
+            with supervisor.as_one_call(steps.has_several):
                 arrays, context = steps.run(
                     lambda given: supervisor.run(interface.function, given), self._progress
                 )
         # A fallback may have brought another precision.
         return Result(arrays, self._interface_of(function), context, self.paths)
+
+    def run_frames(self, inputs: Mapping[str, Any], function: str | None = None) -> Iterator[Result]:
+        """Runs each frame of a video or an animation, or each page of a TIFF, as the iterator is read.
+
+        No frame is kept, and state carries on from one to the next. Other inputs give one result.
+        """
+        name = self._interface_of(function).function
+        with system_errors():
+            steps = Steps(self._interface_of(function), Given(inputs), self.input_options)
+            for arrays, context in steps.each_picture(
+                lambda x: self._supervisor.run(name, x), self._progress
+            ):
+                yield Result(arrays, self._interface_of(function), context, self.paths)
 
     def run_many(
         self, inputs: Iterable[Mapping[str, Any]] | Mapping[str, Any], function: str | None = None

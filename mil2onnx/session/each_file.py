@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from mil2onnx.errors import Mil2OnnxError, listing
 from mil2onnx.interface import Interface
-from mil2onnx.media.context import Context
 from mil2onnx.media.many_files import Item, batch_size
 from mil2onnx.session.result import Result
 from mil2onnx.stopping import stop_if_asked
@@ -43,6 +43,8 @@ def _run_together(run: Run, items: list[Item], size: int) -> list[Result]:
     if others := [name for name, array in result.items() if array.shape[:1] != (len(result.photos),)]:
         raise Mil2OnnxError(f"output {listing(others)} does not have a row for each photo of the batch")
     return [
-        result.with_arrays({name: x[row : row + 1] for name, x in result.items()}, Context(photos=(photo,)))
+        result.with_arrays(
+            {name: x[row : row + 1] for name, x in result.items()}, replace(result.context, photos=(photo,))
+        )
         for row, photo in enumerate(result.photos[: len(items)])
     ]

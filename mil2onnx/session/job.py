@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from mil2onnx.disk.reservations import Reservations
 from mil2onnx.disk.staging import replacing, require_outside
 from mil2onnx.display import json_ready
@@ -66,6 +68,8 @@ class Job:
     def run(self, on_report: Callable[[Report], None], progress: Progress) -> list[Report]:
         found = []
         with system_errors(), ExitStack() as files:
+            if frames := self._run_clip(on_report):
+                return frames
             for report in self._run_each(files, progress) if self._items else [self._run_once()]:
                 found.append(report)
                 on_report(report)
@@ -84,6 +88,25 @@ class Job:
         if self._request.save_state:
             self._session.save_state(self._request.save_state)
         return report
+
+    def _run_clip(self, on_report: Callable[[Report], None]) -> list[Report]:
+        """A report for each frame, if an input is a video or an animation that can be streamed."""
+        session, request, named = self._session, self._request, self._request.given.named
+        images = {x.name: named[x.name] for x in session.interface.inputs if x.color and x.name in named}
+        if self._items or request.given.table or all(isinstance(x, np.ndarray) for x in images.values()):
+            return []
+        from mil2onnx.session import each_frame
+
+        if not (clip := each_frame.clip_to_stream(session, images, request.output)):
+            return []
+        self._take(filter(None, [request.output]), _OUTPUT)
+        if request.load_state:
+            session.load_state(request.load_state)
+        results = session.run_frames({**named, **self._random_inputs(named, has_hints=False)})
+        found = each_frame.report_and_save(session, clip, results, request.output, on_report)
+        if request.save_state:
+            session.save_state(request.save_state)
+        return found
 
     def _run_each(self, files: ExitStack, progress: Progress) -> Iterator[Report]:
         """A report for each file. One that fails has an `error`, and does not stop the others."""
@@ -127,12 +150,12 @@ class Job:
             self._take(saving.planned_files(path, result.interface, result), use)
         return reports.describe(self._session, result, [file for path in paths for file in result.save(path)])
 
-    def _random_inputs(self, given: Mapping[str, Any]) -> dict[str, Array]:
+    def _random_inputs(self, given: Mapping[str, Any], has_hints: bool = True) -> dict[str, Array]:
         if self._request.seed is None:
             return {}
         options = self._session.input_options
         # What is given can suggest the others' sizes, but a whole signal is not the size of a frame.
-        hints = given if self._session.interface.is_flexible and not options.frames else {}
+        hints = given if has_hints and self._session.interface.is_flexible and not options.frames else {}
         inputs = self._session.random_inputs(self._request.seed, hints)
         return {name: x for name, x in inputs.items() if name not in (*given, *options.feed_back.values())}
 

@@ -16,13 +16,16 @@ _TOP_LABELS = 5
 def describe(session: Session, outputs: Result, saved: Sequence[Path]) -> dict[str, Any]:
     """Reports on a run. Labels and detections are under `steps` or `samples` if there are several."""
     interface, context = outputs.interface, outputs.context
+    count = predictions.sample_count(interface, outputs)
+    if context.is_of_clip and count == 1:  # Each frame has its own fit, even with no labels or boxes.
+        count = len(context.photos)
     samples = [
         {
             "labels": predictions.top_labels(interface, outputs, _TOP_LABELS, sample),
             "detections": predictions.detections(interface, outputs, sample),
             "photo": photo.framing if (photo := context.photo(sample)) else None,
         }
-        for sample in range(predictions.sample_count(interface, outputs))
+        for sample in range(count)
     ]
     is_single = len(samples) == 1 and not context.steps
     report: dict[str, Any] = {
@@ -32,6 +35,7 @@ def describe(session: Session, outputs: Result, saved: Sequence[Path]) -> dict[s
         "synthetic_weights": interface.synthetic_weights,
         "outputs": {name: predictions.summarize(array) for name, array in outputs.items()},
         **(samples[0] if is_single else {"labels": None, "detections": None, "photo": None}),
+        "sample_rate": context.sample_rate,
         "saved": list(saved),
     }
     for port in interface.outputs:
@@ -55,11 +59,13 @@ def _steps(
         for port in context.result_ports(interface)
         if outputs[port.name].size == len(starts) and outputs[port.name].dtype != object
     }
+    has_samples = len(samples) == len(starts)
     return [
         {
             what: start,
             "values": {name: column[step] for name, column in columns.items()},
-            "labels": samples[step]["labels"] if len(samples) == len(starts) else None,
+            "labels": samples[step]["labels"] if has_samples else None,
+            **(samples[step] if has_samples and context.is_of_clip else {}),
         }
         for step, start in enumerate(starts)
     ]

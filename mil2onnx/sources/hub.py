@@ -8,7 +8,7 @@ from typing import Any
 
 from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.sources import archive
-from mil2onnx.sources.search import BUNDLE_SUFFIXES, FILE_SUFFIXES
+from mil2onnx.sources.search import BUNDLE_SUFFIXES, CONFIGURATIONS, FILE_SUFFIXES, configuration_folders
 
 _SCHEME = "hf://"
 _PAGE = re.compile(r"https?://(?:huggingface|hf)\.co/", re.IGNORECASE)
@@ -98,11 +98,14 @@ def _patterns(inside: PurePosixPath) -> list[str]:
         files = [f"*{_any_case(suffix)}" for suffix in FILE_SUFFIXES + archive.SUFFIXES]
         # The repository may itself be a model, and loose programs have their weights beside them.
         parts = ["Manifest.json", "Data/*", "coremldata.bin", "metadata.json", "model.espresso.*"]
+        parts += [f"{folder}{name}" for folder in ("", "*/") for name in CONFIGURATIONS]
         return bundles + files + parts + ["model[0-9]*/coremldata.bin", "weights/*", "*/weights/*.bin"]
     bundle = (folder for folder in reversed(inside.parents) if folder.suffix.lower() in BUNDLE_SUFFIXES)
     model = next(bundle, inside)
     own = glob.escape(str(model))
     patterns = [own, f"{own}/*", f"{own}.data"]
+    for beside in configuration_folders(PurePosixPath(own).parent):
+        patterns += [str(beside / name) for name in CONFIGURATIONS]
     if model.name.lower().endswith(FILE_SUFFIXES):
         folder = PurePosixPath(glob.escape(str(model.parent)))
         patterns += [str(folder / name) for name in ("weights/*", "metadata.json", "coremldata.bin")]

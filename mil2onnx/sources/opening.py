@@ -14,6 +14,7 @@ from mil2onnx.options import Options, PathLike
 from mil2onnx.readers import compiled, package
 from mil2onnx.readers.folder import Folder
 from mil2onnx.readers.weight_choice import WeightChoice
+from mil2onnx.sources import preprocessing, search
 from mil2onnx.sources.coremltools_objects import SavedSpecification
 from mil2onnx.sources.finding import Source, find_source, local_path, model_name
 
@@ -57,10 +58,18 @@ def open_model(source: PathLike, options: Options, weights_may_lack: bool = Fals
                 model = read_model(found, weights)
             if isinstance(source, SavedSpecification) and not (weights.elsewhere or weights.synthetic):
                 _check_needs_no_weights(model, weights)
+            if not isinstance(source, SavedSpecification):
+                model = preprocessing.with_preprocessing(model, _configuration_files(found))
             yield OpenModel(model, found, weights, lowerings)
         finally:
             lowerings.clear()  # Their graphs hold views of the weights.
             weights.release()
+
+
+def _configuration_files(source: Source) -> list[Path]:
+    return [
+        file for path in (source.path, source.archive) if path for file in search.configuration_files(path)
+    ]
 
 
 def read_model(source: Source, weights: WeightChoice) -> Model:

@@ -2,13 +2,21 @@
 
 import os
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import TypeVar
 
+from mil2onnx.disk.snapshot import identity
 from mil2onnx.errors import Mil2OnnxError, warn
 from mil2onnx.readers import compression
 from mil2onnx.sources import archive
 
 BUNDLE_SUFFIXES = (".mlpackage", ".mlmodelc")
+_AnyPath = TypeVar("_AnyPath", bound=PurePath)
+CONFIGURATIONS = (
+    "preprocessor_config.json",
+    "processor_config.json",
+    "config.json",
+)  # The first to say counts.
 FILE_SUFFIXES = tuple(
     own + packing for own in (".mlmodel", ".mil") for packing in ("", *compression.SUFFIXES)
 )
@@ -90,3 +98,14 @@ def _may_hold_a_model(path: Path) -> bool:
         return bool(models_in_archive(path))
     except Mil2OnnxError:
         return True  # So that it is reported, and not passed over.
+
+
+def configuration_folders(folder: _AnyPath) -> list[_AnyPath]:
+    """Where a model in this folder has its configuration. Hugging Face's exporters write to coreml/TASK."""
+    return [folder, folder.parents[1]] if folder.parent.name == "coreml" else [folder]
+
+
+def configuration_files(model: Path) -> list[Path]:
+    """The places of the files that may say how a model's inputs are prepared, whether or not they exist."""
+    folder = Path(identity(model)).parent
+    return [each / name for each in configuration_folders(folder) for name in CONFIGURATIONS]

@@ -4,12 +4,10 @@ That loader feeds one RGB picture of 0 to 1, takes the outputs by their order, a
 the metadata. It checks none of this, so a model is refused unless it is known to fit.
 """
 
-import ast
 import math
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, listing, printable
@@ -17,15 +15,13 @@ from mil2onnx.graph import dims
 from mil2onnx.graph.graph_builder import GraphBuilder
 from mil2onnx.graph.nodes import F32, Graph, Origin, Tensor
 from mil2onnx.interface import Interface, Port
+from mil2onnx.mil.metadata import BOX_TASKS, DETR_HEAD, class_names, literal
 from mil2onnx.targets import portable
 
-_BOX_TASKS = ("detect", "segment", "pose", "obb")
-_DETR_HEAD = "RTDETRDecoder"
 _BOX_COLUMNS = 4
 _ROW_COLUMNS = 6  # An end-to-end row starts with a box, its score and its class.
 _ROWS = 300  # The loader's default `max_det`, and what its own exports with suppression give.
 _USUAL_STRIDE = 32
-_LONGEST_LITERAL = 1 << 20  # Characters.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,22 +39,6 @@ def _refuse(reason: str) -> NoReturn:
     raise Mil2OnnxError(f"the ultralytics target takes an image classifier or a YOLO export, but {reason}")
 
 
-def _stated(interface: Interface, key: str, kind: type) -> Any:
-    """A value from the model's metadata, if it is a Python literal of this kind."""
-    text = interface.user_metadata.get(key, "")
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            value = ast.literal_eval(text) if len(text) <= _LONGEST_LITERAL else None
-    except (SyntaxError, TypeError, ValueError, MemoryError, RecursionError):
-        return None
-    return value if isinstance(value, kind) else None
-
-
-def _stated_names(interface: Interface) -> list[str]:
-    names = _stated(interface, "names", dict) or dict(enumerate(_stated(interface, "names", list) or ()))
-    return [str(names[index]) for index in range(len(names))] if set(names) == set(range(len(names))) else []
-
-
 def _picture(interface: Interface) -> tuple[Port, tuple[int, ...]]:
     """The one input that must be given, and its shape."""
     needed = [port for port in interface.inputs if port.default is None]
@@ -66,7 +46,7 @@ def _picture(interface: Interface) -> tuple[Port, tuple[int, ...]]:
         _refuse(
             f"it needs {listing(port.name for port in (*needed, *interface.states))}, and not one picture"
         )
-    (port,), arguments = needed, _stated(interface, "args", dict) or {}
+    (port,), arguments = needed, literal(interface.user_metadata, "args", dict) or {}
     name = printable(port.name)
     # A dynamic export takes a plain tensor, which is RGB of 0 to 1 already.
     is_picture = not port.float_pixels if port.color else arguments.get("dynamic") is True
@@ -111,9 +91,9 @@ def _head(b: GraphBuilder, graph: Graph, interface: Interface) -> _Head:
         return _classifier(by_role["probabilities"], list(map(str, interface.labels)), graph)
     if task is None:
         _refuse("its metadata has no 'task', so what its outputs mean is unknown")
-    if task not in ("classify", *_BOX_TASKS):
-        _refuse(f"its task is '{printable(task)}', and not one of classify, {listing(_BOX_TASKS)}")
-    if not (names := _stated_names(interface)):
+    if task not in ("classify", *BOX_TASKS):
+        _refuse(f"its task is '{printable(task)}', and not one of classify, {listing(BOX_TASKS)}")
+    if not (names := class_names(interface.user_metadata)):
         _refuse("its metadata has no 'names' for its classes")
     if len(graph.outputs) != (2 if task == "segment" else 1):
         _refuse(f"the outputs {listing(port.name for port in interface.outputs)} are not those of '{task}'")
@@ -137,7 +117,7 @@ def _suppressed(b: GraphBuilder, scores: Tensor, boxes: Tensor, graph: Graph, in
         _refuse("it does not say that its boxes are relative to the picture's size")
     if batch != 1 or scores.rank != 2:
         _refuse("a suppression stage takes one picture at a time")
-    labels, stated = list(map(str, interface.labels)), _stated_names(interface)
+    labels, stated = list(map(str, interface.labels)), class_names(interface.user_metadata)
     # Ultralytics pads the stage's classes with some that score 0, and leaves those out of the metadata.
     names = stated if stated and labels[: len(stated)] in (stated, []) else labels
     if not names:
@@ -166,7 +146,7 @@ def _boxes(task: str, names: list[str], graph: Graph, interface: Interface) -> _
     if task == "segment":
         extra = outputs[1].shape[1]
     elif task == "pose":
-        points = _stated(interface, "kpt_shape", list) or []
+        points = literal(interface.user_metadata, "kpt_shape", list) or []
         if list(map(type, points)) != [int, int]:
             _refuse("its metadata has no 'kpt_shape' for its keypoints")
         extra, more_keys = math.prod(points), {"kpt_shape": points, **_keypoint_names(interface)}
@@ -175,19 +155,19 @@ def _boxes(task: str, names: list[str], graph: Graph, interface: Interface) -> _
     may_be_rows = boxes.shape[2] == _ROW_COLUMNS + extra
     if not (may_be_raw or may_be_rows):
         _refuse(f"its output, {boxes}, is neither a raw nor an end-to-end head for {len(names)} classes")
-    if interface.user_metadata.get("head") == _DETR_HEAD:
-        more_keys["head"] = _DETR_HEAD  # The loader then takes the boxes as relative centres and sizes.
+    if interface.user_metadata.get("head") == DETR_HEAD:
+        more_keys["head"] = DETR_HEAD  # The loader then takes the boxes as relative centres and sizes.
     elif any(node.op == "GridSample" for node in graph.walk()):
         _refuse("it samples as RT-DETR does, and its metadata does not say how that gives its boxes")
-    is_said_to_be_rows = _stated(interface, "end2end", bool) or (_stated(interface, "args", dict) or {}).get(
-        "nms"
-    )
+    is_said_to_be_rows = literal(interface.user_metadata, "end2end", bool) or (
+        literal(interface.user_metadata, "args", dict) or {}
+    ).get("nms")
     is_end_to_end = may_be_rows and (not may_be_raw or bool(is_said_to_be_rows))
     return _Head(task=task, outputs=outputs, names=names, is_end_to_end=is_end_to_end, more_keys=more_keys)
 
 
 def _keypoint_names(interface: Interface) -> dict[str, object]:
-    stated = _stated(interface, "kpt_names", dict) or {}
+    stated = literal(interface.user_metadata, "kpt_names", dict) or {}
     names = {k: list(map(str, v)) for k, v in stated.items() if isinstance(k, int) and isinstance(v, list)}
     return {"kpt_names": names} if names else {}
 
@@ -202,7 +182,7 @@ def _loader_keys(head: _Head, shape: tuple[int, ...], interface: Interface) -> d
         "channels": channels,
         "imgsz": [height, width],
         # The loader rounds the picture's size up to a multiple of this.
-        "stride": math.gcd(_stated(interface, "stride", int) or _USUAL_STRIDE, height, width),
+        "stride": math.gcd(literal(interface.user_metadata, "stride", int) or _USUAL_STRIDE, height, width),
         "end2end": head.is_end_to_end,
         "args": {"batch": batch, "dynamic": False, "nms": head.is_end_to_end},
         **head.more_keys,

@@ -29,3 +29,12 @@ def mirror(folder, space, height=2, width=3):
     shape = f"1, {3 if space in ('RGB', 'BGR') else 1}, {height}, {width}"
     source = echo(folder, shape, "fp16" if space == "Grayscale16Half" else "fp32")
     return with_images(source, height, width, x=space, y=space)
+
+
+def with_metadata(source, **entries):
+    """Gives the model user metadata."""
+    path = source / "metadata.json"
+    (content,) = json.loads(path.read_text()) if path.exists() else [{}]
+    content["userDefinedMetadata"] = {key: str(value) for key, value in entries.items()}
+    path.write_text(json.dumps([content]))
+    return source

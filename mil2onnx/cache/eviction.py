@@ -20,7 +20,7 @@ def tidy() -> None:
                 delete_unless_held(folder, is_recorded)
                 continue
             record = Record.read(folder)
-            if record and record.size <= limit and all(map(os.path.exists, record.sources)):
+            if record and record.size <= limit and record.has_its_sources():
                 total, count = total + record.size, count + 1
                 if total <= limit and count <= _MOST_ENTRIES:
                     continue

@@ -15,7 +15,7 @@ from typing import Any
 import xxhash
 
 from mil2onnx.disk.held_folders import delete_unless_held
-from mil2onnx.disk.snapshot import Snapshot
+from mil2onnx.disk.snapshot import ABSENT, Snapshot
 from mil2onnx.version import __version__
 
 _RECORD = "record"
@@ -48,6 +48,10 @@ class Record:
         unfinished = folder / f"{_RECORD}.part"
         unfinished.write_bytes(xxhash.xxh3_64_hexdigest(text).encode() + b"\n" + text)
         unfinished.rename(folder / _RECORD)
+
+    def has_its_sources(self) -> bool:
+        """Whether they still exist. Some never did, and are listed so that it shows if they appear."""
+        return all(os.path.exists(path) or digest == ABSENT for path, digest in self.sources.items())  # noqa: PTH110
 
     def is_current(self, folder: Path) -> bool:
         """Whether mil2onnx, the sources and the entry's files are all as they were."""

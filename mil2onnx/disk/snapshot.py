@@ -9,6 +9,7 @@ import xxhash
 
 from mil2onnx import limits
 
+ABSENT = xxhash.xxh3_128_hexdigest(b"")  # The digest of a path that does not exist.
 _READ_WHOLE = 32 * limits.MIB
 _SAMPLES, _SAMPLE_BYTES = 64, 4096  # Of a larger file.
 

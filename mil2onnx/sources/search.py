@@ -11,17 +11,14 @@ from mil2onnx.readers import compression
 from mil2onnx.sources import archive
 
 BUNDLE_SUFFIXES = (".mlpackage", ".mlmodelc")
-_AnyPath = TypeVar("_AnyPath", bound=PurePath)
-CONFIGURATIONS = (
-    "preprocessor_config.json",
-    "processor_config.json",
-    "config.json",
-)  # The first to say counts.
 FILE_SUFFIXES = tuple(
     own + packing for own in (".mlmodel", ".mil") for packing in ("", *compression.SUFFIXES)
 )
+# They may say how inputs are prepared. The first that does counts.
+CONFIGURATIONS = ("preprocessor_config.json", "processor_config.json", "config.json")
 _COMPILED_MARKS = ("coremldata.bin", "model.mil", "model.espresso.net", "model0/model.mil")
 _MOST_DEPTH, _MOST_FOLDERS = 6, 5000
+_AnyPath = TypeVar("_AnyPath", bound=PurePath)
 
 
 def bundle_kind(folder: Path) -> str | None:

@@ -14,7 +14,16 @@ from mil2onnx.passes import attention, other_runtimes, tails, webgpu_convolution
 from mil2onnx.passes.matching import with_scalar
 from mil2onnx.targets.target import Purpose, Sweep, Target
 
-_ALWAYS_ON_THE_GPU = ("Add", "Div", "MatMul", "Mul", "ReduceMean", "ReduceSum", "Softmax", "Sub")  # Of floats.
+_ALWAYS_ON_THE_GPU = (
+    "Add",
+    "Div",
+    "MatMul",
+    "Mul",
+    "ReduceMean",
+    "ReduceSum",
+    "Softmax",
+    "Sub",
+)  # Of floats.
 
 
 @rule("InstanceNormalization")

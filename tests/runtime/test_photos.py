@@ -1,15 +1,16 @@
 """Photos as they come from phones, scanners and drawing programs, and how they are fitted."""
 
 import json
+import struct
 import sys
 
 import numpy as np
 import pillow_heif
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 
 from mil2onnx import Mil2OnnxError, Mil2OnnxWarning, Session, limits
-from tests.media import mirror
+from tests.media import echo_session, mirror, with_metadata
 
 RAMP = np.arange(16).reshape(4, 4) * 17
 
@@ -129,3 +130,88 @@ def test_a_file_of_inputs_cannot_name_other_files(tmp_path):
         for inputs in (tmp_path / "a.json", {"x": tmp_path / "a.json"}):
             with pytest.raises(Mil2OnnxError, match="must be numbers"):
                 session.run(inputs)
+
+
+def in_display_p3(color):
+    """An sRGB colour's values in Display P3, which has the same curve."""
+    light = ((np.divide(color, 255) + 0.055) / 1.055) ** 2.4
+    light = np.array([[0.8225, 0.1775, 0], [0.0332, 0.9668, 0], [0.0171, 0.0724, 0.9105]]) @ light
+    return tuple(np.rint((1.055 * light ** (1 / 2.4) - 0.055) * 255).astype(int).tolist())
+
+
+def profile_with_primaries(**primaries):
+    """sRGB's profile with other primaries, each as XYZ under D50."""
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    for tag, xyz in primaries.items():
+        (start,) = struct.unpack_from(">I", profile, profile.index(tag.encode()) + 4)
+        struct.pack_into(">3i", profile, start + 8, *(round(each * 65536) for each in xyz))
+    return bytes(profile)
+
+
+P3 = profile_with_primaries(
+    rXYZ=(0.5151, 0.2412, -0.0011), gXYZ=(0.292, 0.6922, 0.0419), bXYZ=(0.1571, 0.0666, 0.7841)
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [("a.png", "RGB"), ("a.png", "RGBA"), ("a.png", "P"), ("a.jpg", "RGB"), ("a.tif", "RGB")],
+)
+def test_a_colour_profile_is_applied(name, mode, seen, tmp_path):
+    image = Image.new("RGB", (4, 4), in_display_p3((240, 60, 40)))
+    image.convert(mode, palette=Image.Palette.ADAPTIVE).save(tmp_path / name, icc_profile=P3, quality=100)
+    np.testing.assert_allclose(seen(tmp_path / name)[0, 0], (240, 60, 40), atol=3)
+    with Image.open(tmp_path / name) as opened:
+        np.testing.assert_array_equal(seen(opened), seen(tmp_path / name))
+
+
+def test_a_heic_may_name_its_colours_without_a_profile(seen, tmp_path):
+    photo = pillow_heif.from_pillow(Image.new("RGB", (64, 64), in_display_p3((240, 60, 40))))
+    photo.save(tmp_path / "a.heic", quality=95, color_primaries=12, transfer_characteristics=13)
+    np.testing.assert_allclose(seen(tmp_path / "a.heic")[0, 0], (240, 60, 40), atol=4)
+
+
+def test_a_profile_that_is_srgb_or_cannot_apply_changes_nothing(seen, tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (4, 4, 3), np.uint8)
+    Image.fromarray(pixels).save(tmp_path / "a.png", icc_profile=profile_with_primaries())
+    np.testing.assert_array_equal(seen(tmp_path / "a.png"), pixels)
+    Image.fromarray(pixels[..., 0]).save(tmp_path / "a.png", icc_profile=P3)
+    np.testing.assert_array_equal(seen(tmp_path / "a.png")[..., 0], pixels[..., 0])
+    Image.fromarray(pixels).save(tmp_path / "a.png", icc_profile=P3[:99])
+    with pytest.warns(Mil2OnnxWarning, match="colour profile is damaged"):
+        np.testing.assert_array_equal(seen(tmp_path / "a.png"), pixels)
+
+
+@pytest.mark.parametrize(
+    ("bits", "photometric", "row"),
+    [(8, 0, b"\0\0\xff\xff"), (16, 0, b"\0" * 4 + b"\xff" * 4), (12, 1, b"\xff" * 3 + b"\0" * 3)],
+)
+def test_white_is_white_in_a_tiff(bits, photometric, row, seen, tmp_path):
+    tags = {256: 4, 257: 4, 258: bits, 259: 1, 262: photometric, 273: 110, 278: 4, 279: 4 * len(row)}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    (tmp_path / "a.tif").write_bytes(b"II*\0" + struct.pack("<IH", 8, 8) + entries + bytes(4) + row * 4)
+    np.testing.assert_array_equal(seen(tmp_path / "a.tif")[0, :, 0], [255, 255, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("entries", "fit"),
+    [
+        ({}, "stretch"),
+        ({"task": "classify"}, "crop"),
+        ({"task": "detect"}, "letterbox"),
+        ({"task": "detect", "head": "RTDETRDecoder"}, "stretch"),
+        ({"task": "detect", "com.github.apple.turicreate.version": "6.4"}, "stretch"),
+        ({"task": "classify", "fit": "letterbox"}, "letterbox"),
+        ({"fit": "snugly", "crop_fraction": "0"}, "stretch"),
+    ],
+)
+def test_the_metadata_chooses_the_fit(entries, fit, tmp_path):
+    session = Session(with_metadata(mirror(tmp_path, "RGB"), **entries), "cpu")
+    assert session.run({"x": Image.new("RGB", (9, 9))}).photos[0].framing.fit == fit
+
+
+def test_a_photo_for_an_array_is_refused_unread(tmp_path, monkeypatch):
+    session, path = echo_session(tmp_path, "1, 3, 4, 4"), saved(np.uint8(RAMP), tmp_path / "a.png")
+    monkeypatch.setattr(Image, "open", None)
+    with pytest.raises(Mil2OnnxError, match="not an image but an array"):
+        session.run({"x": path})

@@ -56,11 +56,16 @@ def test_a_branch_that_the_cpu_computes_gives_its_result_on_every_call(kind, siz
     source = write_program(tmp_path, main_function(f"{vector} x, bool c", body, "y"))
     session = Session(source, working_provider("webgpu"), no_check=True, target=target)
     for x, is_sign in enumerate([True, False, True, False], 2):
-        assert session.run({"x": [x, -3], "c": is_sign})["y"].tolist() == ([1, -1] if is_sign else [2 * x, -6])
+        assert session.run({"x": [x, -3], "c": is_sign})["y"].tolist() == (
+            [1, -1] if is_sign else [2 * x, -6]
+        )
 
 
 def test_a_power_after_a_convolution(tmp_path):
     lines = "h[1, 1, 2, 3] = conv(x=x, weight=w)", "y[1, 1, 2, 3] = pow(x=h, y=[3.0])"
-    source, x = write_program(tmp_path, program("x[1, 1, 2, 3], w[1, 1, 1, 1]", "y", *lines)), normal(1, 1, 2, 3)
+    source, x = (
+        write_program(tmp_path, program("x[1, 1, 2, 3], w[1, 1, 1, 1]", "y", *lines)),
+        normal(1, 1, 2, 3),
+    )
     result = Session(source, working_provider("webgpu"), no_check=True).run({"x": x, "w": 2})
     np.testing.assert_allclose(result["y"], (2 * x) ** 3, rtol=1e-4)

@@ -24,7 +24,7 @@ def tell_fit(report: Report) -> None:
     """Says how the photos got the model's size, unless they had it."""
     first = next(iter(report.get("samples") or report.get("steps") or ()), report)
     photo = first.get("photo")
-    if photo and photo.scale + photo.offset != (1, 1, 0, 0):
+    if photo and (photo.size != photo.input_size or any(photo.offset)):
         width, height = photo.input_size
         tell(f"fit: {photo.fit} to {width} x {height}")
 

@@ -13,7 +13,7 @@ _LEAST_CROP_FRACTION = 0.25
 @dataclass(frozen=True)
 class Fit:
     name: str
-    crop_fraction: float = 1  # Of each side that would otherwise be seen, only this much of the middle is.
+    crop_fraction: float | None = None  # How much of each side the maker kept, after scaling the photo.
     resample: str = "bilinear"
 
 

@@ -7,6 +7,8 @@ import numpy as np
 
 from mil2onnx.mil.types import Array
 
+_SLACK = 0.01  # Of a pixel, so that a rounding error does not cost a whole one.
+
 
 @dataclass(frozen=True, kw_only=True)
 class Framing:
@@ -23,15 +25,20 @@ class Framing:
 
     @classmethod
     def of(
-        cls, fit: str, size: tuple[int, int], input_size: tuple[int, int], crop_fraction: float = 1
+        cls, fit: str, size: tuple[int, int], input_size: tuple[int, int], crop_fraction: float | None = None
     ) -> Self:
+        """With `crop_fraction`, the photo is scaled further, to whole pixels, and its middle is cut out."""
         ratios = np.divide(input_size, size)
         if fit == "letterbox":
             shown = np.rint(ratios.min() * np.array(size)).clip(1)
             scale, offset = shown / size, (input_size - shown) // 2
         else:
-            scale = (np.full(2, ratios.max()) if fit == "crop" else ratios) / crop_fraction
-            offset = np.minimum(input_size - scale * size, 0).round(9) / 2 + 0.0  # Never -0.
+            scale = np.full(2, ratios.max()) if fit == "crop" else ratios
+            offset = np.minimum(input_size - scale * size, 0) / 2
+            if crop_fraction:
+                scale *= int(min(input_size) / crop_fraction + _SLACK) / min(input_size)
+                shown = np.floor(scale * size + _SLACK)
+                scale, offset = shown / size, 0 - (shown - input_size) // 2
         return cls(
             fit=fit,
             size=size,

@@ -11,7 +11,7 @@ from mil2onnx import Mil2OnnxWarning, Session, convert
 from tests.examples import cli, example
 from tests.media import echo, mirror, with_metadata
 
-PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (32, 64), np.uint8))
+PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (32, 65), np.uint8))
 SQUARE = {"height": 8, "width": 8}
 CROPPING = {"do_resize": True, "do_center_crop": True, "crop_size": SQUARE}
 

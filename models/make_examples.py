@@ -196,7 +196,7 @@ def make_voice_detector() -> None:
 
 
 def make_samples() -> None:
-    """Stand-ins for photos and a recording, in which the tiny models have something to find."""
+    """Stand-ins for photos, a video and a recording, in which the tiny models have something to find."""
     folder = HERE / "samples"
     (folder / "photos").mkdir(parents=True, exist_ok=True)
     for name, size, squares in (
@@ -207,6 +207,10 @@ def make_samples() -> None:
         for color, (left, top) in squares.items():
             photo.paste(color, (left, top, left + 80, top + 80))
         photo.save(folder / "photos" / f"{name}.png")
+    first, *rest = frames = [Image.new("RGB", (320, 240)) for _ in range(3)]
+    for frame, left in zip(frames, (40, 200)):
+        frame.paste("red", (left, 40, left + 80, 120))
+    first.save(folder / "moving.gif", save_all=True, append_images=rest, duration=500)
     seconds = np.arange(11025) / 22050
     hum = np.sin(2 * np.pi * 220 * seconds) / 4 * (abs(seconds - 0.2) < 0.1)
     soundfile.write(folder / "hum.flac", hum, 22050)

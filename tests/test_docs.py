@@ -53,9 +53,9 @@ def test_commands_run(name):
         assert cli(*arguments).stdout
 
 
-def run_worked_example(title):
+def run_worked_example(title, name="examples"):
     """Runs the command under that heading, which must print what the page shows."""
-    section = page("docs/guide/examples.md").partition(f"## {title}\n")[2]
+    section = page(f"docs/guide/{name}.md").partition(f"## {title}\n")[2]
     command, shown = re.findall("```(?:sh|text)\n(.*?)```", section, re.DOTALL)[:2]
     printed = cli(*shlex.split(command)[1:]).stdout.replace("\\", "/")
     assert printed.split()[: len(shown.split())] == shown.split()
@@ -63,7 +63,8 @@ def run_worked_example(title):
 
 @pytest.mark.usefixtures("_beside_the_models")
 def test_photos_to_boxes():
-    run_worked_example("Photos to boxes")
+    for title in ("Classify photos", "Detect objects", "Run a video"):
+        run_worked_example(title, "photos")
     tall, _ = map(json.loads, Path("boxes/results.jsonl").read_text().splitlines())
     assert tall["detections"][0]["box"] == {"left": 80, "top": 200, "right": 160, "bottom": 280}
     assert Path("boxes/tall.png").exists()
@@ -80,7 +81,7 @@ def test_a_batch_of_embeddings():
 
 @pytest.mark.usefixtures("_beside_the_models")
 def test_a_recording_to_speech_probabilities():
-    run_worked_example("A recording to speech probabilities")
+    run_worked_example("Find speech", "recordings")
     seconds, speech = np.loadtxt("speech.csv", delimiter=",", skiprows=1).T
     assert (speech[(seconds > 0.1) & (seconds < 0.3)] > 0.9).all()  # The hum lasts from 0.1 to 0.3 s.
     assert (speech[(seconds < 0.07) | (seconds > 0.4)] < 0.1).all()
@@ -104,6 +105,7 @@ def test_python_examples_run(monkeypatch, capsys, tmp_path):
     cli("convert", "models/llm.mlpackage")
     examples = (
         blocks("docs/guide/getting-started.md", "python")
+        + blocks("docs/guide/photos.md", "python")
         + blocks("docs/reference/python-api.md", "python")
         + blocks("docs/reference/deployment.md", "python")
     )

@@ -102,7 +102,19 @@ def sample_count(interface: Interface, outputs: Mapping[str, Array]) -> int:
 
 def _by_sample(array: Array) -> Array:
     """An output of a suppression stage, with one first axis for all its samples and frames."""
-    return array if array.dtype == object else array.reshape(math.prod(array.shape[:-2]), *array.shape[-2:])
+    if array.dtype == object:  # The rows of a table each have their own number of boxes.
+        return array
+    return array.reshape(math.prod(array.shape[:-2]), *array.shape[-2:])
+
+
+def padded_boxes(interface: Interface, frames: Mapping[str, Array]) -> dict[str, Array]:
+    """A suppression stage's outputs for several frames as whole arrays, with rows of zeros for no box."""
+    padded = {}
+    for port in interface.outputs:
+        if port.role in ("confidence", "coordinates") and (tables := frames[port.name]).dtype == object:
+            shape = np.max([table.shape for table in tables], axis=0)
+            padded[port.name] = np.stack([np.pad(x, [(0, n) for n in shape - x.shape]) for x in tables])
+    return padded
 
 
 def _chosen(sample: int | None, count: int) -> int:
@@ -179,7 +191,6 @@ def _kept_by_stage(
     """The labels, scores and coordinates that a suppression stage gave for one sample."""
     names = {port.role: port.name for port in interface.outputs}
     scores, boxes = (_by_sample(outputs[names[role]])[sample] for role in ("confidence", "coordinates"))
-    scores, boxes = scores.reshape(-1, scores.shape[-1]), boxes.reshape(-1, boxes.shape[-1])
     is_found = scores.any(axis=1)  # Rows of zeros only pad the output.
     scores = scores[is_found]
     labels = [_label(interface, int(row.argmax())) for row in scores]

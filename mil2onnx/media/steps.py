@@ -129,6 +129,7 @@ class Steps:
                 yield outputs
 
         arrays = stacked(_counted(frames(), clip.expected_count, progress))
+        arrays |= predictions.padded_boxes(self._interface, arrays)
         return arrays, replace(self._context, steps=len(photos), photos=tuple(photos))
 
     def _row_inputs(self) -> Iterator[tuple[int, dict[str, Any]]]:

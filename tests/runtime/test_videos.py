@@ -102,6 +102,7 @@ def test_each_page_gets_its_boxes(tmp_path):
     pages[0].save(tmp_path / "a.tif", save_all=True, append_images=pages[1:])
     result = Session(example("detector"), "cpu").run({"image": tmp_path / "a.tif"})
     assert [len(result.detections(page)) for page in (0, 1)] == [0, 1]
+    assert result["coordinates"].shape == (2, 1, 4)
     assert [np.shape(Image.open(x))[:2] for x in result.save(tmp_path / "b.png")] == [(160, 160), (160, 320)]
 
 

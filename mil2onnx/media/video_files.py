@@ -25,22 +25,28 @@ def frames(file: InputFile) -> Iterator[tuple[float, Image.Image]]:
     """Each frame as a player shows it, after its time in seconds from the first."""
     with containers.opened(file) as container:
         track, start, end = _track(file, container), None, 0.0
+        is_timed = container.format.name != "avi"  # An AVI's times are in the order of decoding.
         for frame in container.decode(track):
-            time = end if frame.time is None else frame.time  # An AVI has no time for its last frames.
+            time = frame.time if is_timed and frame.time is not None else end
             start = time if start is None else start
-            end = time + float(frame.duration * track.time_base)
+            end = time + float(frame.duration * track.time_base or 1 / (track.average_rate or 1))
             yield round(time - start, 6), _as_shown(frame, track.sample_aspect_ratio)
         if start is None:
             raise Mil2OnnxError(f"the video {file} has no frames")
-        if track.duration and (stated := float(track.duration * track.time_base)) > end + _SECONDS_OF_SLACK:
-            warn(f"{file} is cut short: it ends after {end - start:.1f} s of {stated:.1f} s")
+        if (stated := _seconds(container, track)) > end + _SECONDS_OF_SLACK:
+            warn(f"the frames of {file} end after {end:.1f} s of {stated:.1f} s: it may be cut short")
+
+
+def _seconds(container: Any, track: Any) -> float:
+    """How long the header says it is, or 0."""
+    return float((track.duration or 0) * track.time_base or (container.duration or 0) / 1_000_000)
 
 
 def count_frames(file: InputFile) -> int:
     """How many frames the header suggests, or 0."""
     with containers.opened(file) as container:
         track = _track(file, container)
-        return int(track.frames or (container.duration or 0) * (track.average_rate or 0) / 1_000_000)
+        return int(track.frames or _seconds(container, track) * (track.average_rate or 0))
 
 
 def _track(file: InputFile, container: Any) -> Any:

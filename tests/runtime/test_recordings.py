@@ -178,7 +178,10 @@ def test_a_compressed_recording_has_no_seams_between_blocks(name, tmp_path):
         soundfile.write(tmp_path / name, sound, 44100)
     else:
         with av.open(str(tmp_path / name), "w") as file:
-            track, frame = file.add_stream("aac", 44100, {"b": "320k", "aac_is": "0", "aac_pns": "0"}), av.AudioFrame.from_ndarray(sound.T.copy(), "fltp")
+            track, frame = (
+                file.add_stream("aac", 44100, {"b": "320k", "aac_is": "0", "aac_pns": "0"}),
+                av.AudioFrame.from_ndarray(sound.T.copy(), "fltp"),
+            )
             frame.rate, frame.pts = 44100, 0
             file.mux([*track.encode(frame), *track.encode()])
     result = echo_session(tmp_path, "?, 2", sample_rate=44100).run({"x": tmp_path / name})["y"]
@@ -233,7 +236,12 @@ def test_a_sound_classifier_labels_each_window_unasked(tmp_path):
         model, replace(interface, outputs=(scores,), labels=tuple("abcdefghijkl")).to_metadata()
     )
     onnx.save(model, tmp_path / "m.onnx")
-    run = "run", tmp_path / "m.onnx", "-i", f"x={recording(tmp_path, np.repeat([1, 5, 2, 3, 0, 0, 4], 3) / 8)}"
+    run = (
+        "run",
+        tmp_path / "m.onnx",
+        "-i",
+        f"x={recording(tmp_path, np.repeat([1, 5, 2, 3, 0, 0, 4], 3) / 8)}",
+    )
     steps = json.loads(cli(*run, "--json").stdout)["steps"]
     found = [(step["seconds"] * 8000, step["labels"][0]["label"]) for step in steps]
     assert found == [(0, "d"), (6, "d"), (12, "g")]

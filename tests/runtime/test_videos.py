@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mil2onnx import Mil2OnnxError, Session
+from mil2onnx import Mil2OnnxError, Mil2OnnxWarning, Session
 from tests.examples import cli, example
 from tests.media import echo, echo_session, mirror, with_images
 from tests.programs import program, write_program
@@ -31,7 +31,7 @@ def video(path, pictures, **tags):
 
 
 def shades(path):
-    if path.suffix in (".mp4", ".mkv"):
+    if path.suffix in (".mp4", ".mkv", ".avi"):
         return video(path, [np.full((16, 16, 3), shade) for shade in SHADES])
     first, *rest = (Image.new("L", (16, 16), shade) for shade in SHADES)
     first.save(path, save_all=True, append_images=rest, duration=100, lossless=True)
@@ -48,7 +48,7 @@ def session(tmp_path_factory):
     return Session(mirror(tmp_path_factory.mktemp("m"), "RGB", 16, 16), "cpu")
 
 
-@pytest.mark.parametrize("suffix", ["mp4", "mkv", "gif", "png", "webp", "tif"])
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi", "gif", "png", "webp", "tif"])
 def test_every_picture_runs(suffix, session, tmp_path):
     path = shades(tmp_path / f"a.{suffix}")
     result = session.run({"x": path})
@@ -146,6 +146,13 @@ def test_an_output_is_fed_back_to_the_next_frame(tmp_path):
         {"x": shades(tmp_path / "a.mp4")}
     )
     assert result["y"][:, 0, 0, 0, 0].tolist() == np.cumsum(SHADES).tolist()
+
+
+def test_a_video_that_is_cut_short_says_so(session, tmp_path):
+    path = video(tmp_path / "a.mkv", np.random.default_rng(0).integers(0, 256, (30, 16, 16, 3)))
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 3])
+    with pytest.warns(Mil2OnnxWarning, match="may be cut short"):
+        session.run({"x": path})
 
 
 def test_what_cannot_be_read_says_why(session, tmp_path, monkeypatch):

@@ -154,13 +154,6 @@ class Interface:
         return bool(self.states) and self.has_ranges
 
     @property
-    def sample_rate(self) -> int | None:
-        """The rate of the recordings that the model takes, if its metadata has one."""
-        text = self.user_metadata.get(SAMPLE_RATE_KEY, "")
-        rate = int(text) if re.fullmatch("[0-9]{1,9}", text) else 0
-        return rate if 0 < rate <= limits.SAMPLE_RATE else None
-
-    @property
     def whole_states(self) -> list[Port]:
         """The states that the file does not take layer by layer."""
         layered = {layer.state for layer in self.cache_layers}

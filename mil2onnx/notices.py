@@ -9,7 +9,7 @@ from mil2onnx.graph.nodes import F16, Graph
 from mil2onnx.limits import size_text
 from mil2onnx.lowering.pipeline import Lowered
 from mil2onnx.lowering.signature import model_inputs
-from mil2onnx.mil.model import Model
+from mil2onnx.mil.model import Model, uses_weight_file
 from mil2onnx.options import ARCHITECTURES, Options
 from mil2onnx.targets import Rewritten
 from mil2onnx.targets.target import Storage
@@ -83,9 +83,9 @@ def _idle_in_reading(options: Options, model: Model, lowered: Lowered) -> Iterat
         and all(x.dtype != F16 for x in tensors)
     ):
         yield '`precision="source"`', "it has no fp16 values"
-    functions = [function for stage in model.stages for function in stage.functions.values()]
+    functions = [(stage.weights, function) for stage in model.stages for function in stage.functions.values()]
     for name in options.given & {"weights", "synthetic_weights"}:
-        if not any(True for function in functions for _ in function.body.blobs()):
+        if not any(uses_weight_file(*each) for each in functions):
             yield f"`{name}`", "it has no weight file"
     for each in model_inputs(model, lowered.interface.function, {}) if "shapes" in options.given else ():
         if options.shapes.get(each.port.name) == each.port.shape:

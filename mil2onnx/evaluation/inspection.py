@@ -11,6 +11,7 @@ from mil2onnx.evaluation.converting import convert
 from mil2onnx.evaluation.placement import place
 from mil2onnx.interface import Interface, Port
 from mil2onnx.lowering.signature import declared_interface
+from mil2onnx.mil.opaque import opaque_parameter_sizes
 from mil2onnx.onnx_format.messages import all_nodes
 from mil2onnx.opsets.classic.sizes import classic_parameter_sizes
 from mil2onnx.opsets.layers.weights import layer_weight_sizes
@@ -79,7 +80,8 @@ def _of_source(opened: OpenModel, options: Options) -> Inspection:
             stage.weights.open(blob)
             sizes[blob.type.dtype.name] += blob.type.nbytes
         for function in stage.functions.values():
-            sizes += layer_weight_sizes(function.body) + classic_parameter_sizes(function.body)
+            for measure in (layer_weight_sizes, classic_parameter_sizes, opaque_parameter_sizes):
+                sizes += measure(function.body)
     names = model.functions if options.function is None else [model.choose_function(options.function)]
     functions = [_summary(opened, replace(options, function=name), name, notices) for name in names]
     return Inspection(

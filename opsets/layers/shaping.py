@@ -66,8 +66,11 @@ def permute(b: Builder, params: Params, x: Tensor) -> Tensor:
     return b.transpose(x, [first, 1, *rest])
 
 
-@layer("transpose")
+@layer("transpose", limits="Three axes also transpose an image, `[1, C, H, W]`, and give rank 3.")
 def transpose(b: Builder, params: Params, x: Tensor) -> Tensor:
+    # coremltools writes this where it makes an image of an [H, W, C] input. Later layers expect rank 3.
+    if len(params.axes) == 3 and x.rank == 4 and x.shape[0] == 1:
+        x = b.Squeeze(x, [0])
     return b.transpose(x, list(params.axes))
 
 
@@ -126,7 +129,10 @@ def _concat_channels(b: Builder, params: Params, *inputs: Tensor) -> Tensor:
 
 @layer("concatND")
 def concat_nd(b: Builder, params: Params, x: Tensor, *others: Tensor) -> Tensor:
-    return shaping.concat(b, [x, *others], params.axis, params.interleave)
+    """Create ML's action classifiers join a [1, 1] and a [1], so a lower rank gains leading axes."""
+    rank = max(each.rank for each in (x, *others))
+    parts = [b.reshape(each, [*[1] * (rank - each.rank), *each.shape]) for each in (x, *others)]
+    return shaping.concat(b, parts, params.axis, params.interleave)
 
 
 @layer("stack")

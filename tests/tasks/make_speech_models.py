@@ -19,7 +19,16 @@ from tests.tasks.tones import GERMAN, MODELS, RATE, SAMPLE, WORDS, spoken
 
 HOP, FRAMES, PADDED_FRAMES, COLUMNS = 160, 400, 416, 16
 WINDOW = HOP * FRAMES
-SPECIAL = ["endoftext", "startoftranscript", "en", "de", "translate", "transcribe", "nospeech", "notimestamps"]
+SPECIAL = [
+    "endoftext",
+    "startoftranscript",
+    "en",
+    "de",
+    "translate",
+    "transcribe",
+    "nospeech",
+    "notimestamps",
+]
 END, START, EN, DE, _, TRANSCRIBE, NO_SPEECH, _, FIRST_TIME = range(8, 17)
 BLANK = 8
 
@@ -52,7 +61,10 @@ def whisper_step(ids, position, update, padding, keys, values, tones):
     is_time = (token >= FIRST_TIME).float()
     key = torch.cat([is_time, is_time * (token - FIRST_TIME)]).view(1, 2, 1, 1)
     value = torch.cat([(token == DE).float(), position.float()]).view(1, 2, 1, 1)
-    keys, values = (((old + new * update) * (padding > -1).float())[0, :, 0] for old, new in ((keys, key), (values, value)))
+    keys, values = (
+        ((old + new * update) * (padding > -1).float())[0, :, 0]
+        for old, new in ((keys, key), (values, value))
+    )
     frames, sounds = torch.arange(tones.shape[1]).float(), tones.sum(0)
     onset = (frames + 999 * (1 - sounds * (frames >= keys[1].max()).float())).min()
     offset = (frames + 999 * (1 - (1 - sounds) * ((frames > onset) & (frames < FRAMES)).float())).min()
@@ -118,7 +130,9 @@ def join(frame, said):
     last, is_first = said.flatten()[:4], (said.flatten()[4:] < 0.5).float()
     new = F.relu(frame.flatten() - last)
     is_blank = (new.sum(0, keepdim=True) < 0.5).float()
-    return torch.cat([new * (1 - is_first), new * is_first, is_blank, 1 - is_blank, is_blank]).view(1, 1, 1, -1)
+    return torch.cat([new * (1 - is_first), new * is_first, is_blank, 1 - is_blank, is_blank]).view(
+        1, 1, 1, -1
+    )
 
 
 def decide(frame, said):
@@ -135,7 +149,9 @@ def spell(values):
 
 
 def nemo_scores(mel, _, flag):
-    return torch.cat([heard(mel[0].transpose(1, 2)) * flag[0], 0.5 + 0 * mel[0, :, :, :1].transpose(1, 2)], 1)[:, :, None]
+    return torch.cat(
+        [heard(mel[0].transpose(1, 2)) * flag[0], 0.5 + 0 * mel[0, :, :, :1].transpose(1, 2)], 1
+    )[:, :, None]
 
 
 class Call(torch.nn.Module):
@@ -152,7 +168,10 @@ def save(path, function, inputs, outputs, flexible=None):
     module = function if isinstance(function, torch.nn.Module) else Call(function)
     types = {x: np.int32 if x.endswith(("length", "ids", "targets")) else np.float32 for x in inputs}
     example = [torch.from_numpy(np.zeros(shape, types[name])) for name, shape in inputs.items()]
-    states = [ct.StateType(ct.TensorType(shape=x.shape, dtype=np.float16), name) for name, x in module.named_buffers()]
+    states = [
+        ct.StateType(ct.TensorType(shape=x.shape, dtype=np.float16), name)
+        for name, x in module.named_buffers()
+    ]
     model = ct.convert(
         torch.jit.trace(module.eval(), example, check_trace=False),
         inputs=[ct.TensorType(x, (flexible or {}).get(x, shape), types[x]) for x, shape in inputs.items()],
@@ -173,15 +192,25 @@ def make_whisper(audio):
     mel, encoded = "melspectrogram_features", "encoder_output_embeds"
     frames, cache, mask = (1, 4, 1, FRAMES), (1, 2, 1, COLUMNS), (1, COLUMNS)
     save("whisper/MelSpectrogram", lambda x: powers(x)[:, :, None], {"audio": (WINDOW,)}, [mel])
-    save("whisper/AudioEncoder", lambda x: (heard(x), 1 - heard(x)), {mel: frames}, [encoded, "encoder_attn_key_cache"])
-    step, outputs = {"input_ids": (1,), "cache_length": (1,)}, ["logits", "key_cache_updates", "value_cache_updates"]
+    save(
+        "whisper/AudioEncoder",
+        lambda x: (heard(x), 1 - heard(x)),
+        {mel: frames},
+        [encoded, "encoder_attn_key_cache"],
+    )
+    step, outputs = (
+        {"input_ids": (1,), "cache_length": (1,)},
+        ["logits", "key_cache_updates", "value_cache_updates"],
+    )
     update, padding = {"kv_cache_update_mask": mask}, {"decoder_key_padding_mask": mask}
     inputs = step | {"key_cache": cache, "value_cache": cache} | update | {encoded: frames} | padding
     save("whisper/TextDecoder", decoder_with_inputs, inputs, outputs)
     save("whisper/TextDecoderReadsState", StatefulDecoder(False), step | update | padding, outputs)
     save("whisper/TextDecoderWritesState", StatefulDecoder(True), step | update | padding, ["logits"])
     pieces = [f"\u2581{word}" for word in (*WORDS, *GERMAN)]
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({x: i for i, x in enumerate(pieces)}, pieces[0]))
+    tokenizer = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({x: i for i, x in enumerate(pieces)}, pieces[0])
+    )
     tokenizer.decoder = tokenizers.decoders.Metaspace()
     tokenizer.add_special_tokens([f"<|{name}|>" for name in SPECIAL])
     tokenizer.save(str(MODELS / "whisper/tokenizer.json"), pretty=False)
@@ -198,7 +227,10 @@ def make_whisper(audio):
 
 
 def make_transducer(audio):
-    signal, mel = {"audio_signal": (1, WINDOW), "audio_length": (1,)}, {"mel": (1, 4, FRAMES + 1), "mel_length": (1,)}
+    signal, mel = (
+        {"audio_signal": (1, WINDOW), "audio_length": (1,)},
+        {"mel": (1, 4, FRAMES + 1), "mel_length": (1,)},
+    )
     lengths, encoded = {"audio_signal": (1, ct.RangeDim(1, WINDOW))}, ["encoder", "encoder_length"]
     save("parakeet/Preprocessor", preprocess, signal, mel, lengths)
     save("parakeet/Encoder", encode, mel, encoded)

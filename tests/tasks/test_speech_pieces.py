@@ -10,7 +10,9 @@ from tests.tasks.tones import RATE, spoken
 
 
 def texts(*pieces):
-    return [each.text.strip() for each in sentences(Segment(n / 9, (n + 1) / 9, x) for n, x in enumerate(pieces))]
+    return [
+        each.text.strip() for each in sentences(Segment(n / 9, (n + 1) / 9, x) for n, x in enumerate(pieces))
+    ]
 
 
 def test_segments_end_with_sentences_and_never_within_a_word():

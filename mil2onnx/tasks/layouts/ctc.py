@@ -55,6 +55,7 @@ class Ctc(SpeechLayout):
 def _scores_port(part: Part) -> Port | None:
     """[1, frames, tokens], or [1, tokens, 1, frames] as the Neural Engine likes it."""
     ports = [port for port in part.outputs.values() if len(port.shape) == 3 or port.shape[2:-1] == (1,)]
+    ports = [port for port in ports if port.shape[1] != 1]  # A language model's head scores one position.
     named = [port for port in ports if any(word in port.name for word in ("ctc", "logit", "prob", "score"))]
     return next(iter(named or (ports if "input_values" in part.inputs else [])), None)
 

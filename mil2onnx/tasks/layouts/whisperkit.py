@@ -89,7 +89,9 @@ class _Parts(WhisperModel):
             port for port in (*interface.inputs, *interface.states) if port.name not in _STEP_INPUTS
         ]
         if flexible := [port.name for port in self._held if str in map(type, port.shape)]:
-            raise Mil2OnnxError(f"the decoder's {listing(flexible)} must have a fixed shape, as in WhisperKit")
+            raise Mil2OnnxError(
+                f"the decoder's {listing(flexible)} must have a fixed shape, as in WhisperKit"
+            )
         self._state_names = [port.name for port in interface.states]
         # By output, the cache in whose column it is written.
         self._updated = {

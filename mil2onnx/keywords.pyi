@@ -9,6 +9,7 @@ class ConvertKeywords(TypedDict, total=False):
     shapes: Mapping[str, Sequence[int]] | None
     batch: int | str | None
     outputs: Mapping[str, str] | Sequence[str] | None
+    from_stage: int | None
     last_token: bool | None
     io_type: str | None
     default: Mapping[str, float] | None
@@ -28,6 +29,8 @@ class ConvertKeywords(TypedDict, total=False):
 
 class EvaluationKeywords(ConvertKeywords, total=False):
     fit: str | None
+    confidence: float | None
+    iou: float | None
     sample_rate: int | None
     frames: bool | None
     hop: int | None

@@ -70,6 +70,13 @@ class OptionGroup:
         return cls(given=frozenset(name for name, value in values.items() if value), **values, **others)
 
 
+def read_fraction(given: float | str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(given) <= 1:
+            return float(given)
+    raise Mil2OnnxError(f"{given!r} is not a number from 0 to 1")
+
+
 def read_shapes(shapes: Mapping[str, Sequence[int] | str]) -> dict[str, tuple[int, ...]]:
     def sizes(shape: Sequence[int] | str) -> tuple[int, ...]:
         if not isinstance(shape, str):

@@ -63,7 +63,11 @@ def _is_near_tie(name: str, ours: Side, reference: Side, feeds: Mapping[str, Arr
 
 
 def _is_only_small_logarithms(
-    wrong: list[Comparison], ours: Side, reference: Side, feeds: Mapping[str, Array], actual: Mapping[str, Array]
+    wrong: list[Comparison],
+    ours: Side,
+    reference: Side,
+    feeds: Mapping[str, Array],
+    actual: Mapping[str, Array],
 ) -> bool:
     """Whether the results are near, and agree once the CPU takes logarithms of the provider's own operands.
 

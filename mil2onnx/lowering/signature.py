@@ -9,6 +9,7 @@ from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.graph import dims
 from mil2onnx.graph.dims import Dim, Shape
 from mil2onnx.interface import Interface, Port
+from mil2onnx.mil.cutting import declared_labels
 from mil2onnx.mil.model import Feature, Model
 from mil2onnx.mil.program import Variable
 from mil2onnx.mil.shapes import FlexibleShape, combinations, shape_text
@@ -20,6 +21,7 @@ class Input:
     port: Port
     dtype: DType
     shape: Shape
+    feature: Feature
     is_state: bool = False
 
 
@@ -60,12 +62,14 @@ def declared_interface(model: Model, function: str) -> Interface:
     outputs = []
     for variable in (variable for operation in last.body.operations for variable in operation.outputs):
         if variable.name in last.body.outputs and isinstance(variable.type, TensorType):
-            shape = tuple("?" if size is None else size for size in variable.type.shape)
+            declared = (None,) if variable.type.variadic else variable.type.shape
+            shape = tuple("?" if size is None else size for size in declared)
             outputs.append(Port(name=variable.name, dtype=variable.type.dtype.numpy.name, shape=shape))
     return Interface(
         inputs=tuple(each.port for each in inputs if not each.is_state),
         outputs=tuple(outputs),
         states=tuple(each.port for each in inputs if each.is_state),
+        labels=tuple(declared_labels(model.steps(function))),
         function=function,
         about=model.description.about,
         user_metadata=model.description.user_metadata,
@@ -126,7 +130,7 @@ def _input(
         absent_is_nan=feature.absent_is_nan,
         categories=feature.categories,
     )
-    return Input(port, declared.dtype, tuple(size for _, size in sizes), is_state)
+    return Input(port, declared.dtype, tuple(size for _, size in sizes), feature, is_state)
 
 
 def _flexible_size(

@@ -4,17 +4,21 @@ import numpy as np
 import torch
 
 from mil2onnx.tasks.speech import mel
-from mil2onnx.tasks.speech.listening import Window, until_a_pause
+from mil2onnx.tasks.speech.listening import Window, is_like_noise, until_a_pause
 from mil2onnx.tasks.speech.transcript import Segment, Transcript, sentences, tidied
+from tests.tasks.tones import RATE, spoken
 
 
 def texts(*pieces):
-    return [each.text.strip() for each in sentences(Segment(n / 9, (n + 1) / 9, x) for n, x in enumerate(pieces))]
+    return [
+        each.text.strip() for each in sentences(Segment(n / 9, (n + 1) / 9, x) for n, x in enumerate(pieces))
+    ]
 
 
 def test_segments_end_with_sentences_and_never_within_a_word():
     assert texts(" It", " is", " 3", ".", "5", ".", " Go", "!") == ["It is 3.5.", "Go!"]
-    assert texts(*[" ab", "cd"] * 20) == ["abcd " * 16 + "abcd", "abcd abcd abcd"]
+    assert texts(*[" ab", "cd"] * 20) == ["abcd " * 9 + "abcd"] * 2
+    assert texts(*[" word"] * 6, ",", *[" word"] * 12)[0] == "word " * 5 + "word,"
     assert texts("\u306f", "\u3044", "\u3002", "\u3044") == ["\u306f\u3044\u3002", "\u3044"]
 
 
@@ -37,6 +41,12 @@ def test_a_window_is_cut_in_its_longest_pause():
     samples[13_000:13_150] = 0
     assert 8000 < len(until_a_pause(Window(samples, 0, False), 1000)) < 8500
     assert len(until_a_pause(Window(samples, 0, True), 1000)) == 15_000
+
+
+def test_noise_that_starts_or_swells_is_still_noise():
+    hiss = np.random.default_rng(0).normal(0, 0.01, 80_000)
+    assert is_like_noise(np.r_[np.zeros(20_000), hiss * np.linspace(0.1, 2, len(hiss))], RATE)
+    assert not is_like_noise(hiss[:16_000] + spoken("do mi"), RATE)
 
 
 def test_the_spectrogram_is_nemos():

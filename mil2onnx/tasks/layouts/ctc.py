@@ -9,10 +9,11 @@ from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.interface import Port
 from mil2onnx.mil.types import Array
 from mil2onnx.options import PathLike
+from mil2onnx.tasks.layouts.speech_layout import SpeechLayout
 from mil2onnx.tasks.parts import Part, PartsFolder
 from mil2onnx.tasks.speech.front_end import FrontEnd, find_front_end
 from mil2onnx.tasks.speech.listening import Window, until_a_pause
-from mil2onnx.tasks.speech.recogniser import Heard, Opener, Recogniser, SpeechLayout, require_numbers
+from mil2onnx.tasks.speech.recogniser import Heard, Opener, Recogniser, require_numbers
 from mil2onnx.tasks.speech.transcript import Segment, sentences
 from mil2onnx.tasks.speech.vocabulary import Shelf, as_text, find_shelf, shelf_beside
 
@@ -54,6 +55,7 @@ class Ctc(SpeechLayout):
 def _scores_port(part: Part) -> Port | None:
     """[1, frames, tokens], or [1, tokens, 1, frames] as the Neural Engine likes it."""
     ports = [port for port in part.outputs.values() if len(port.shape) == 3 or port.shape[2:-1] == (1,)]
+    ports = [port for port in ports if port.shape[1] != 1]  # A language model's head scores one position.
     named = [port for port in ports if any(word in port.name for word in ("ctc", "logit", "prob", "score"))]
     return next(iter(named or (ports if "input_values" in part.inputs else [])), None)
 

@@ -52,7 +52,9 @@ class Shelf:
         for pieces in self.vocabularies():
             named = [index for index, piece in pieces.items() if piece in ("<blank>", "<blk>")]
             count = min(named, default=len(pieces)) if blank is None else blank
-            has_its_size = 0 <= len(pieces) - count <= _MOST_SPARE_PIECES and min(named, default=count) == count
+            has_its_size = (
+                0 <= len(pieces) - count <= _MOST_SPARE_PIECES and min(named, default=count) == count
+            )
             if has_its_size and pieces.keys() >= set(range(count)):
                 return [as_text(pieces[index]) for index in range(count)]
             sizes.append(len(pieces))

@@ -8,7 +8,7 @@ import numpy as np
 
 from mil2onnx.errors import warn
 from mil2onnx.mil.types import Array
-from mil2onnx.tasks.speech.listening import Window
+from mil2onnx.tasks.speech.listening import Window, is_like_noise
 from mil2onnx.tasks.speech.recogniser import Heard, Recogniser
 from mil2onnx.tasks.speech.transcript import Segment
 from mil2onnx.tasks.speech.whisper_tokens import WhisperTokens, log_softmax
@@ -19,6 +19,7 @@ _MOST_COMPRESSION = 2.4  # Text that compresses more is stuck in a loop.
 _LEAST_LOG_PROBABILITY = -1.0
 _MOST_NO_SPEECH = 0.6
 
+_MOST_NO_SPEECH_IN_NOISE = 0.3
 _LEAST_HALVED_SECONDS = 4
 
 
@@ -69,7 +70,9 @@ class Whisper(Recogniser):
         size = len(window.samples)
         self._model.listen(window.samples)
         attempt = self._best_attempt(language)
-        if attempt.is_silence:
+        # Whisper is often sure of the words that it invents for noise, while it doubts that there is speech.
+        is_noise = attempt.no_speech > _MOST_NO_SPEECH_IN_NOISE and is_like_noise(window.samples, self.rate)
+        if attempt.is_silence or is_noise:
             return Heard([], size)
         closed, opened_at, rest = self._segments(attempt.said)
         if closed and opened_at is None and attempt.has_ended:

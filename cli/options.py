@@ -99,7 +99,7 @@ def _pairs(_: click.Context, parameter: click.Parameter, items: Sequence[str]) -
     return values
 
 
-def _or_the_pipe(context: click.Context, text: str | None) -> Any:
+def or_the_pipe(context: click.Context, text: str | None) -> Any:
     if text != _PIPE:
         return text
     if context.meta.get(_PIPE):
@@ -109,7 +109,7 @@ def _or_the_pipe(context: click.Context, text: str | None) -> Any:
 
 
 def _inputs(context: click.Context, parameter: click.Parameter, items: Sequence[str]) -> dict[str, Any]:
-    return {name: _or_the_pipe(context, text) for name, text in _pairs(context, parameter, items).items()}
+    return {name: or_the_pipe(context, text) for name, text in _pairs(context, parameter, items).items()}
 
 
 input_flags = together(
@@ -128,7 +128,7 @@ input_flags = together(
         "--inputs",
         "inputs_file",
         type=PLACE,
-        callback=lambda context, _, text: _or_the_pipe(context, text),
+        callback=lambda context, _, text: or_the_pipe(context, text),
         help="Inputs by name, in an .npz or a JSON object, or a CSV of rows.",
     ),
     flag("Inputs", "--seed", type=click.IntRange(0), metavar="N", help="For made-up inputs. Default: 0."),

@@ -14,6 +14,7 @@ from mil2onnx.options import InputOptions, Options, SessionOptions
 from .options import FILE, PLACE, Command, ep_flag, flag, flags_of, input_flags
 from .output import for_json, progress_bar, reporting, say_as_is, say_json, tell
 from .run_screens import print_file, print_report, tell_provider
+from .run_text import or_on_text
 
 
 @click.command(cls=Command)
@@ -29,6 +30,7 @@ from .run_screens import print_file, print_report, tell_provider
 @flag("Inputs", "--random-inputs", is_flag=True, help="Make up the inputs that are not given.")
 @flag("Inputs", "--load-state", type=FILE, help="Start from the state in this .npz, and not from zeros.")
 @flag("Inputs", "--save-state", type=FILE, help="Save the state after the run to this .npz.")
+@or_on_text
 @ep_flag
 @flags_of(SessionOptions, InputOptions, Options)
 def run(model: str, output: Path | None, as_json: bool, **options: Any) -> None:

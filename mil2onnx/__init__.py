@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         providers,
         rules,
         run,
+        run_text,
         selftest,
         to_model,
         verify,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from mil2onnx.graph.nodes import Tensor
     from mil2onnx.opsets import Builder, lowers
     from mil2onnx.session import Result, Session
+    from mil2onnx.tasks.text.encoder import TextEncoder
 
 # These are loaded on first use, so that `mil2onnx --help` does not wait for NumPy. The rest are in `api`.
 _HOMES = {
@@ -37,6 +39,7 @@ _HOMES = {
     "Result": "session",
     "Session": "session",
     "Tensor": "graph.nodes",
+    "TextEncoder": "tasks.text.encoder",
     "lowers": "opsets",
 }
 
@@ -49,6 +52,7 @@ __all__ = [
     "Session",
     "SeveralModelsError",
     "Tensor",
+    "TextEncoder",
     "VerificationError",
     "__version__",
     "bench",
@@ -62,6 +66,7 @@ __all__ = [
     "providers",
     "rules",
     "run",
+    "run_text",
     "selftest",
     "stop_on_signals",
     "to_model",

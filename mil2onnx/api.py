@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from mil2onnx.arguments import checked
 from mil2onnx.errors import system_errors, warn
-from mil2onnx.keywords import ConvertKeywords, EvaluationKeywords, SessionKeywords
-from mil2onnx.options import ALL_TARGETS, Options, PathLike, Progress, no_progress
+from mil2onnx.keywords import ConvertKeywords, EvaluationKeywords, SessionKeywords, TextKeywords
+from mil2onnx.options import ALL_TARGETS, InputOptions, Options, PathLike, Progress, no_progress
 from mil2onnx.sources.coremltools_objects import ModelSource, on_disk
 from mil2onnx.spelling import choice_of
 
@@ -125,6 +125,32 @@ def run(
     )
     with Session(model, ep, progress=progress, **options) as session:
         return Job(session, request).run(on_report or (lambda _: None), progress or no_progress)
+
+
+@checked
+def run_text(
+    model: "ModelSource | OnnxModel",
+    text: str | Sequence[str] | None = None,
+    *,
+    text_file: PathLike | IOBase | None = None,
+    ep: str = "auto",
+    inputs: Mapping[str, Any] | None = None,
+    output: PathLike | None = None,
+    on_report: Callable[[dict[str, Any]], None] | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[TextKeywords],
+) -> dict[str, Any]:
+    """Runs a text model on texts, or on each line of a file, and saves the results, as `run --text` does.
+
+    It returns a summary, and `on_report` gets each text's result. To keep the model, use `TextEncoder`.
+    """
+    from mil2onnx.tasks.text.encoder import TextEncoder
+    from mil2onnx.tasks.text.job import TextJob
+
+    with system_errors():
+        job = TextJob(text, text_file, InputOptions.from_keywords(options).encoding, output)
+        with TextEncoder(model, ep, inputs=inputs, progress=progress, **options) as encoder:
+            return job.run(encoder, on_report or (lambda _: None), progress or no_progress)
 
 
 @checked

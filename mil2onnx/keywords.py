@@ -3,7 +3,7 @@
 from typing import Any, TypedDict
 
 from mil2onnx.option_table import OptionGroup
-from mil2onnx.options import InputOptions, Options, ProviderOptions, SessionOptions
+from mil2onnx.options import InputOptions, Options, ProviderOptions, SessionOptions, TextOptions
 
 
 def _keywords(name: str, *groups: type[OptionGroup]) -> Any:
@@ -14,3 +14,4 @@ def _keywords(name: str, *groups: type[OptionGroup]) -> Any:
 ConvertKeywords = _keywords("ConvertKeywords", Options)
 EvaluationKeywords = _keywords("EvaluationKeywords", Options, InputOptions, ProviderOptions)
 SessionKeywords = _keywords("SessionKeywords", Options, InputOptions, SessionOptions)
+TextKeywords = _keywords("TextKeywords", Options, InputOptions, SessionOptions, TextOptions)

@@ -27,6 +27,7 @@ class ConvertKeywords(TypedDict, total=False):
 
 class EvaluationKeywords(ConvertKeywords, total=False):
     fit: str | None
+    encoding: str | None
     sample_rate: int | None
     frames: bool | None
     hop: int | None
@@ -39,3 +40,7 @@ class EvaluationKeywords(ConvertKeywords, total=False):
 class SessionKeywords(EvaluationKeywords, total=False):
     allow_fallback: bool | None
     no_check: bool | None
+
+class TextKeywords(SessionKeywords, total=False):
+    pool: str | None
+    labels: Sequence[str] | None

@@ -22,6 +22,7 @@ SYNTHETIC_TOTAL_BYTES = 16 * GIB
 RANDOM_INPUT_BYTES = GIB
 PHOTO_PIXELS = 400_000_000  # Twice what the largest phone cameras take.
 RECORDING_BYTES = 4 * GIB
+TEXT_CHARACTERS = 2_000_000  # Of one text for a tokenizer.
 PIPED_BYTES = GIB
 STATE_BYTES = 16 * GIB
 ONNX_FILE_WEIGHTS = 2 * GIB - 64 * MIB  # What protobuf allows, less room for the nodes.

@@ -1,5 +1,6 @@
 """What a row of the table in `options.py` is made of, and how its values are read."""
 
+import codecs
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -95,6 +96,15 @@ def read_batch(value: int | str) -> int | str:
     return int(text)
 
 
+def read_encoding(name: str) -> str:
+    """Python's name for it. UTF-8 may always start with a byte-order mark."""
+    try:
+        "a".encode(name, "surrogateescape")
+    except (LookupError, ValueError):
+        raise Mil2OnnxError(f"{name!r} is not an encoding such as cp1252, shift_jis or mac_roman") from None
+    return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+
+
 def read_outputs(outputs: Mapping[str, str] | Sequence[str]) -> dict[str, str]:
     """The outputs' new names, by the values' own."""
     try:
@@ -121,6 +131,10 @@ def read_defaults(defaults: Mapping[str, Any]) -> dict[str, float]:
         }
     except (OverflowError, TypeError, ValueError):
         raise Mil2OnnxError(f"a default is one number for an input, and not {dict(defaults)!r}") from None
+
+
+def read_labels(labels: Sequence[str]) -> tuple[str, ...]:
+    return tuple(name.strip() for name in _split(labels))
 
 
 def read_rules(rules: Sequence[str]) -> tuple[str, ...]:

@@ -17,6 +17,8 @@ from mil2onnx.option_table import (
     option,
     read_batch,
     read_defaults,
+    read_encoding,
+    read_labels,
     read_outputs,
     read_rules,
     read_shapes,
@@ -162,6 +164,9 @@ class InputOptions(OptionGroup):
         "How a photo gets the model's size. Default: letterbox for a detector, else stretch.",
         choices=["letterbox", "crop", "stretch"],
     )
+    encoding: str | None = option(
+        None, "Inputs", "Of tables and text files. Default: Unicode.", read=read_encoding, metavar="NAME"
+    )
     sample_rate: int | None = option(
         None, MEDIA, "The model's; recordings are resampled.", bounds=(1, 768_000), metavar="HZ"
     )
@@ -174,6 +179,25 @@ class InputOptions(OptionGroup):
     def __post_init__(self) -> None:
         if (self.hop or self.feed_back) and not self.frames:
             raise Mil2OnnxError(f"`{'hop' if self.hop else 'feed_back'}` applies only with `frames`")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextOptions(OptionGroup):
+    """The options that say what a text model's outputs mean."""
+
+    pool: str | None = option(
+        None,
+        "Text",
+        "How the tokens' vectors make an embedding. Default: as the model's source records.",
+        choices=["mean", "first", "last", "max"],
+    )
+    labels: Sequence[str] = option(
+        (),
+        "Text",
+        "The classes or tags, in order, if the model lacks them.",
+        read=read_labels,
+        metavar="NAME,...",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

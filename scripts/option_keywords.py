@@ -18,7 +18,7 @@ from typing import TypedDict
 def stub() -> str:
     """Each class adds its keywords to those of the one before."""
     lines, base, inherited = [_HEAD], "TypedDict", {}
-    for name in ("ConvertKeywords", "EvaluationKeywords", "SessionKeywords"):
+    for name in ("ConvertKeywords", "EvaluationKeywords", "SessionKeywords", "TextKeywords"):
         kinds = getattr(keywords, name).__annotations__
         lines.append(f"class {name}({base}, total=False):")
         lines += [f"    {key}: {kind}" for key, kind in kinds.items() if key not in inherited]

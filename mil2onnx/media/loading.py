@@ -78,4 +78,6 @@ def _meaning_of(text: str, port: Port) -> Any:
         return InputFile.at(path)
     if literals.looks_nested(text):
         raise Mil2OnnxError(f"cannot read the value of {printable(port.name)!r}: {problem}")
-    raise Mil2OnnxError(f"{text[:200]!r} is neither a file that exists nor a value such as 5 or [[1, 2]]")
+    raise Mil2OnnxError(
+        f"{text[:200]!r} is neither a file that exists nor a value such as 5 or [[1, 2]]" + feeds.text_advice(port)
+    )

@@ -22,11 +22,11 @@ def write_csv(path: Path, interface: Interface, outputs: Mapping[str, Array]) ->
     header, rows = table(interface, outputs)
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(map(_cell, header))
-        writer.writerows(map(_cell, row) for row in rows)
+        writer.writerow(map(cell, header))
+        writer.writerows(map(cell, row) for row in rows)
 
 
-def _cell(value: Any) -> str:
+def cell(value: Any) -> str:
     """A spreadsheet runs text that starts as a formula does, unless an apostrophe comes first."""
     if isinstance(value, np.ndarray):
         value = ", ".join(map(str, value.ravel()))

@@ -102,7 +102,8 @@ def fit_type(port: Port, value: Any, what: str = "input") -> Array:
     if array.dtype == dtype:
         return np.asarray(array, order="C")
     if array.dtype.kind not in "biuf":
-        raise Mil2OnnxError(f"{name} must be numbers ({dtype}), not {_first_other_than_a_number(value)}")
+        found = _first_other_than_a_number(value) + (text_advice(port) if array.dtype.kind == "U" else "")
+        raise Mil2OnnxError(f"{name} must be numbers ({dtype}), not {found}")
     with np.errstate(all="ignore"):
         cast = array.astype(dtype, order="C")
     lost = np.isinf(cast) & ~np.isinf(array) if dtype.kind == "f" else cast != array
@@ -112,6 +113,13 @@ def fit_type(port: Port, value: Any, what: str = "input") -> Array:
             "does not fit that type's range"
         )
     return cast
+
+
+def text_advice(port: Port) -> str:
+    """The end of a message about words that were given for an input, if it may take token ids."""
+    if port.table_rows is None and not port.name.lower().endswith("ids"):
+        return ""
+    return "; it takes token ids, so give a sentence as `text`, or in Python to a TextEncoder"
 
 
 def _as_strings(name: str, array: Array) -> Array:

@@ -33,6 +33,13 @@ def is_name(text: str) -> bool:
     return bool(_NAME.fullmatch(text))
 
 
+def repository_of(text: str) -> str | None:
+    """The name of the repository that an address is in, or None if it is no address of a model."""
+    if not is_address(text) or (address := _parse(text)).kind != "model":
+        return None
+    return address.repository + (f"@{address.revision}" if address.revision else "")
+
+
 def download(text: str) -> Path:
     """Fetches only the model's own files, into the usual Hugging Face cache."""
     address = _parse(text)

@@ -1,7 +1,8 @@
 """A Hugging Face tokenizer's files and the settings that come with them, from a folder or from the hub."""
 
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.options import PathLike
 from mil2onnx.readers.folder import Folder
-from mil2onnx.sources import hub
+from mil2onnx.sources import hub, word_list
 
 MAIN_FILE = "tokenizer.json"
 POOLING_FILE = "pooling_config.json"
@@ -29,6 +30,7 @@ class TokenizerFiles:
     files: Mapping[str, bytes]  # Those of `FILES` that it has.
     settings: Mapping[str, Any]  # The content of each JSON file but the main one.
     ids: Mapping[str, int]  # By piece, with the added tokens.
+    paths: Sequence[Path] = ()  # What was read.
 
     @property
     def config(self) -> dict[str, Any]:
@@ -81,8 +83,9 @@ def prefix_for(model: Path) -> str:
 def read_tokenizer(name: PathLike) -> TokenizerFiles:
     """Reads the tokenizer that a user named: its folder, its main file, or its name on the hub."""
     path, text = Path(name), os.fspath(name)
-    if path.name.endswith(MAIN_FILE) and not hub.is_address(text):
-        return read_folder(path.parent, path.name.removesuffix(MAIN_FILE))
+    for file in (MAIN_FILE, word_list.FILE):
+        if path.name.endswith(file) and path.is_file():
+            return read_folder(path.parent, path.name.removesuffix(file))
     if os.path.lexists(path):
         return read_folder(path)
     if not (hub.is_address(text) or hub.is_name(text)):
@@ -91,19 +94,20 @@ def read_tokenizer(name: PathLike) -> TokenizerFiles:
 
 
 def download_tokenizer(name: str) -> TokenizerFiles:
-    folder = hub.download_files(name, [_PUBLISHED_PATHS.get(file, file) for file in FILES])
+    folder = hub.download_files(name, [word_list.FILE, *(_PUBLISHED_PATHS.get(file, file) for file in FILES)])
     if not has_tokenizer(folder):
         raise Mil2OnnxError(f"{printable(name)} on the hub has no {MAIN_FILE}")
     return read_folder(folder, origin=name)
 
 
 def has_tokenizer(folder: Path, prefix: str = "") -> bool:
-    return os.path.lexists(folder / (prefix + MAIN_FILE))
+    return any(os.path.lexists(folder / (prefix + file)) for file in (MAIN_FILE, word_list.FILE))
 
 
 def read_folder(path: Path, prefix: str = "", origin: str | None = None) -> TokenizerFiles:
     folder, shown = Folder(path), printable(origin or str(path))
-    places = {MAIN_FILE: prefix + MAIN_FILE}
+    has_only_words = not folder.has(prefix + MAIN_FILE) and folder.has(prefix + word_list.FILE)
+    places = {MAIN_FILE: prefix + MAIN_FILE} if not has_only_words else {}
     for file in FILES:
         for place in filter(folder.has, [prefix + file, prefix + _PUBLISHED_PATHS.get(file, file)]):
             places.setdefault(file, place)
@@ -112,13 +116,18 @@ def read_folder(path: Path, prefix: str = "", origin: str | None = None) -> Toke
     for file, content in settings.items():
         if not isinstance(content, list if file == "modules.json" else dict):
             raise Mil2OnnxError(f"{shown} does not hold a Hugging Face tokenizer: {file} is something else")
+    if has_only_words:
+        places[word_list.FILE] = prefix + word_list.FILE
+        words = folder.read(places[word_list.FILE], limits.JSON_BYTES)
+        settings[MAIN_FILE] = word_list.as_tokenizer(words, settings.get("tokenizer_config.json", {}), shown)
+        files[MAIN_FILE] = json.dumps(settings[MAIN_FILE]).encode()
     try:
         ids = _ids(settings.pop(MAIN_FILE))
     except (AttributeError, LookupError, TypeError, ValueError):
         ids = {}
     if not ids:
         raise Mil2OnnxError(f"{shown} does not hold a Hugging Face tokenizer: it has no vocabulary")
-    return TokenizerFiles(shown, files, settings, ids)
+    return TokenizerFiles(shown, files, settings, ids, list(map(folder.locate, places.values())))
 
 
 def _ids(tokenizer: Any) -> dict[str, int]:

@@ -1,0 +1,1 @@
+"""Text in, for encoders: embeddings, labels and entities."""

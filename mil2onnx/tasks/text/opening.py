@@ -15,7 +15,7 @@ from mil2onnx.session import Session
 from mil2onnx.sources.finding import is_onnx
 
 # Best first. Neither option changes a text's result, and a model that cannot take one refuses it.
-_RESHAPINGS = ({"batch": "any"},)
+_RESHAPINGS = ({"length": "any", "batch": "any"}, {"length": "any"}, {"batch": "any"})
 _NOTICES_OF_RESHAPING = r".*\b(the batch|its batch|over the samples|length is flexible)\b"
 
 

@@ -42,6 +42,48 @@ def written_out_attention(b: Rewriter, node: Node) -> Tensor | None:
 
 
 @rule("MatMul")
+def transposed_attention(b: Rewriter, node: Node) -> Tensor | None:
+    """Recognises attention with its axes in another order, as the Neural Engine's einsums have them."""
+    rank = node.output.rank
+    if rank < 3 or any(x.rank != rank for x in node.operands):
+        return None
+    for index, weights in enumerate(node.operands):
+        turn = b.private(weights, "Transpose")
+        softmax = b.private(turn[0] if turn else weights, "Softmax")
+        # The order of the softmax's axes that puts its queries and keys last.
+        perm = list(turn.attributes["perm"] if turn else range(rank))
+        if index == 1:
+            perm[-2:] = perm[-1], perm[-2]
+        if softmax is None or softmax.attributes["axis"] % rank != perm[-1]:
+            continue
+        value = b.move_axis(node[0], -1, -2) if index == 1 else node[1]
+        added = b.private(softmax[0], "Add")
+        for scores, mask in either_way(added) if added else [(softmax[0], None)]:
+            if mixed := _attention_in_order(b, scores, value, mask, perm):
+                return b.move_axis(mixed, -1, -2) if index == 1 else mixed
+    return None
+
+
+def _attention_in_order(
+    b: Rewriter, scores: Tensor, value: Tensor, mask: Tensor | None, perm: list[int]
+) -> Tensor | None:
+    """The scores and the mask have yet to be transposed by `perm`."""
+    product, scale = unscaled(scores)
+    turn, rank = b.private(product, "Transpose"), len(perm)
+    node = b.private(turn[0] if turn else product, "MatMul")
+    if node is None or len(b.users(scores)) > 1 or any(x.rank != rank for x in (scores, *node.operands)):
+        return None
+    order = [turn.attributes["perm"][axis] for axis in perm] if turn else perm
+    if order[:-2] != list(range(rank - 2)):
+        return None
+    rows, columns = node[0], b.move_axis(node[1], -1, -2)
+    query, key = (rows, columns) if order[-1] == rank - 1 else (columns, rows)
+    if mask:
+        mask = b.transpose(b.reshape(mask, (1,) * (rank - mask.rank) + mask.shape), perm)
+    return b.Attention(query, key, value, mask, scale=scale)
+
+
+@rule("MatMul")
 def otherwise_masked_attention(b: Rewriter, node: Node) -> Tensor | None:
     """Recognises attention whose mask is a choice of scores, or is added after a bias of positions."""
     masked = _softmax_input(b, node)

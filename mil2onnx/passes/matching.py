@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from mil2onnx.graph import folding
 from mil2onnx.graph.nodes import Node, Tensor
 
 
@@ -17,6 +18,16 @@ def either_way(node: Node) -> Iterator[tuple[Tensor, Tensor]]:
     yield node[0], node[1]
     if node.op in ("Add", "Mul"):
         yield node[1], node[0]
+
+
+def uniform_value(x: Tensor) -> float | None:
+    """The number that every element of a constant is, however it is stored or computed."""
+    while (expand := x.made_by("Expand")) and x.dtype != object:
+        x = expand[0]
+    values = folding.evaluate(x) if x.is_constant and x.dtype != object else None
+    if values is None or not values.size or not (values == values.flat[0]).all():
+        return None
+    return float(values.flat[0])
 
 
 def with_scalar(x: Tensor, *ops: str) -> tuple[Tensor, float] | None:

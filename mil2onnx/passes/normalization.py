@@ -3,9 +3,10 @@
 import math
 
 from mil2onnx.graph.inference import reduced_axes
-from mil2onnx.graph.nodes import Node, Tensor
+from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
-from mil2onnx.passes.matching import either_way, is_along, squared, uncast, unscaled, with_scalar
+from mil2onnx.passes.cache_writes import fixed_ranges, known_ranges
+from mil2onnx.passes.matching import either_way, is_along, squared, uncast, uniform_value, unscaled, with_scalar
 
 
 def _averaged(x: Tensor) -> Tensor | None:
@@ -50,10 +51,23 @@ def written_out_norm(b: Rewriter, node: Node) -> Tensor | None:
     return None
 
 
-def _is_all(x: Tensor, value: float) -> bool:
-    if expand := x.made_by("Expand"):
-        return expand[0].scalar() == value
-    return x.load is not None and bool((x.load() == value).all())
+@rule("Slice")
+def mirrored_rms_norm(b: Rewriter, node: Node) -> Tensor | None:
+    """Recognises the first half of layer_norm(concat(x, -x)), which is the Neural Engine's RMS norm."""
+    norm = b.private(node[0], "LayerNormalization")
+    mirrored = norm[0].made_by("Concat") if norm else None
+    if norm is None or mirrored is None or len(mirrored.inputs) != 2 or len(norm.outputs) > 1:
+        return None
+    x, last, width = mirrored[0], node[0].rank - 1, mirrored[0].shape[-1]
+    if not isinstance(width, int) or with_scalar(mirrored[1], "Mul") != (x, -1):
+        return None
+    if not {norm.attributes["axis"], mirrored.attributes["axis"]} <= {-1, last}:
+        return None
+    if node.output.shape != x.shape or fixed_ranges(node[0], known_ranges(node) or {}) != {last: range(width)}:
+        return None
+    if norm[1].shape != (2 * width,) or (norm.optional(2) and uniform_value(norm[2]) != 0):
+        return None
+    return b.RMSNorm(x, b.slice(norm[1], 0, 0, width), epsilon=norm.attributes["epsilon"])
 
 
 def _folded(b: Rewriter, node: Node, ops: tuple[str, ...], axis: int, constant_only: bool) -> Tensor | None:
@@ -65,12 +79,17 @@ def _folded(b: Rewriter, node: Node, ops: tuple[str, ...], axis: int, constant_o
         if len(norm.outputs) > 1:
             continue
         shift = norm.optional(2)
-        if (constant_only and not given.is_constant) or (shift and not _is_all(shift, 0)):
+        is_shifted = shift is not None and uniform_value(shift) != 0
+        if constant_only and not given.is_constant:
             continue
         vector = b.reshape(given, [x.shape[axis]])
-        if node.op == "Mul" and _is_all(norm[1], 1):
+        if node.op == "Mul" and uniform_value(norm[1]) == 1:
+            if shift and is_shifted:  # Apple's ane_transformers shifts first, and then scales.
+                if not (constant_only and shift.is_constant and x.dtype == F32):
+                    continue
+                shift = b.Mul(shift, vector)
             return b.emit(norm.op, [norm[0], vector, shift], norm.attributes)[0]
-        if node.op == "Add" and norm.op != "RMSNorm":
+        if node.op == "Add" and norm.op != "RMSNorm" and not is_shifted:
             return b.emit(norm.op, [norm[0], norm[1], vector], norm.attributes)[0]
     return None
 

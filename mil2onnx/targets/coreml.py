@@ -194,6 +194,7 @@ TARGET = Target(
     ],
     after_guards=[Sweep(Purpose.SAFETY, [no_fused_gemm], for_speed=[expand_as_tile])],
     fenced=coreml_fences.fenced,
+    suits_neural_engine_layout=True,
     norms_accumulate_in_fp32=True,  # An instance norm becomes the very op that the source has.
     kernels_compute_in_fp32=True,  # Or as they do for the source. `coreml_half` sees to the CPU's nodes.
     inline_weight_bytes=limits.ONNX_FILE_WEIGHTS,  # Some releases of the provider fail on external data.

@@ -3,6 +3,7 @@
 from mil2onnx.passes import (
     attention,
     cache_writes,
+    channels_last,
     clamping,
     composites,
     convolution,
@@ -16,6 +17,7 @@ from mil2onnx.passes import (
     normalization,
     reshapes,
     softmax,
+    split_heads,
     tails,
     unpacking,
     weights,
@@ -38,6 +40,17 @@ _RECOGNITION = (
     convolution.summed_layers,
     cache_writes.merged_slices,
 )
+_USUAL_LAYOUT = (
+    (attention.transposed_attention, split_heads.joined_attention, normalization.mirrored_rms_norm),
+    (channels_last.channels_last,),
+    (normalization.written_out_norm, normalization.norm_weights),
+)
+
+
+def normal_form(keeps_layout: bool = False) -> list[Sweep]:
+    """The first sweeps, after which the many spellings of a transformer are one."""
+    layout = [] if keeps_layout else [Sweep(Purpose.SPEED, rules) for rules in _USUAL_LAYOUT]
+    return [Sweep(Purpose.MEANING, _READINGS, for_speed=_RECOGNITION), *layout]
 
 
 def sweeps_of(target: Target) -> list[Sweep]:
@@ -45,7 +58,7 @@ def sweeps_of(target: Target) -> list[Sweep]:
     if not target.norms_accumulate_in_fp32:
         fp16_rules.append(half.widen_instance_norm)
     return [
-        Sweep(Purpose.MEANING, _READINGS, for_speed=_RECOGNITION),
+        *normal_form(target.suits_neural_engine_layout),
         Sweep(Purpose.SAFETY, [index_checks.checked_indices]),
         *target.on_caches,
         Sweep(Purpose.SPEED, [attention.unexpanded_mask, cache_writes.forwarded_read]),

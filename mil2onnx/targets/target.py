@@ -71,6 +71,7 @@ class Target:
     )
     # The very last step, which keeps from its provider the nodes that it must not get.
     fenced: Callable[[Graph, Interface], Graph] = lambda graph, _: graph
+    suits_neural_engine_layout: bool = False  # If not, a transformer in that layout is given the usual one.
     norms_accumulate_in_fp32: bool = False
     kernels_compute_in_fp32: bool = False  # If so, sums and curves stay in fp16. See `half_kernels.py`.
 

@@ -58,8 +58,7 @@ def _sequences_read(node: Node) -> list[Tensor] | None:
     elif node.op in REDUCTIONS:
         fits = node.output.rank == node[0].rank and reduced_axes(node) == [1]
     elif node.op in ("BatchNormalization", "Conv") and all(x.is_constant for x in node.operands[1:]):
-        # coremltools writes a scale and a shift as a batch norm with a mean of 0.
-        fits = is_pointwise(node) if node.op == "Conv" else uniform_value(node[3]) == 0
+        fits = node.op != "Conv" or is_pointwise(node)
     else:
         fits = False
     return [node[0]] if fits else None
@@ -133,7 +132,8 @@ def _computed_by_token(b: Rewriter, node: Node) -> list[Tensor]:
     if node.op == "BatchNormalization":
         deviation = b.Sqrt(b.Add(b.cast(node[4], F32), node.attributes["epsilon"]))
         scale = b.cast(b.Div(b.cast(node[1], F32), deviation), x.dtype)
-        return [b.Add(b.Mul(x, scale), node[2])]
+        centred = x if uniform_value(node[3]) == 0 else b.Sub(x, node[3])
+        return [b.Add(b.Mul(centred, scale), node[2])]
     if node.op == "Split":
         return b.split(x, [part.shape[1] for part in node.outputs], 2)
     if node.op == "Slice":

@@ -4,6 +4,7 @@ from mil2onnx.graph import dims
 from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.passes import (
+    activations,
     attention,
     blocked_linear,
     cached_attention,
@@ -86,6 +87,7 @@ TARGET = Target(
         Sweep(Purpose.SPEED, [rotary.rotary_embedding, unfused_residual]),
         *(sweep for mode in quantized.MODES for sweep in _kernel_sweeps(mode)),
         Sweep(Purpose.STORAGE, [convolution.large_convolution_as_matmul], when=lambda t: t.is_large),
+        Sweep(Purpose.SPEED, [activations.fused_hardswish], when=_is_x86),
         Sweep(Purpose.SPEED, [convolution.two_dimensional], when=_is_x86),
         Sweep(Purpose.SPEED, [convolution.whole_channel_blocks], when=_is_x86),
         # A model with state decodes token by token, so its fewest rows count. For others, their most do.

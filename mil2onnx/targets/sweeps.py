@@ -1,10 +1,10 @@
 """The order of all sweeps: those that every target has, with a target's own among them."""
 
 from mil2onnx.passes import (
+    activations,
     attention,
     cache_writes,
     channels_last,
-    clamping,
     composites,
     convolution,
     guards,
@@ -35,7 +35,10 @@ _RECOGNITION = (
     attention.written_out_attention,
     normalization.written_out_norm,
     normalization.norm_weights,
-    clamping.written_out_relu6,
+    activations.written_out_relu6,
+    activations.written_out_clip,
+    activations.written_out_hardswish,
+    activations.uniform_prelu,
     convolution.convolved_before_upsampling,
     convolution.summed_layers,
     cache_writes.merged_slices,

@@ -74,6 +74,20 @@ def _nodes_by_op(graph: Graph) -> dict[str, list[Node]]:
     return nodes
 
 
+def users_in(graph: Graph) -> dict[Tensor, list[Node | None]]:
+    """The nodes that read each tensor; None stands for a graph that returns it."""
+    users: dict[Tensor, list[Node | None]] = defaultdict(list)
+    for node in graph.walk():
+        for tensor in dict.fromkeys(node.operands):
+            users[tensor].append(node)
+        for subgraph in node.subgraphs:
+            for tensor in subgraph.outputs:
+                users[tensor].append(None)
+    for tensor in graph.outputs:
+        users[tensor].append(None)
+    return users
+
+
 class Rewriter(GraphBuilder):
     """One sweep. It takes the graph apart as it builds the next one."""
 
@@ -82,16 +96,8 @@ class Rewriter(GraphBuilder):
         self._graph, self._rules = graph, rules
         self._findings: dict[object, Any] = {}
         self._replaced: dict[Tensor, Tensor] = {}
-        self._users: dict[Tensor, list[Node | None]] = defaultdict(list)
-        self.marked: set[Tensor] = set()  # Casts that later nodes may reach past.
-        for node in graph.walk():
-            for tensor in dict.fromkeys(node.operands):
-                self._users[tensor].append(node)
-            for subgraph in node.subgraphs:
-                for tensor in subgraph.outputs:
-                    self._users[tensor].append(None)
-        for tensor in graph.outputs:
-            self._users[tensor].append(None)
+        self._users = users_in(graph)
+        self.marked: set[Tensor] = set()  # Results of this sweep's rules, which later nodes may reach past.
 
     @property
     def has_changed_graph(self) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
-from mil2onnx.passes.matching import either_way, uniform_value, unscaled, with_scalar
+from mil2onnx.passes.matching import clip_bounds, either_way, uniform_value, unscaled, with_scalar
 
 _SLOPE, _MIDDLE, _FOOT = 1 / 6, 0.5, -3  # Of hardswish's gate.
 _SLOPES = (float(np.float32(_SLOPE)), float(np.float16(_SLOPE)))
@@ -31,9 +31,8 @@ def _is_one(factor: float) -> bool:
 
 def _clamp(node: Node) -> tuple[Tensor, float, float] | None:
     """The operand and the bounds, if the node keeps a tensor between two numbers."""
-    if node.op == "Clip":
-        low, high = (bound and bound.scalar() for bound in map(node.optional, (1, 2)))
-        return None if low is None or high is None else (node[0], low, high)
+    if bounds := clip_bounds(node):
+        return node[0], *bounds
     if node.op == "Relu" or (node.op == "LeakyRelu" and node.attributes["alpha"] == 0):
         return node[0], 0, math.inf
     if node.op not in ("Max", "Min") or len(node.inputs) != 2:

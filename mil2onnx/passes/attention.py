@@ -4,7 +4,7 @@ from mil2onnx.graph import dims
 from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.passes.layout import stretched
-from mil2onnx.passes.matching import either_way, unscaled
+from mil2onnx.passes.matching import either_way, uniform_value, unscaled
 
 _ABSORBING = -1e30  # In fp32, adding this to a score gives what putting it in the score's place does.
 
@@ -98,6 +98,17 @@ def otherwise_masked_attention(b: Rewriter, node: Node) -> Tensor | None:
         return _attention(b, if_false, node[1], b.Where(condition, if_true, 0))
     if (if_false.scalar() or 0) <= _ABSORBING:
         return _attention(b, if_true, node[1], b.Where(condition, 0, if_false))
+    return None
+
+
+@rule("Where")
+def uniform_fill(b: Rewriter, node: Node) -> Tensor | None:
+    """Fills with one number where a model stores that number for each element, as some do for a mask."""
+    for index in (1, 2):
+        fill, other = node[index], node[3 - index]
+        fits = dims.broadcast(node[0].shape, other.shape) == node.output.shape
+        if fill.is_float and fill.size != 1 and fits and (number := uniform_value(fill)) is not None:
+            return b.Where(*(b.tensor(number, x.dtype) if x is fill else x for x in node.operands))
     return None
 
 

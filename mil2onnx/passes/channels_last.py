@@ -44,9 +44,10 @@ def _sequences_read(node: Node) -> list[Tensor] | None:
     if node.op in _ELEMENTWISE:
         return [x for x in node.operands if _is_sequence(x) and x.shape[2:] == node.output.shape[2:]]
     if node.op == "Transpose":
-        norm = _channel_norm(node)
-        there = norm[0].made_by("Transpose") if norm else None
-        return norm and ([there[0]] if there and there[0].shape == node.output.shape else [])
+        if (norm := _channel_norm(node)) is None:
+            return None
+        there = norm[0].made_by("Transpose")
+        return [there[0]] if there and there[0].shape == node.output.shape else []
     if not node.inputs or not _is_sequence(node[0]):
         return None
     if node.op in ("Concat", "Split"):

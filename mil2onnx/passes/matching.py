@@ -47,6 +47,14 @@ def unscaled(x: Tensor) -> tuple[Tensor, float]:
     return found[0], found[1] if x.made_by("Mul") else 1 / found[1]
 
 
+def clip_bounds(node: Node | None) -> tuple[float, float] | None:
+    """The lower and the upper bound, if the node is a Clip between two constant numbers."""
+    if node is None or node.op != "Clip" or len(node.operands) < 3:
+        return None
+    low, high = node[1].scalar(), node[2].scalar()
+    return None if low is None or high is None else (low, high)
+
+
 def squared(x: Tensor) -> Tensor | None:
     """What `x` is the square of."""
     if (product := x.made_by("Mul")) and product[0] is product[1]:

@@ -3,9 +3,11 @@
 from mil2onnx.graph import dims
 from mil2onnx.graph.nodes import BOOL, F32, I32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
+from mil2onnx.passes.hidden_keys import visible_keys
 from mil2onnx.passes.layout import joined_heads, parted_heads
 from mil2onnx.passes.matching import unscaled
-from mil2onnx.passes.padding import chosen_indices, visible_anywhere
+from mil2onnx.passes.padding import chosen_indices
+from mil2onnx.passes.poolings import anywhere
 
 _LEAST_QUERIES = 32
 
@@ -90,7 +92,7 @@ def _adds_nothing(b: Rewriter, mask: Tensor) -> Tensor:
 def _only_pads(b: Rewriter, attention: Node) -> Tensor:
     """Whether the mask adds nothing to some keys, and hides all the others from every query."""
     is_untouched = _adds_nothing(b, attention[3])
-    is_plain = b.Or(is_untouched, b.Not(visible_anywhere(b, attention)))
+    is_plain = b.Or(is_untouched, b.Not(anywhere(b, visible_keys(b, attention), -1)))
     return b.And(_all(b, is_plain), b.Not(_all(b, b.Not(is_untouched))))
 
 

@@ -6,7 +6,15 @@ from mil2onnx.graph.inference import reduced_axes
 from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.passes.cache_writes import fixed_ranges, known_ranges
-from mil2onnx.passes.matching import either_way, is_along, squared, uncast, uniform_value, unscaled, with_scalar
+from mil2onnx.passes.matching import (
+    either_way,
+    is_along,
+    squared,
+    uncast,
+    uniform_value,
+    unscaled,
+    with_scalar,
+)
 
 
 def _averaged(x: Tensor) -> Tensor | None:
@@ -63,7 +71,9 @@ def mirrored_rms_norm(b: Rewriter, node: Node) -> Tensor | None:
         return None
     if not {norm.attributes["axis"], mirrored.attributes["axis"]} <= {-1, last}:
         return None
-    if node.output.shape != x.shape or fixed_ranges(node[0], known_ranges(node) or {}) != {last: range(width)}:
+    if node.output.shape != x.shape or fixed_ranges(node[0], known_ranges(node) or {}) != {
+        last: range(width)
+    }:
         return None
     if norm[1].shape != (2 * width,) or (norm.optional(2) and uniform_value(norm[2]) != 0):
         return None

@@ -5,6 +5,7 @@ from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.passes import (
     activations,
+    alike_padding,
     attention,
     blocked_linear,
     cached_attention,
@@ -13,6 +14,7 @@ from mil2onnx.passes import (
     normalization,
     packed_attention,
     padding,
+    poolings,
     quantized,
     rotary,
     unused_rows,
@@ -82,6 +84,8 @@ TARGET = Target(
     fusions=[
         Sweep(Purpose.SPEED, [attention.otherwise_masked_attention], when=_is_stateless),
         Sweep(Purpose.SPEED, [padding.unpadded_tokens], when=_is_stateless),
+        Sweep(Purpose.SPEED, [alike_padding.alike_padding_once], when=_is_stateless),
+        Sweep(Purpose.SPEED, [poolings.picked_tokens_only]),
         Sweep(Purpose.SPEED, [multi_head.flash_attention], when=_is_stateless),
         Sweep(Purpose.SPEED, [packed_attention.packed_projections], when=lambda t: bool(_kernel_mode(t))),
         Sweep(Purpose.SPEED, [rotary.rotary_embedding, unfused_residual]),

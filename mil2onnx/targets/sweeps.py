@@ -64,7 +64,9 @@ def sweeps_of(target: Target) -> list[Sweep]:
         *normal_form(target.suits_neural_engine_layout),
         Sweep(Purpose.SAFETY, [index_checks.checked_indices]),
         *target.on_caches,
-        Sweep(Purpose.SPEED, [attention.unexpanded_mask, cache_writes.forwarded_read]),
+        Sweep(
+            Purpose.SPEED, [attention.uniform_fill, attention.unexpanded_mask, cache_writes.forwarded_read]
+        ),
         Sweep(Purpose.SPEED, [cache_writes.scattered_once]),
         *target.before_fp16,
         Sweep(Purpose.SAFETY, fp16_rules, when=lambda tuning: tuning.keeps_fp16),

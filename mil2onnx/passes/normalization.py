@@ -71,9 +71,8 @@ def mirrored_rms_norm(b: Rewriter, node: Node) -> Tensor | None:
         return None
     if not {norm.attributes["axis"], mirrored.attributes["axis"]} <= {-1, last}:
         return None
-    if node.output.shape != x.shape or fixed_ranges(node[0], known_ranges(node) or {}) != {
-        last: range(width)
-    }:
+    ranges = known_ranges(node) or {}
+    if len(ranges) > 1 or fixed_ranges(node[0], ranges) != {last: range(width)}:
         return None
     if norm[1].shape != (2 * width,) or (norm.optional(2) and uniform_value(norm[2]) != 0):
         return None

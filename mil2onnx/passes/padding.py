@@ -12,10 +12,12 @@ from functools import reduce
 from mil2onnx.graph import dims
 from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.emitter import RANDOM
+from mil2onnx.graph.inference import reduced_axes
 from mil2onnx.graph.nodes import BOOL, CONTROL_FLOW, F32, I64, Graph, Node, Tensor
 from mil2onnx.graph.rewrite import Replacement, Rewriter, rule, users_in
 from mil2onnx.passes.flow import reached
 from mil2onnx.passes.hidden_keys import masks_of, may_hide, visible_keys
+from mil2onnx.passes.matching import either_way
 from mil2onnx.passes.poolings import POOLING_OPS, Pooling, anywhere, long_pooling
 from mil2onnx.passes.token_steps import Step, Walk, on_chosen_tokens, places_of
 
@@ -62,6 +64,7 @@ class _Encoders:
     def __init__(self, graph: Graph) -> None:
         self.places, self.by_first_pooling = places_of(graph), dict[Node, _Encoder]()
         self.poolings: dict[Node, Pooling] = {}
+        self.kept: dict[Tensor, Tensor] = {}  # The indices of the computed tokens, by what spreads them out.
         if not any(node.op in ("Attention", "Softmax") for node in graph.nodes):
             return
         walk = Walk(users_in(graph).__getitem__, leaves_out_keys=True)
@@ -154,23 +157,37 @@ def _unpadded(b: Rewriter, encoder: _Encoder) -> dict[Tensor, Tensor]:
     read = (b.slice(each.is_read(b, [*map(ready, each.choosers)]), 0, 0, length) for each in encoder.poolings)
     visible = list(dict.fromkeys(visible_keys(b, node, ready) for node in masked_in(encoder.steps)))
     is_kept = _with_what_they_see(b, reduce(b.Or, read), visible, length)
-    results = on_chosen_tokens(b, encoder.steps, chosen_indices(b, is_kept), ready)
+    kept, places = chosen_indices(b, is_kept), places_among_kept(b, is_kept)
+    results = on_chosen_tokens(b, encoder.steps, kept, ready)
     pooled = {each.node[each.index]: each.axis for each in encoder.poolings}
-    places = places_among_kept(b, is_kept)
-    return {x: b.Gather(results[x], places, axis=x.rank + axis) for x, axis in pooled.items() if x in results}
+    spread = {x: b.Gather(results[x], places, axis=x.rank + axis) for x, axis in pooled.items()}
+    b.survey(_Encoders).kept |= dict.fromkeys(spread.values(), kept)
+    return spread
 
 
-@rule(*POOLING_OPS)
+def _sum_of_kept(b: Rewriter, total: Node) -> Tensor | None:
+    """A weighted sum of tokens, without those that were not computed, as they have no weight."""
+    product, kept = total[0].made_by("Mul"), b.survey(_Encoders).kept
+    if product is None or total[0].rank - 2 not in reduced_axes(total):
+        return None
+    for x, weights in either_way(product):
+        spread = x.node if x in kept else None
+        if spread and spread.attributes["axis"] == x.rank - 2 and weights.shape[-2:-1] == x.shape[-2:-1]:
+            weighted = b.Mul(spread[0], b.Gather(weights, kept[x], axis=weights.rank - 2))
+            return b.ReduceSum(weighted, *total.inputs[1:], **total.attributes)
+    return None
+
+
+@rule(*POOLING_OPS, "ReduceSum")
 def unpadded_tokens(b: Rewriter, node: Node) -> Replacement:
     """Runs an encoder only on the tokens that its pooling reads, and those that its masks let them see."""
     encoders = b.survey(_Encoders)
     if (pooling := encoders.poolings.get(node)) is None:
-        return None
+        return _sum_of_kept(b, node) if node.op == "ReduceSum" else None
     spread = _unpadded(b, encoders.by_first_pooling[node]) if node in encoders.by_first_pooling else {}
-    b.marked.update(spread.values())
     inputs = [x and spread.get(x, x) for x in node.inputs]
     x = inputs[pooling.index]
-    if x is None or x not in b.marked or (gather := x.node) is None:
+    if x not in encoders.kept or (gather := x.node) is None:
         return None
     if node.op in ("Gather", "Slice"):
         result = pooling.result_from(b, gather[0], pooling.picked(b, gather[1], pooling.choosers))

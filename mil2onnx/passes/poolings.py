@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mil2onnx.graph import dims
 from mil2onnx.graph.graph_builder import GraphBuilder
-from mil2onnx.graph.inference import axis_index
+from mil2onnx.graph.inference import axis_index, reduced_axes
 from mil2onnx.graph.nodes import BOOL, I32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.passes.cache_writes import known_ranges, sliced
@@ -113,3 +113,14 @@ def picked_tokens_only(b: Rewriter, node: Node) -> Tensor | None:
     chosen = pooling.picked(b, b.arange(pooling.tokens.length), pooling.choosers)
     x = on_chosen_tokens(b, steps, b.reshape(chosen, [count]))[node[0]]
     return pooling.result_from(b, x, b.reshape(b.arange(count), chosen.shape))
+
+
+@rule("ReduceSum")
+def unexpanded_sum(b: Rewriter, node: Node) -> Tensor | None:
+    """Counts a mask's tokens once, where a mean's divisor has the mask copied for each feature."""
+    expand, axes = node[0].made_by("Expand"), reduced_axes(node)
+    if expand is None or expand[0].rank != node[0].rank or not axes:
+        return None
+    if any(expand[0].shape[axis] != node[0].shape[axis] for axis in axes):
+        return None
+    return b.Expand(b.ReduceSum(expand[0], axes, **node.attributes), list(node.output.shape))

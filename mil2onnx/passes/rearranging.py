@@ -30,27 +30,41 @@ def rearrangements_before(x: Tensor) -> tuple[Tensor, list[Node]]:
     return x, steps
 
 
+def is_same_arrangement(x: Tensor, y: Tensor) -> bool:
+    """Whether both are rearrangements of one tensor, with its elements in the same places."""
+    (source, steps), (other, other_steps) = rearrangements_before(x), rearrangements_before(y)
+    if source is not other or x.shape != y.shape:
+        return False
+    mine, theirs = _axes_along(source, steps), _axes_along(source, other_steps)
+    return bool(mine and theirs) and _order(mine[x]) == _order(theirs[y])
+
+
 def shortest(b: GraphBuilder, x: Tensor) -> Tensor:
     """`x` with as few transposes as can be found."""
     source, steps = rearrangements_before(x)
-    if any(dims.low(size) < 1 for size in source.shape):
+    if not (axes := _axes_along(source, steps)):
         return x
+    earliest = next(each for each in axes if _order(axes[each]) == _order(axes[x]))
+    if sum(step.op == "Transpose" for step in rearrangements_before(earliest)[1]) <= 1:
+        return b.reshape(earliest, x.shape)
+    return _in_one_transpose(b, source, axes[x], x.shape) or x
+
+
+def _axes_along(source: Tensor, steps: list[Node]) -> dict[Tensor, _Axes]:
+    """For the source and each step's result. It is empty if a step cannot be followed."""
+    if any(dims.low(size) < 1 for size in source.shape):
+        return {}
     axes = _regrouped([_Run(source.size, 1)], source.shape)
-    first_in_order = {_order(axes or []): source}
+    if axes is None:
+        return {}
+    found = {source: axes}
     for step in steps:
-        if axes is None:
-            return x
         if step.op == "Transpose":
             axes = [axes[axis] for axis in step.attributes["perm"]]
-            first_in_order.setdefault(_order(axes), step.output)
-        else:
-            axes = _regrouped(list(_order(axes)), step.output.shape)
-    if axes is None:
-        return x
-    earlier = first_in_order.get(_order(axes), x)
-    if sum(step.op == "Transpose" for step in rearrangements_before(earlier)[1]) <= 1:
-        return b.reshape(earlier, x.shape)
-    return _in_one_transpose(b, source, axes, x.shape) or x
+        elif (axes := _regrouped(list(_order(axes)), step.output.shape)) is None:
+            return {}
+        found[step.output] = axes
+    return found
 
 
 def _order(axes: _Axes) -> tuple[_Run, ...]:

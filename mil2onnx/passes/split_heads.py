@@ -1,6 +1,6 @@
 """Joins attentions that a model computes head by head, or for a few queries at a time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mil2onnx.graph import dims
 from mil2onnx.graph.inference import axis_index
@@ -56,11 +56,7 @@ def _rejoined(b: Rewriter, parts: list[Tensor], axis: int) -> Tensor | None:
     end = first.ranges[axis].start
     for piece in pieces:
         own = piece.ranges.get(axis)
-        if (
-            not own
-            or own.start != end
-            or piece != _Piece(first.source, first.perm, first.ranges | {axis: own})
-        ):
+        if not own or own.start != end or piece != replace(first, ranges=first.ranges | {axis: own}):
             return None
         end = own.stop
     ranges = first.ranges | {axis: range(first.ranges[axis].start, end)}
@@ -113,9 +109,7 @@ def joined_attention(b: Rewriter, node: Node) -> Tensor | None:
     parts = [part for x in pieces if (part := b.private(x.source, "Attention")) and not x.ranges]
     if len(parts) < len(pieces) or any(piece.perm != perm for piece in pieces):
         return None
-    if any(
-        (part.attributes, len(part.inputs)) != (parts[0].attributes, len(parts[0].inputs)) for part in parts
-    ):
+    if len({(part.attributes["scale"], len(part.inputs)) for part in parts}) > 1:
         return None
     axis = perm[node.attributes["axis"]] - rank
     if axis == -2:

@@ -76,10 +76,9 @@ def weighing(node: Node) -> Node | None:
     if node.op == "Attention":
         return node
     softmax = node[0].node if node.op == "MatMul" and node[1].rank >= 2 else node
-    is_over_keys = (
-        softmax and softmax.op == "Softmax" and softmax.attributes["axis"] in (-1, node[0].rank - 1)
-    )
-    return softmax if is_over_keys else None
+    if softmax is None or softmax.op != "Softmax":
+        return None
+    return softmax if softmax.attributes["axis"] in (-1, node[0].rank - 1) else None
 
 
 def key_axes(node: Node) -> dict[int, int]:

@@ -94,7 +94,7 @@ class Walk:
 def _has_keys(node: Node, tokens: Tokens) -> bool:
     """Whether the keys that the node would weigh are as many as the tokens."""
     if node.op == "Softmax":
-        return -1 in tokens.axes
+        return tokens.axes[-1] == -1
     if node.op == "Attention":
         return all(x.shape[-2] == tokens.length for x in node.operands[:3])
     return node.op == "MatMul" and tokens.axes == (-2,) and node[0].shape[-1] == tokens.length

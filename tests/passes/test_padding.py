@@ -9,6 +9,7 @@ from tests.encoders import HIDDEN, LAYERS, LENGTH, POOLINGS
 from tests.programs import Converted, assert_close, normal, program, with_ranges
 
 READ_EVERY_TOKEN = ("none", "padding through a sum", "padding through a reshape")
+PICK_FEW_TOKENS = ("first token", "chosen tokens")
 
 
 def softmax(scores):
@@ -49,7 +50,9 @@ def test_any_mask_and_pooling(pooling, batch, rows, is_flexible):
         (y,) = converted.run(x0=x0, mask=mask, weights=weights)
         assert_close(y, encoders.encoded(pooling, x0, mask, weights), 1e-4, f"case {index}")
     ops = converted.ops()
-    assert (ops["If"], ops["CumSum"]) == (LAYERS, pooling not in READ_EVERY_TOKEN)
+    # The last layer of a few tokens is too small for the flash kernel.
+    assert (ops["If"], ops["CumSum"]) == (LAYERS - (pooling in PICK_FEW_TOKENS), 1)
+    assert ("ArgMin" in ops) == (pooling in READ_EVERY_TOKEN)
 
 
 @pytest.mark.parametrize("pooling", ["weighted sum", "masked maximum", "first token"])

@@ -11,6 +11,8 @@ from tests.differential.moves import (
     images,
     layout,
     long_axes,
+    neural_engine,
+    padded_texts,
     products,
     transformers,
 )
@@ -31,7 +33,13 @@ class Family:
 
 
 FAMILIES = {
-    "mixed": Family(share=52, moves=[*control_flow.MOVES, *_STATELESS]),
+    "mixed": Family(share=47, moves=[*control_flow.MOVES, *_STATELESS]),
+    "encoder": Family(
+        share=5,
+        moves=[*neural_engine.MOVES, *padded_texts.MOVES * 4],
+        most_moves=1,
+        engines=(*["session"] * 10, *["plain"] * 5, "webgpu"),
+    ),
     "extreme": Family(share=15, moves=extremes.MOVES, most_moves=2, ranges=EXTREME),
     "long": Family(share=4, moves=long_axes.MOVES, most_moves=1, ranges=LONG),
     "network": Family(share=15, moves=_STATELESS, form=NetworkCase),

@@ -22,6 +22,7 @@ from tests.examples import working_provider
 OPTIONS = {"target": "portable", "precision": "source", "expand_weights": False, "arch": "arm"}
 COUNTS = {
     "mixed": 220,
+    "encoder": 30,
     "extreme": 80,
     "long": 12,
     "network": 40,

@@ -8,6 +8,7 @@ from tests.differential.draft import per_run, size_from
 from tests.differential.moves import attempt
 from tests.differential.moves.elements import activated
 from tests.differential.moves.layout import padded
+from tests.differential.reference import require
 
 
 def _image(g, ranks=(3, 4, 4, 4, 5)):
@@ -212,4 +213,35 @@ def wide_convolution(g):
     return g.conv(x, pad_type="custom", pad=g.integers(0, 2, 2), **operands, **steps)
 
 
-MOVES = [*[convolution] * 5, *[pool, upsampling, normalization] * 2, blocks, wide_convolution]
+def _hard_activation(g, x):
+    """Hardswish, its gate or a clamp, in one of the ways that exports spell them."""
+    three, sixth = g.usually(3.0, 2.0), g.usually(1 / 6, 0.125)
+    match g.integer(0, 6):
+        case 0 | 1:
+            x = g.thresholded_relu(x, alpha=-three)
+            return x * g.sigmoid_hard(x, alpha=sixth, beta=g.usually(0.5, 0.75))
+        case 2:
+            return x * g.relu6(x + three) * sixth
+        case 3:
+            gate = g.clip(x + three, alpha=g.usually(0.0, 1.0), beta=g.usually(6.0, 4.0)) / 6.0
+            return x * gate if g.chance() else gate
+        case 4:
+            return g.clamped_relu(x, alpha=g.usually(0.0, 0.5), beta=g.number())
+        case 5:
+            return g.minimum(g.maximum(x, y=g.number()), y=g.number())
+    return g.prelu(x, alpha=g.usually(np.full(x.shape[1], 0.25), g.normal(x.shape[1])))
+
+
+def mobile_block(g):
+    def layer(x, width=4):
+        require(x.rank == 4)
+        plain = {"strides": [1, 1], "dilations": [1, 1], "groups": 1, "pad_type": "valid"}
+        return g.conv(x, weight=g.weight(width, x.shape[1], 1, 1), bias=g.maybe(g.normal(width)), **plain)
+
+    x = _hard_activation(g, layer(g.input([g.size(), 3, g.size(), g.size()]) * 3.0))
+    if g.chance():  # Squeeze and excitation.
+        x = x * g.usually(g.sigmoid(layer(g.reduce_mean(x, axes=[2, 3], keep_dims=True))), x)
+    layer(x) + x if g.chance(0.2) else layer(x)
+
+
+MOVES = [mobile_block, *[convolution] * 5, *[pool, upsampling, normalization] * 2, blocks, wide_convolution]

@@ -71,7 +71,7 @@ def written_out_norm(g):
     _scaled_and_shifted(g, x if x.dtype == dtype else g.cast(x, dtype=dtype.name))
 
 
-def _visible(g, shape):
+def visible(g, shape):
     """Flags with a true one in each row."""
     arrays = [g.numbers.random(sizes) < 0.6 for sizes in np.array(list(map(per_run, shape))).T]
     for array in arrays:
@@ -95,7 +95,7 @@ def _flags(g, query, key):
     lead = [g.choice(size, 1) for size in query.shape[:-2]]
     rows, columns = (g.choice(x.shape[-2], g.stretched(x.shape[-2])) for x in (query, key))
     shape = [*lead, g.choice(rows, 1), g.usually(key.shape[-2], columns)][g.choice(0, 0, len(lead)) :]
-    return _visible(g, g.usually(shape, g.broadcastable(shape) or shape))
+    return visible(g, g.usually(shape, g.broadcastable(shape) or shape))
 
 
 def _copied_for_each_query(g, mask, query):
@@ -178,14 +178,14 @@ def attention(g):
 def _pooled(g, x):
     """Reads only some of the tokens."""
     batch, length, _ = x.shape
-    flags = _visible(g, [g.usually(batch, 1), g.usually(length, 1), 1])
+    flags = visible(g, [g.usually(batch, 1), g.usually(length, 1), 1])
     match g.integer(0, 4):
         case 0:
             x * g.cast(flags, dtype=g.float_type.name)
         case 1:
             g.select(cond=flags, a=x, b=g.number()) if g.chance() else g.select(cond=flags, a=0.0, b=x)
         case 2:
-            g.matmul(g.cast(_visible(g, [batch, 1, length]), dtype=g.float_type.name), y=x)
+            g.matmul(g.cast(visible(g, [batch, 1, length]), dtype=g.float_type.name), y=x)
         case 3:
             g.gather(x, indices=g.indices(g.choice([], [2]), length), axis=1)
         case _:

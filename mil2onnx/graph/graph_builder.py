@@ -30,6 +30,10 @@ class UnreachableSizeError(Mil2OnnxError):
     """No tensor at hand has the size that was asked for."""
 
 
+def _is_short_formula(size: Dim) -> bool:
+    return all(atom.depth <= _MOST_FORMULA_DEPTH for atom in dims.atoms(size))
+
+
 class GraphBuilder(Emitter):
     """`b.Add(x, 1)` adds an ONNX node and returns its result.
 
@@ -109,8 +113,7 @@ class GraphBuilder(Emitter):
         if size in parts:
             return parts[size]
         is_input = size.atom is not None and size.atom.kind == "input"
-        is_short_formula = all(atom.depth <= _MOST_FORMULA_DEPTH for atom in dims.atoms(size))
-        if size in self._sources and (is_input or not is_short_formula):
+        if size in self._sources and (is_input or not _is_short_formula(size)):
             tensor, index, in_shape = self._sources[size]
             if in_shape:
                 result = self.Shape(tensor, start=index, end=index + 1)
@@ -162,8 +165,13 @@ class GraphBuilder(Emitter):
         target = inference.resolve_reshape(x.shape, shape)
         if target == x.shape:
             return x
+        # A -1 stays where its size would be read from a later tensor, which no rule could then fuse away.
+        keeps_rest = all(
+            not _is_short_formula(size) if given == -1 else dims.low(size) >= 1
+            for given, size in zip(shape, target)
+        )
         try:
-            sizes = self.ints(target)
+            sizes = self.ints(shape if keeps_rest else target)
         except UnreachableSizeError:
             sizes = self.ints(shape)
         may_be_empty = any(dims.low(size) < 1 for size in target)

@@ -80,6 +80,9 @@ def _attention_in_order(
     query, key = (rows, columns) if order[-1] == rank - 1 else (columns, rows)
     if mask:
         mask = b.transpose(b.reshape(mask, (1,) * (rank - mask.rank) + mask.shape), perm)
+    if (turned := query.made_by("Transpose")) and len(b.users(turned[0])) <= 1:
+        source, more = unscaled(turned[0])
+        query, scale = b.Transpose(source, **turned.attributes), scale * more
     return b.Attention(query, key, value, mask, scale=scale)
 
 
@@ -99,6 +102,12 @@ def otherwise_masked_attention(b: Rewriter, node: Node) -> Tensor | None:
     if (if_false.scalar() or 0) <= _ABSORBING:
         return _attention(b, if_true, node[1], b.Where(condition, 0, if_false))
     return None
+
+
+def weights_of(b: Rewriter, attention: Node, products: Tensor) -> Tensor:
+    """An attention's weights, given the products of its queries and keys."""
+    scores, mask = b.Mul(products, attention.attributes["scale"]), attention.optional(3)
+    return b.Softmax(b.Add(scores, mask) if mask else scores, axis=-1)
 
 
 @rule("Where")

@@ -7,6 +7,7 @@ A decoder that is given its encoder's frames would project all of them for each 
 from mil2onnx.graph import dims
 from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
+from mil2onnx.passes.attention import weights_of
 from mil2onnx.passes.layout import parted_heads
 from mil2onnx.passes.rearranging import is_same_arrangement, rearrangements_before
 
@@ -66,8 +67,7 @@ def unprojected_frames(b: Rewriter, node: Node) -> Tensor | None:
         keys, values = (_projection(b, x, False, node[0]) for x in node.operands[1:3])
         if keys is None or values is None or node.output.shape[:-1] != node[0].shape[:-1]:
             return None
-        scores, mask = _scores(b, b.Mul(node[0], node.attributes["scale"]), keys), node.optional(3)
-        return _weighted(b, b.Softmax(b.Add(scores, mask) if mask else scores, axis=-1), values)
+        return _weighted(b, weights_of(b, node, _scores(b, node[0], keys)), values)
     # An attention stays written out where the model gives its weights too, as Whisper does for timestamps.
     if any(x.rank != 4 for x in node.operands):
         return None

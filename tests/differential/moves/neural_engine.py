@@ -75,6 +75,7 @@ def _head_by_head(g, query, key, value, heads):
 
 
 def _all_heads(g, query, key, value, heads):
+    require(query.rank == key.rank == value.rank == 4)
     batch, width = g.size_of(query, 0), query.shape[1]
     order = g.usually([heads, width // heads], [width // heads, heads])
     q, k, v = (g.reshape(x, shape=g.vector([batch, *order, -1])) for x in (query, key, value))
@@ -119,4 +120,16 @@ def cross_attention(g):
     x + _attention(g, _norm(g, x), frames, heads)
 
 
-MOVES = [*[neural_engine_layer] * 3, cross_attention]
+def cache_as_input(g):
+    """The new key and value are blended into every place of their caches."""
+    batch, heads, places = g.choice(1, 1, 2), g.choice(1, 2), 130
+    x = g.input([batch, heads * 4, 1, 1])
+    chosen = g.tensor(g.usually([g.choice(batch, 1), 1, 1, places], [1, heads * 4, 1, 1], [places]))
+    key, value = (
+        g.input([batch, heads * 4, 1, places]) * (1.0 - chosen) + _dense(g, x, heads * 4) * chosen
+        for _ in range(2)
+    )
+    _all_heads(g, _dense(g, x, heads * 4), key, value, heads)
+
+
+MOVES = [*[neural_engine_layer] * 3, cross_attention, cache_as_input]

@@ -47,7 +47,12 @@ def shortest(b: GraphBuilder, x: Tensor) -> Tensor:
     earliest = next(each for each in axes if _order(axes[each]) == _order(axes[x]))
     if sum(step.op == "Transpose" for step in rearrangements_before(earliest)[1]) <= 1:
         return b.reshape(earliest, x.shape)
-    return _in_one_transpose(b, source, axes[x], x.shape) or x
+    if (perm := _permutation(axes[source], _order(axes[x]))) is not None:
+        return b.reshape(b.transpose(source, perm), x.shape)
+    if (perm := _permutation(axes[x], _order(axes[source]))) is not None:
+        parted = b.reshape(source, [x.shape[axis] for axis in perm])
+        return b.transpose(parted, [perm.index(axis) for axis in range(x.rank)])
+    return x
 
 
 def _axes_along(source: Tensor, steps: list[Node]) -> dict[Tensor, _Axes]:
@@ -99,17 +104,17 @@ def _regrouped(runs: list[_Run], shape: Shape) -> _Axes | None:
     return axes if all(run.size == 1 for run in runs) else None
 
 
-def _in_one_transpose(b: GraphBuilder, source: Tensor, axes: _Axes, shape: Shape) -> Tensor | None:
-    """A reshape and a transpose, if each axis is one run. Axes of size 1 keep their places."""
+def _permutation(axes: _Axes, order: tuple[_Run, ...]) -> list[int] | None:
+    """The order of these axes that reads the source so, if there is one. Axes of size 1 keep their places."""
     if any(len(runs) > 1 for runs in axes):
         return None
     places = [axis for axis, runs in enumerate(axes) if runs]
-    by_stride = {axes[axis][0].stride: axis for axis in places}
-    in_source, stride = list(range(len(shape))), dims.product(())
-    for place in reversed(places):
-        if stride not in by_stride:
-            return None
-        in_source[place] = by_stride[stride]
-        stride *= shape[in_source[place]]
-    parted = b.reshape(source, [shape[axis] for axis in in_source])
-    return b.transpose(parted, [in_source.index(axis) for axis in range(len(shape))])
+    by_stride, perm = {axes[axis][0].stride: axis for axis in places}, list(range(len(axes)))
+    for size, stride in reversed(order):
+        end = size * stride
+        while stride != end:
+            if (axis := by_stride.pop(stride, None)) is None:
+                return None
+            perm[places.pop()] = axis
+            stride *= axes[axis][0].size
+    return perm

@@ -70,7 +70,7 @@ def test_an_encoder_skips_its_padding(norm, attention):
     assert rows_computed(g.checked(y), **feeds) == [7, 7, 1]
     ops = g.checked(y, target="portable").ops()
     assert (ops["Conv"], ops["Softmax"], ops["LayerNormalization"]) == (0, 2, 3)
-    assert ops["Transpose"] <= 9
+    assert ops["Transpose"] <= 2 * 4 + 2  # For the heads, and for the mask and the result.
 
 
 def test_heads_in_another_order_are_not_joined():

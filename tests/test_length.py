@@ -150,5 +150,5 @@ def test_in_a_session(tmp_path):
     g, outputs = text_model(LENGTH)
     short, (tokens, _) = text_model(5)
     feeds = {full.variable.name: feed.arrays[0] for full, feed in zip(g.feeds, short.feeds)}
-    with mil2onnx.Session(g.write(tmp_path, *outputs), "cpu", length="any") as session:
-        assert_close(session.run(feeds)[outputs[0].name], tokens.arrays[0].astype(np.float32), 1e-4)
+    session = mil2onnx.Session(g.write(tmp_path, *outputs), "cpu", length="any")
+    assert_close(session.run(feeds)[outputs[0].name], tokens.arrays[0].astype(np.float32), 1e-4)

@@ -28,11 +28,11 @@ def lower_any_length(lower: Callable[[Shapes], Lowered], shapes: Shapes) -> Lowe
     """`lower` takes the shapes to pin. Among `shapes`, a text may be shorter than the model's."""
     declared = lower({})
     if states := [port.name for port in declared.interface.states]:
-        raise Mil2OnnxError(f"the length cannot be freed in a model that has state ({listing(states)})")
+        raise Mil2OnnxError(f"`length` does not go with a model that has state ({listing(states)})")
     listed, ranged = _longest_listed(declared.interface), _ranged(declared.interface)
     if any(_has_ranged_length(port) for port in declared.interface.inputs):
         lowered = lower(shapes) if shapes else declared
-        return replace(lowered, notices=[*lowered.notices, "the model's length is flexible already"])
+        return replace(lowered, notices=[*lowered.notices, "`length` has no effect: it is flexible already"])
     layout = _layout(lower(listed | ranged) if listed or ranged else declared)
     count, whole = _pinned_length(layout, shapes)
     lowered = lower(listed | whole) if listed or whole else declared
@@ -77,7 +77,7 @@ def _layout(lowered: Lowered) -> TextLayout:
     token_axes = {x: axes for x, axes in found.items() if axes}
     if not isinstance(length, int) or length < 2 or not token_axes:
         raise Mil2OnnxError(
-            "the length cannot be freed: the model has no masked attention over the places of an input"
+            "`length` needs a text model, and this one has no masked attention over an input's places"
         )
     fills = hiding_fills(graph, masked, token_axes, length)
     outputs = output_axes(graph, token_axes, fills, length, probes(fills, token_axes, length))

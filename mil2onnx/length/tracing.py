@@ -25,7 +25,7 @@ def _refuse(node: Node) -> NoReturn:
     origin = node.origin
     place = f" ({printable(origin.place)})" if origin.place else ""
     raise Mil2OnnxError(
-        f"the length cannot be freed: {printable(origin.kind)} '{printable(origin.name)}'{place} "
+        f"`length` does not go with this model: {printable(origin.kind)} '{printable(origin.name)}'{place} "
         "reads the padding, so the results for a shorter text would depend on what it is padded with"
     )
 

@@ -16,6 +16,7 @@ from mil2onnx.passes.kernels import holding
 from mil2onnx.passes.layout import joined_heads, parted_heads, stretched
 from mil2onnx.passes.multi_head import has_plain_heads, multi_head_attention
 from mil2onnx.placement import cuda_facts
+from mil2onnx.targets.sweeps import FOR_ANY_LENGTH
 from mil2onnx.targets.target import Purpose, Sweep, Target
 
 _KEY_ALIGNMENT = 8
@@ -147,7 +148,7 @@ def symmetrically_padded(b: Rewriter, node: Node) -> Tensor | None:
 
 TARGET = Target(
     precision="source",
-    before_fp16=[Sweep(Purpose.SPEED, [normalization.adaptive_instance_norm])],
+    before_fp16=[*FOR_ANY_LENGTH, Sweep(Purpose.SPEED, [normalization.adaptive_instance_norm])],
     fusions=[Sweep(Purpose.SPEED, [fused_attention, fused_residual_norm, fused_gelu])],
     forms=[
         Sweep(Purpose.SAFETY, [range_in_place_of_its_slice]),

@@ -15,6 +15,7 @@ from mil2onnx.passes import (
     long_sums,
     masks,
     normalization,
+    padding,
     reshapes,
     softmax,
     split_heads,
@@ -48,6 +49,11 @@ _USUAL_LAYOUT = (
     (channels_last.channels_last,),
     (normalization.written_out_norm, normalization.norm_weights),
 )
+# For the targets that otherwise leave padding alone. A file that takes any length is mostly padding inside.
+FOR_ANY_LENGTH = [
+    Sweep(Purpose.SPEED, [rule], when=lambda tuning: tuning.options.length is not None)
+    for rule in (attention.otherwise_masked_attention, padding.unpadded_tokens)
+]
 
 
 def normal_form(keeps_layout: bool = False) -> list[Sweep]:

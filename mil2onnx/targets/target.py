@@ -65,17 +65,14 @@ class Target:
     last_rules: Sequence[Rule] = ()  # Forms that any later pass could simplify away.
     after_guards: Sequence[Sweep] = ()  # Forms that the guards would undo.
     # What is done once the sweeps are over, which may change the file's inputs and outputs.
-    finish: Callable[[Graph, Interface], tuple[Graph, Interface]] = lambda graph, interface: (
-        graph,
-        interface,
-    )
+    finish: Callable[[Graph, Interface], tuple[Graph, Interface]] = lambda *unchanged: unchanged
     # The very last step, which keeps from its provider the nodes that it must not get.
     fenced: Callable[[Graph, Interface], Graph] = lambda graph, _: graph
     suits_neural_engine_layout: bool = False  # If not, a transformer in that layout is given the usual one.
     norms_accumulate_in_fp32: bool = False
     kernels_compute_in_fp32: bool = False  # If so, sums and curves stay in fp16. See `half_kernels.py`.
 
-    # Rules that pay on some processors and lose on others. --tune tries each group on and off.
+    # Rules that pay on some processors and lose on others. `tune` tries each group on and off.
     tunable: Sequence[Sequence[str]] = ()
 
     # For a target that writes a folder: the other files in it, by name.

@@ -13,13 +13,13 @@ import numpy as np
 import pytest
 
 import mil2onnx
+from mil2onnx import limits
+from mil2onnx.cli import main
 from mil2onnx.evaluation.benchmarking import Benchmark
 from mil2onnx.evaluation.inspection import Inspection
 from mil2onnx.evaluation.verification import Verification, VerifiedReport
-from mil2onnx.selftesting import SelfTest
-from mil2onnx import limits
-from mil2onnx.cli import main
 from mil2onnx.opsets.registry import LOWERINGS
+from mil2onnx.selftesting import SelfTest
 from tests.examples import EXAMPLES, cli
 from tests.programs import Input, run_and_compare
 

@@ -63,6 +63,9 @@ class Options(OptionGroup):
     batch: int | str | None = option(
         None, PORTS, "Take N samples in a call, or any number.", read=read_batch, metavar="N|any"
     )
+    length: str | None = option(
+        None, PORTS, "Take texts that are shorter than the model's fixed length.", choices=["any"]
+    )
     outputs: Mapping[str, str] = option(
         dict,
         PORTS,

@@ -12,6 +12,7 @@ from mil2onnx.graph.nodes import BOOL, F16, F32, I64, Graph, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.passes import attention, other_runtimes, tails, webgpu_convolutions
 from mil2onnx.passes.matching import with_scalar
+from mil2onnx.targets.sweeps import FOR_ANY_LENGTH
 from mil2onnx.targets.target import Purpose, Sweep, Target
 
 _ALWAYS_ON_THE_GPU = (
@@ -145,7 +146,7 @@ def unshared_constants(b: Rewriter, node: Node) -> list[Tensor]:
 
 
 TARGET = Target(
-    before_fp16=[Sweep(Purpose.SPEED, [attention.grouped_queries])],
+    before_fp16=[*FOR_ANY_LENGTH, Sweep(Purpose.SPEED, [attention.grouped_queries])],
     fusions=[
         Sweep(Purpose.SAFETY, rules)
         for rules in ([volume_by_planes, tails.small_odd_result], *webgpu_convolutions.SWEEPS)

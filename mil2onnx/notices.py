@@ -1,20 +1,23 @@
-"""What a conversion tells the user about how weights are stored, and about options that did nothing."""
+"""What a conversion tells the user about how weights are stored, better targets, and options that did nothing."""
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 from mil2onnx.errors import Mil2OnnxError, listing, printable
+from mil2onnx.graph.footprint import footprint
 from mil2onnx.graph.nodes import F16, Graph
 from mil2onnx.limits import size_text
 from mil2onnx.lowering.pipeline import Lowered
 from mil2onnx.lowering.signature import model_inputs
 from mil2onnx.mil.model import Model
-from mil2onnx.options import ARCHITECTURES, Options
+from mil2onnx.options import ARCHITECTURES, DEFAULT_TARGET, Options
 from mil2onnx.targets import Rewritten
 from mil2onnx.targets.target import Storage
 
 _NOTABLE_GROWTH = 1.1
+_NOTABLE_SAVING = 2
+_NOTABLE_LENGTH = 128  # Of a text model. From here on, most texts are mostly padding.
 
 # Each option, and why a model might give the same graph without it.
 _REASONS = {
@@ -42,6 +45,33 @@ def about_storage(result: Rewritten) -> list[str]:
         f"{size_text(dense.load_bytes)} of memory; `keep_compressed` stores {size_text(small.file_bytes)}, "
         f"which take {size_text(small.load_bytes)} to load"
     ]
+
+
+def about_the_cpu_target(options: Options, result: Rewritten, rewrite: Callable[[Options], Rewritten]) -> list[str]:
+    """Says so if the user chose no target, and that for the CPU would be much faster or smaller."""
+    if "target" in options.given or options.is_for_running or options.target != DEFAULT_TARGET:
+        return []
+    ids = [port for port in result.interface.inputs if port.table_rows and not result.interface.states]
+    length = max((size for port in ids for size in port.shape if isinstance(size, int)), default=0)
+    if length < _NOTABLE_LENGTH and result.footprints is None:
+        return []
+    try:
+        other = rewrite(replace(options, target="cpu")).graph
+    except Mil2OnnxError:
+        return []
+    gains, ours, theirs = [], footprint(result.graph), footprint(other)
+    if length >= _NOTABLE_LENGTH and _searches(other) > _searches(result.graph):
+        gains.append(f"skips the padding of its {length} tokens, so a short text runs much faster")
+    if ours.file_bytes > _NOTABLE_SAVING * theirs.file_bytes:
+        gains.append(f"stores {size_text(theirs.file_bytes)}, and not {size_text(ours.file_bytes)}")
+    elif ours.load_bytes > _NOTABLE_SAVING * theirs.load_bytes:
+        gains.append(f"loads in about {size_text(theirs.load_bytes)}, and not {size_text(ours.load_bytes)}")
+    return [f'for ONNX Runtime on a CPU or in a browser, `target="cpu"` {gain}' for gain in gains]
+
+
+def _searches(graph: Graph) -> int:
+    """A graph that skips padding looks for the other tokens with NonZero."""
+    return sum(node.op == "NonZero" for node in graph.walk())
 
 
 def about_other_functions(model: Model, options: Options) -> list[str]:

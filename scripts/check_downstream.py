@@ -13,6 +13,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from scripts.downstream import runtimes
@@ -65,7 +66,8 @@ def main(version: str = "1.15.0", python: str = sys.executable) -> int:
         folder = Path(scratch)
         chosen = [
             runtimes.onnxruntime(folder, version, python),
-            runtimes.browser(folder, chromium),
+            browser := runtimes.browser(folder, chromium),
+            replace(browser, title="The same, with `--target cpu`", target="cpu"),
             runtimes.openvino(folder),
             runtimes.opencv(folder),
         ]

@@ -105,7 +105,7 @@ def test_python_examples_run(monkeypatch, capsys, tmp_path):
     examples = (
         blocks("docs/guide/getting-started.md", "python")
         + blocks("docs/reference/python-api.md", "python")
-        + blocks("docs/reference/deployment.md", "python")
+        + blocks("docs/guide/deployment.md", "python")
     )
     for index, code in enumerate(examples):
         path = tmp_path / f"example{index}.py"  # onnxscript reads a function's source from its file.

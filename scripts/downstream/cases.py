@@ -51,6 +51,10 @@ class Case:
     def result_path(self) -> Path:
         return self.folder / "result.json"
 
+    def convert_again(self, target: str) -> None:
+        source = json.loads((self.folder / "job.json").read_text())["source"]
+        mil2onnx.convert(source, self.folder / "model.onnx", target=target)
+
     def outcome(self) -> Outcome:
         result = json.loads(self.result_path.read_text())
         if "error" in result:
@@ -81,7 +85,8 @@ def write_job(source: Path, folder: Path, calls: Sequence[Arrays]) -> None:
         for call in ({**calls[0], **zeros}, *calls[1:])
     ]
     outputs = [port.name for port in interface.outputs] + list(state.values())
-    (folder / "job.json").write_text(json.dumps({"calls": described, "outputs": outputs, "state": state}))
+    job = {"source": str(source), "calls": described, "outputs": outputs, "state": state}
+    (folder / "job.json").write_text(json.dumps(job))
 
 
 def example_cases(top: Path) -> Iterator[Case]:

@@ -20,10 +20,12 @@ class Runtime:
     title: str
     command: Sequence[str | Path]  # The folders of the cases follow it.
     folder: Path
+    target: str = "portable"  # Of the files that it is given.
 
     def run(self, cases: Sequence[Case]) -> None:
         """Leaves a result in each case's folder. A crash is the error of the case that was running."""
         for case in cases:
+            case.convert_again(self.target)
             case.result_path.unlink(missing_ok=True)
         waiting = list(cases)
         while waiting:

@@ -70,19 +70,19 @@ def _role_by_name(port: Port) -> str | None:
 
 def _find_ids(ports: Sequence[Port]) -> Port | None:
     """The input with the largest table. A file from elsewhere records no tables, and there its name tells."""
-    ports = [port for port in ports if _long_axes(port)]
+    ports = [port for port in ports if len(long_axes(port)) in (1, 2)]
     if looked_up := [port for port in ports if port.table_rows]:
         return max(looked_up, key=lambda port: port.table_rows or 0)
     for port in ports:
         names = "ids|token" if np.dtype(port.dtype).kind == "f" else _IDS_NAME
-        if len(_long_axes(port)) <= 2 and re.search(names, _plain_name(port)):
+        if re.search(names, _plain_name(port)):
             return port
     return None
 
 
 def _role_by_use(port: Port, ids: Port) -> str | None:
     """For a name that says nothing, such as input_2. A mask that is found in this way is put to a test."""
-    last, ids_last = (each.shape[axes[-1]] if (axes := _long_axes(each)) else 1 for each in (port, ids))
+    last, ids_last = (each.shape[axes[-1]] if (axes := long_axes(each)) else 1 for each in (port, ids))
     if last != ids_last and not (isinstance(last, str) and isinstance(ids_last, str)):
         return None
     if port.table_rows is None:
@@ -92,7 +92,7 @@ def _role_by_use(port: Port, ids: Port) -> str | None:
     return "positions" if port.table_rows < (ids.table_rows or 0) else None
 
 
-def _long_axes(port: Port) -> list[int]:
+def long_axes(port: Port) -> list[int]:
     return [axis for axis, size in enumerate(port.shape) if size != 1]
 
 
@@ -104,7 +104,7 @@ class Sizes:
     """The numbers of texts and of tokens that a call may have."""
 
     def __init__(self, ids: Port, tokenizer: Tokenizer) -> None:
-        axis, flexible = _long_axes(ids)[-1], ids.flexible
+        axis, flexible = long_axes(ids)[-1], ids.flexible
         self.is_batched = axis > 0 and ids.shape[0] != 1
         self.is_fixed = isinstance(ids.shape[axis], int)
         self._lengths = _bounds(ids, axis)
@@ -205,7 +205,7 @@ class TextInputs:
             )
         if values.ndim == 1:
             return cast.reshape([-1] + [1] * (len(port.shape) - 1))
-        axes, shape = _long_axes(port), [1] * len(port.shape)
+        axes, shape = long_axes(port), [1] * len(port.shape)
         if self.sizes.is_batched and len(axes) > 1 and axes[0] == 0:
             shape[axes.pop(0)] = len(cast)
         elif (cast == cast[0]).all() and axes:

@@ -13,10 +13,11 @@ from mil2onnx.runnable.in_memory import is_onnx_model
 from mil2onnx.runtime import providers
 from mil2onnx.session import Session
 from mil2onnx.sources.finding import is_onnx
+from mil2onnx.tasks.text.inputs import long_axes
 
 # Best first. Neither option changes a text's result, and a model that cannot take one refuses it.
 _RESHAPINGS = ({"length": "any", "batch": "any"}, {"length": "any"}, {"batch": "any"})
-_NOTICES_OF_RESHAPING = r".*\b(the batch|its batch|over the samples|length is flexible)\b"
+_NOTICES_OF_RESHAPING = r".*(`length`|`batch`|the batch|its batch|over the samples)"
 
 
 def open_session(
@@ -27,7 +28,11 @@ def open_session(
             with suppress(Mil2OnnxError), warnings.catch_warnings():
                 # The user did not ask for these options, so what they did is of no interest.
                 warnings.filterwarnings("ignore", _NOTICES_OF_RESHAPING, Mil2OnnxWarning)
-                return Session(model, ep, progress=progress, **{**keywords, **reshaping})
+                session = Session(model, ep, progress=progress, **{**keywords, **reshaping})
+                # A model that has a batch of its own would gain a second one.
+                if all(len(long_axes(port)) <= 2 for port in session.interface.inputs if port.table_rows):
+                    return session
+                session.close()
     return Session(model, ep, progress=progress, **keywords)
 
 

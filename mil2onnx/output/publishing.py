@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mil2onnx import targets
 from mil2onnx.disk.staging import delete_replaced_files, require_outside, require_utf8, staged
+from mil2onnx.errors import listing
 from mil2onnx.interface import Interface
 from mil2onnx.options import Options, PathLike, Progress
 from mil2onnx.output.data_files import DataFiles
@@ -76,6 +77,8 @@ def publish(
         if approve:
             approve([staging.folder / name for name in models])
         notices = data_files.notices(data)
+        if companions and not make_companions:
+            notices.append(f"keep the tokenizer beside the model: {listing(companions)}")
         staging.publish([*models, *companions], data, [*data_files.outdated(data), *stale])
     converted = [
         ConvertedModel(file, interface, sum(1 for _ in graph.walk()))

@@ -52,7 +52,9 @@ def transformers_embedder(batch: int) -> Embedder:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("model", nargs="?", default=Path(__file__).parents[1] / "models/exported/minilm.mlpackage")
+    parser.add_argument(
+        "model", nargs="?", default=Path(__file__).parents[1] / "models/exported/minilm.mlpackage"
+    )
     parser.add_argument("--sentences", type=Path, help="One a line. Default: made-up ones of 5 to 25 words.")
     parser.add_argument("--pool")
     parser.add_argument("--threads", type=int, default=1)
@@ -61,7 +63,9 @@ def main() -> None:
     torch.set_num_threads(given.threads)
     torch.set_grad_enabled(False)
     sentences = given.sentences.read_text("utf-8").splitlines() if given.sentences else made_up_sentences()
-    encoder = mil2onnx.TextEncoder(given.model, "cpu", tokenizer=SOURCE, pool=given.pool, threads=given.threads)
+    encoder = mil2onnx.TextEncoder(
+        given.model, "cpu", tokenizer=SOURCE, pool=given.pool, threads=given.threads
+    )
     embedders = {"mil2onnx": encoder.embed, "transformers": transformers_embedder(32)}
     times, results = {name: [] for name in embedders}, {}
     for _ in range(ROUNDS):
@@ -73,7 +77,9 @@ def main() -> None:
     found, wanted = results.values()
     cosines = (found * wanted).sum(1) / np.linalg.norm(found, axis=1)
     print("| Sentences | mil2onnx | transformers | Speed-up | Median cosine |\n|" + " --- |" * 5)
-    print(f"| {len(sentences):,} | {ours:.2f} s | {theirs:.2f} s | {theirs / ours:.2f} | {np.median(cosines):.5f} |")
+    print(
+        f"| {len(sentences):,} | {ours:.2f} s | {theirs:.2f} s | {theirs / ours:.2f} | {np.median(cosines):.5f} |"
+    )
 
 
 if __name__ == "__main__":

@@ -44,10 +44,14 @@ def write_model(folder, inputs, outputs, *lines, **tables):
     for name, table in tables.items():
         value = stored(weights, table.astype(np.float32), "fp32")
         constants += f"tensor<fp32, {list(table.shape)}> {name} = const()[val = {value}];\n"
-    return write_program(folder, program(inputs, outputs, *lines).replace(")  {\n", ")  {\n" + constants, 1), weights)
+    return write_program(
+        folder, program(inputs, outputs, *lines).replace(")  {\n", ")  {\n" + constants, 1), weights
+    )
 
 
-def write_encoder(folder, names, batch=1, length=8, ids_type="int32", mask_is_inverted=False, output="tokens"):
+def write_encoder(
+    folder, names, batch=1, length=8, ids_type="int32", mask_is_inverted=False, output="tokens"
+):
     """Adds the mean of a text's vectors to each of them. `names` are for ids, mask, types and positions."""
     ids, mask, types, positions = names
     size, tokens = f"{batch}, {length}", f"[{batch}, {length}, {WIDTH}]"

@@ -201,7 +201,13 @@ def test_a_pipe_to_a_table_of_entities(folder):
 
 def test_bad_requests_lose_nothing(folder):
     model = write_encoder(folder, NAMES)
-    kept = {"old.npy": b"old", "in.csv": b"cat\n", "latin.txt": b"cat\ncaf\xe9", "empty.txt": b"", "config.json": b"{}"}
+    kept = {
+        "old.npy": b"old",
+        "in.csv": b"cat\n",
+        "latin.txt": b"cat\ncaf\xe9",
+        "empty.txt": b"",
+        "config.json": b"{}",
+    }
     for name, content in kept.items():
         (folder / name).write_bytes(content)
     for source, arguments, message in [

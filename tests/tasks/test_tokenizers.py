@@ -36,7 +36,9 @@ def test_a_name_in_the_metadata_is_never_a_path(tmp_path):
         find_tokenizer(None, None, {SOURCE: str(write_word_list(tmp_path))})
 
 
-@pytest.mark.parametrize(("rows", "fits"), [(len(PIECES) - 1, False), (len(PIECES), True), (128, True), (999, False)])
+@pytest.mark.parametrize(
+    ("rows", "fits"), [(len(PIECES) - 1, False), (len(PIECES), True), (128, True), (999, False)]
+)
 def test_a_tokenizer_fills_its_table_but_for_padding(rows, fits, tmp_path):
     if fits:
         find_tokenizer(write_word_list(tmp_path), None, {}, rows=rows)
@@ -54,7 +56,9 @@ def test_a_word_list_is_cased_if_it_has_capitals_or_says_so(tmp_path):
     assert find_tokenizer(told, None, {}).encode("Ada") == ids_of("[UNK]")
 
 
-@pytest.mark.parametrize("content", ["[]", "{", '{"model": {}}', '{"model": {"vocab": {"a": 0}, "type": "?"}}'])
+@pytest.mark.parametrize(
+    "content", ["[]", "{", '{"model": {}}', '{"model": {"vocab": {"a": 0}, "type": "?"}}']
+)
 def test_a_damaged_tokenizer_is_refused(content, tmp_path):
     (tmp_path / "tokenizer.json").write_text(content)
     with pytest.raises(Mil2OnnxError, match="tokenizer"):

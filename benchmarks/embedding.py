@@ -75,11 +75,9 @@ def main() -> None:
             times[name].append(time.perf_counter() - started)
     ours, theirs = (statistics.median(each) for each in times.values())
     found, wanted = results.values()
-    cosines = (found * wanted).sum(1) / np.linalg.norm(found, axis=1)
+    cosine = np.median((found * wanted).sum(1) / np.linalg.norm(found, axis=1))
     print("| Sentences | mil2onnx | transformers | Speed-up | Median cosine |\n|" + " --- |" * 5)
-    print(
-        f"| {len(sentences):,} | {ours:.2f} s | {theirs:.2f} s | {theirs / ours:.2f} | {np.median(cosines):.5f} |"
-    )
+    print(f"| {len(sentences):,} | {ours:.2f} s | {theirs:.2f} s | {theirs / ours:.2f} | {cosine:.5f} |")
 
 
 if __name__ == "__main__":

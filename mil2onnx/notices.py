@@ -1,4 +1,4 @@
-"""What a conversion tells the user about how weights are stored, better targets, and options that did nothing."""
+"""What a conversion tells the user about its weights, a better target, and options that did nothing."""
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress

@@ -178,7 +178,10 @@ class TextEncoder:
                 rows = sizes.batch_for(length, len(waiting))
                 batch, waiting = waiting[:rows], waiting[rows:]
                 filled = [texts[index] for index in batch + batch[-1:] * (rows - len(batch))]
-                yield from zip(batch, self._call(self._inputs, filled, length))
+                found = self._call(self._inputs, filled, length)
+                if any(np.isnan(values).any() for values in found):
+                    warn("the model gives NaN for some texts, so their results mean nothing")
+                yield from zip(batch, found)
 
     def _call(self, inputs: TextInputs, texts: Sequence[list[int]], length: int) -> list[Array]:
         stop_if_asked()

@@ -140,7 +140,7 @@ def run_text(
     progress: Progress | None = None,
     **options: Unpack[TextKeywords],
 ) -> dict[str, Any]:
-    """Runs a text model on texts, or on each line of a file, and saves the results, as `run --text` does.
+    """Runs a text model on texts, or on each line of a file, and saves the results, as `mil2onnx run` does.
 
     It returns a summary, and `on_report` gets each text's result. To keep the model, use `TextEncoder`.
     """

@@ -10,6 +10,7 @@ class ConvertKeywords(TypedDict, total=False):
     batch: int | str | None
     length: str | None
     outputs: Mapping[str, str] | Sequence[str] | None
+    from_stage: int | None
     io_type: str | None
     default: Mapping[str, float] | None
     target: str | None
@@ -28,6 +29,8 @@ class ConvertKeywords(TypedDict, total=False):
 
 class EvaluationKeywords(ConvertKeywords, total=False):
     fit: str | None
+    confidence: float | None
+    iou: float | None
     encoding: str | None
     sample_rate: int | None
     frames: bool | None

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
+from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, OptionError
 from mil2onnx.option_table import Option as Option
 from mil2onnx.option_table import OptionGroup as OptionGroup
@@ -18,6 +19,7 @@ from mil2onnx.option_table import (
     read_batch,
     read_defaults,
     read_encoding,
+    read_fraction,
     read_labels,
     read_outputs,
     read_rules,
@@ -37,6 +39,7 @@ ALL_TARGETS = (*TARGETS, *ENGINE_TARGETS)
 DEFAULT_TARGET = TARGETS[0]
 PRECISIONS = ("fp32", "source")
 ARCHITECTURES = ("x86", "arm")
+FITS = ("letterbox", "crop", "stretch")
 
 PORTS, TARGET, WEIGHTS = "The model's inputs and outputs", "Target", "Weights"
 MEDIA, PROVIDER = "Photos and recordings", "Provider"
@@ -73,6 +76,13 @@ class Options(OptionGroup):
         read=read_outputs,
         takes=Mapping[str, str] | Sequence[str],
         metavar="NAME[=NEW],...",
+    )
+    from_stage: int | None = option(
+        None,
+        PORTS,
+        "Start a pipeline at this stage, counted from 1. Its inputs become the model's.",
+        bounds=(1, 2**31),
+        metavar="N",
     )
     io_type: str | None = option(
         None, PORTS, "The type for all float inputs and outputs.", choices=["float32"]
@@ -164,14 +174,32 @@ class InputOptions(OptionGroup):
     fit: str | None = option(
         None,
         MEDIA,
-        "How a photo gets the model's size. Default: letterbox for a detector, else stretch.",
-        choices=["letterbox", "crop", "stretch"],
+        "How a photo gets the model's size. Default: as its maker did, or as suits its kind.",
+        choices=FITS,
+    )
+    confidence: float | None = option(
+        None,
+        MEDIA,
+        "The least score of a box, for a YOLO with no NMS. Default: 0.25.",
+        read=read_fraction,
+        metavar="0..1",
+    )
+    iou: float | None = option(
+        None,
+        MEDIA,
+        "The most overlap of two boxes, for a raw YOLO head. Default: 0.7.",
+        read=read_fraction,
+        metavar="0..1",
     )
     encoding: str | None = option(
         None, "Inputs", "Of tables and text files. Default: Unicode.", read=read_encoding, metavar="NAME"
     )
     sample_rate: int | None = option(
-        None, MEDIA, "The model's; recordings are resampled.", bounds=(1, 768_000), metavar="HZ"
+        None,
+        MEDIA,
+        "The model's, if it does not say. Recordings are resampled.",
+        bounds=(1, limits.SAMPLE_RATE),
+        metavar="HZ",
     )
     frames: bool = option(False, MEDIA, "Run a long recording window by window.")
     hop: int | None = option(None, MEDIA, "New samples in each window. Default: all.", bounds=(1, 2**31))

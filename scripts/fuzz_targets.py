@@ -60,7 +60,7 @@ class EspressoTarget:
     MARK = b"<NEXT FILE>"
 
     @classmethod
-    def joined(cls, model: Path, has_weights: bool) -> bytes:
+    def joined(cls, model: Path, has_weights: bool = True) -> bytes:
         kept = {
             name for name in cls.FILES if (model / name).exists() and (has_weights or name != cls.WEIGHTS)
         }
@@ -76,6 +76,12 @@ class EspressoTarget:
             if contents:
                 (model / name).write_bytes(contents)
         _convert_in_memory(model, synthetic_weights=not (model / self.WEIGHTS).exists())
+
+
+class TreesTarget(EspressoTarget):
+    """The same, for the files of a compiled tree ensemble."""
+
+    FILES = ("coremldata.bin", "_B0000.DAT")
 
 
 def _convert_in_memory(model: Path, synthetic_weights: bool) -> None:
@@ -95,6 +101,8 @@ TARGETS = {
     "archive": ArchiveTarget(),
     "network": Target("classifier.mlpackage", "Data/com.apple.CoreML/model.mlmodel"),
     "classic": Target("classifier.mlpackage", "Data/com.apple.CoreML/model.mlmodel"),
+    "createml": Target("classifier.mlpackage", "Data/com.apple.CoreML/model.mlmodel"),
+    "trees": TreesTarget(),
     "espresso": EspressoTarget(),
     "package": Target("detector.mlpackage", "Data/com.apple.CoreML/model.mlmodel", synthetic_weights=True),
 }

@@ -52,13 +52,13 @@ def _constant_of_shape(_: GraphBuilder, node: Node) -> None:
 
 
 def _pad(b: GraphBuilder, node: Node) -> None:
-    """The schema allows int32 axes, but ONNX's checker fails on them."""
+    """Casts the axes to int64: the schema allows int32, but ONNX's checker fails on it."""
     if axes := node.optional(3):
         node.inputs[3] = b.cast(axes, I64)
 
 
 def _resize(_: GraphBuilder, node: Node) -> None:
-    """An empty tensor is an older way to leave an input out."""
+    """Drops empty inputs, which are an older way to leave an input out."""
     for index, x in enumerate(node.inputs[1:], 1):
         if x and x.shape == (0,):
             node.inputs[index] = None
@@ -94,7 +94,7 @@ def _transpose(_: GraphBuilder, node: Node) -> None:
 
 
 def _windows(_: GraphBuilder, node: Node) -> None:
-    """`auto_pad` stays only where it pads."""
+    """Drops an `auto_pad` that does not pad."""
     if node.attributes["auto_pad"] in ("NOTSET", "VALID"):
         node.attributes.pop("auto_pad", None)
 

@@ -55,7 +55,7 @@ Monomial: TypeAlias = tuple[Atom, ...]
 
 
 class Symbolic:
-    """Equality is that of the formulas: `a != b` means "not known to be equal"."""
+    """A size that is a polynomial in atoms. Formulas are compared: `a != b` is "not known to be equal"."""
 
     __slots__ = ("_hash", "high", "low", "terms")
 

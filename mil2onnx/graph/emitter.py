@@ -82,7 +82,7 @@ class Emitter:
         attributes: Mapping[str, Any],
         results: int | Sequence[TensorInfo] = 1,
     ) -> list[Tensor]:
-        """`results` is their number, or their types where inference cannot know them."""
+        """Adds a node. `results` is their number, or their types where inference cannot know them."""
         node = Node(op, list(inputs), schemas.checked_attributes(op, attributes), self.origin)
         while node.inputs and node.inputs[-1] is None:
             node.inputs.pop()
@@ -139,11 +139,11 @@ class Emitter:
         return self._inner is not None and tensor not in self._inner
 
     def completed(self, node: Node) -> Tensor | None:
-        """A subclass may fill in what a new node leaves out, or give its result in another way."""
+        """A hook for subclasses: fills in what a new node leaves out, or gives its result another way."""
         return None
 
     def simplified(self, node: Node) -> Tensor | None:
-        """A subclass may give a simpler result for a node whose type is known."""
+        """A hook for subclasses: gives a simpler result for a node whose type is known."""
         return None
 
     def _folded(self, node: Node) -> Tensor | None:

@@ -55,7 +55,7 @@ def _gather_elements(node: Node, x: Array, indices: Array) -> Any:
 
 
 def _total_type(x: Array) -> Any:
-    """A long sum of floats would drift in their own type."""
+    """The type to add `x` up in: fp64 for floats, as a long sum would drift in their own type."""
     return np.float64 if x.dtype.kind == "f" else x.dtype
 
 
@@ -68,7 +68,7 @@ def _running_sum(node: Node, x: Array, axis: Array) -> Any:
 
 
 def _cast(node: Node, x: Array) -> Any:
-    """How numbers and strings turn into each other is left to the runtime."""
+    """Folds a Cast, but leaves those between numbers and strings to the runtime."""
     return None if object in (x.dtype, node.output.dtype) else x
 
 
@@ -104,7 +104,7 @@ def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _extreme(function: Callable[..., Any]) -> Callable[..., Any]:
-    """What an empty tensor gives is left to the runtime."""
+    """The folding of a minimum or a maximum, which leaves that of an empty tensor to the runtime."""
     return lambda node, x, *_: _reduction(function)(node, x) if x.size else None
 
 

@@ -88,7 +88,7 @@ class GraphBuilder(Emitter):
         return self.Concat(*map(self._size_tensor, sizes), axis=0)
 
     def ints_by_formula(self, sizes: Sequence[Dim]) -> Tensor:
-        """As `ints`, but a size that has a formula is computed, and not read from a tensor that has it."""
+        """An int64 vector of sizes, each computed by its formula and not read from a tensor that has it."""
         sources = self._sources
         plain = (s for s in sources if isinstance(s, Symbolic) and s.atom and not s.atom.operands)
         self._sources = ChainMap({size: sources[size] for size in plain})
@@ -102,7 +102,7 @@ class GraphBuilder(Emitter):
         return list(inference.items(tensor))
 
     def _size_tensor(self, size: Dim, parts: dict[Dim, Tensor] | None = None) -> Tensor:
-        """`parts` has what is computed already, as a formula may hold one atom many times."""
+        """A size as a tensor of one element. `parts` keeps what is computed, as an atom may recur."""
         if not isinstance(size, Symbolic):
             return self.constant([size], I64)
         parts = {} if parts is None else parts
@@ -158,7 +158,7 @@ class GraphBuilder(Emitter):
         return x if x.dtype == dtype else self.Cast(x, to=np.dtype(dtype))
 
     def reshape(self, x: Tensor, shape: Sequence[Dim]) -> Tensor:
-        """One size may be -1. A 0 means an empty axis, and not the input's size as in ONNX's Reshape."""
+        """Reshapes `x`. One size may be -1. A 0 is an empty axis, not the input's size as in ONNX."""
         target = inference.resolve_reshape(x.shape, shape)
         if target == x.shape:
             return x

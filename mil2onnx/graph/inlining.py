@@ -73,7 +73,7 @@ class Function:
 
 @cache
 def _require_op(domain: str, op: str, opset: int) -> None:
-    """An op of another opset is taken if it has the inputs and the defaults that it has in ours."""
+    """Refuses an op that cannot be inlined. One of another opset must have our inputs and defaults."""
     if domain:
         raise Mil2OnnxError(f"{domain}.{op} is not a standard op, so the type of its result is unknown")
     if op in ("Scan", "SequenceMap"):

@@ -10,7 +10,7 @@ from mil2onnx.graph.schemas import OPSET, attribute, element_type, schema, type_
 
 
 def infer_with_onnx(node: Node, count: int) -> list[tuple[ElementType, Shape]]:
-    """Slower than our rules, and it cannot express a size as a formula of others."""
+    """The types of a node's results, by ONNX. It is slower than our rules, and gives no size formulas."""
     names = [f"x{i}" if tensor else "" for i, tensor in enumerate(node.inputs)]
     proto = onnx.helper.make_node(node.op, names, [f"y{i}" for i in range(count)])
     proto.attribute.extend(attribute(name, value) for name, value in node.attributes.items())

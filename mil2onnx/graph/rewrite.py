@@ -22,7 +22,7 @@ _DATA_PARAMETERS = ("T", "T1")  # What ONNX's schemas call the type of an op's d
 
 @dataclass(frozen=True)
 class Rule:
-    """`apply` sees a node of one of `ops`, and returns tensors of equal value, or None to leave it."""
+    """A rewrite. `apply` takes a node of one of `ops`, and gives tensors of equal value, or None."""
 
     ops: tuple[str, ...]
     apply: Callable[[Rewriter, Node], Replacement]
@@ -41,7 +41,7 @@ class Rule:
 def rule(
     *ops: str, concerns: Callable[[Node], bool] | None = None
 ) -> Callable[[Callable[[Rewriter, Node], Replacement]], Rule]:
-    """The function's name is the rule's, and the first line of its docstring is what users see listed."""
+    """Makes a `Rule` of a function. Users see its name, and the first line of its docstring."""
     return lambda apply: Rule(ops, apply, concerns)
 
 
@@ -75,7 +75,7 @@ def _nodes_by_op(graph: Graph) -> dict[str, list[Node]]:
 
 
 class Rewriter(GraphBuilder):
-    """One sweep. It takes the graph apart as it builds the next one."""
+    """The builder that rules get during one sweep. It takes the graph apart as it builds the next one."""
 
     def __init__(self, graph: Graph, rules: dict[str, list[Rule]]) -> None:
         super().__init__()
@@ -95,7 +95,7 @@ class Rewriter(GraphBuilder):
 
     @property
     def has_changed_graph(self) -> bool:
-        """Rebuilding a subgraph moves its nodes, even where no rule answers."""
+        """Whether the sweep altered the graph that it was given. Rebuilding any subgraph moves its nodes."""
         return bool(self._replaced) or any(node.op in CONTROL_FLOW for node in self._graph.nodes)
 
     @cached_property
@@ -118,7 +118,7 @@ class Rewriter(GraphBuilder):
         return finding
 
     def current(self, tensor: Tensor) -> Tensor:
-        """What stands for an operand of a node that the sweep has not reached."""
+        """The tensor that has replaced an operand of a node that the sweep has not reached yet."""
         while tensor in self._replaced:
             tensor = self._replaced[tensor]
         return tensor

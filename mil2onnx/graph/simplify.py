@@ -81,7 +81,7 @@ def _concat(b: GraphBuilder, node: Node) -> Tensor | None:
 
 
 def _tile(b: GraphBuilder, node: Node) -> Tensor | None:
-    """Repeating only axes of size 1 is a broadcast, which later ops may not need at all."""
+    """Writes a Tile of axes of size 1 as a broadcast, which later ops may not need at all."""
     repeats = items(node[1])
     if all((size == 1 and dims.low(count) >= 0) or count == 1 for size, count in zip(node[0].shape, repeats)):
         return b.Expand(node[0], node[1])

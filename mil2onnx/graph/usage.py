@@ -15,7 +15,7 @@ _HARMLESS = (_CARRY - {"Where"}) | {"Abs", "Add", "Linear", "MatMul", "Max", "Mi
 
 
 def safe_integers(graph: Graph) -> dict[Tensor, int]:
-    """Values from 1 to this are fit for each integer input. It is 1 for a mask, a length or anything unclear.
+    """The largest value that may be made up for each integer input: 1 for a mask, a length or if unclear.
 
     One walk serves all inputs: a set of them is an integer with a bit for each.
     """

@@ -35,7 +35,7 @@ def cut_at(steps: Sequence[Step], names: Sequence[str]) -> list[Step]:
 
 
 def declared_labels(steps: Sequence[Step]) -> list[str] | list[int]:
-    """Those of a classifier or detector, which a cut before its last op would otherwise lose."""
+    """A classifier's or detector's labels, which a cut before its last op would otherwise lose."""
     for _, function in reversed(steps):
         constants: dict[Operand, Operand] = {}
         for operation in function.body.operations:

@@ -14,7 +14,7 @@ def require_few_keys(count: int) -> None:
 
 
 def within_key_limit(stages: Iterable[Stage]) -> list[Stage]:
-    """Takes one stage at a time, so that it can stop before more are made."""
+    """Lists the stages, and fails as soon as they have too many keys, before more are made."""
     taken, count = [], 0
     for stage in stages:
         signature = stage.description.signature("")
@@ -25,7 +25,7 @@ def within_key_limit(stages: Iterable[Stage]) -> list[Stage]:
 
 
 def item_ids(recommender: Any) -> tuple[Any, ...]:
-    """Items that have no names are numbered from 0."""
+    """A recommender's items. Those that have no names are numbered from 0."""
     if named := recommender.itemStringIds.vector or recommender.itemInt64Ids.vector:
         return tuple(named)
     entries = recommender.itemItemSimilarities

@@ -20,7 +20,7 @@ class Weights(Protocol):
 
 
 class NoWeights:
-    """For a stage that has no weight file."""
+    """The weights of a stage that has no weight file."""
 
     is_synthetic = False
 
@@ -29,7 +29,7 @@ class NoWeights:
 
 
 class InlinedWeights(NoWeights):
-    """For a stage whose weight file, or stand-ins for it, its reader has put into its ops."""
+    """The weights of a stage whose reader has put them, or stand-ins for them, into its ops."""
 
     def __init__(self, is_synthetic: bool) -> None:
         self.is_synthetic = is_synthetic
@@ -118,7 +118,7 @@ class ProgramStage:
 
 @dataclass
 class Model:
-    """Stages run in order, wired by feature name. Anything but a pipeline has one."""
+    """A Core ML model: stages that run in order, wired by feature name. Only a pipeline has several."""
 
     stages: list[Stage]
     description: Description
@@ -131,7 +131,7 @@ class Model:
 
     @property
     def default_function(self) -> str | None:
-        """None where there are several and nothing says which."""
+        """The function that runs by default, or None where there are several and nothing says which."""
         return _default_function(self.functions, self.description)
 
     def choose_function(self, wanted: str | None) -> str:

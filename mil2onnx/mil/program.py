@@ -107,7 +107,7 @@ class Program:
 
 
 def is_mil_op(kind: str) -> bool:
-    """An op that stands for another part of a model has a dot in its kind, which no MIL name has."""
+    """Whether this is a MIL op. One that stands for another part of a model has a dot in its kind."""
     return "." not in kind
 
 

@@ -16,7 +16,7 @@ _MOST_NAMED_CAUSES = 5
 
 
 def with_batch(graph: Graph, interface: Interface, batch: Batch) -> tuple[Graph, Interface, list[str]]:
-    """A new graph, its interface, and notices."""
+    """Rebuilds a graph to take a batch. Returns the new graph, its interface, and notices."""
     b = BatchBuilder(_dim(batch.size))
     inputs = _define_inputs(b, graph, interface, batch)
     walk = Walk(b, graph)
@@ -65,7 +65,7 @@ def _define_inputs(b: BatchBuilder, graph: Graph, interface: Interface, batch: B
 
 
 def _for_each_sample(b: BatchBuilder, rows: Tensor) -> Tensor:
-    """Repeats a single row."""
+    """`rows` with a row for each sample: a single row is repeated."""
     if rows.shape[0] == b.size:
         return rows
     repeated = b.Expand(rows, [b.size, *[1] * (rows.rank - 1)])

@@ -25,7 +25,10 @@ def starts_with_one(x: Tensor) -> bool:
 
 
 class BatchBuilder(GraphBuilder):
-    """An argument named `x` or `node` is of the graph for one sample. Results are of the new graph."""
+    """Builds the graph for a batch.
+
+    An argument named `x` or `node` is of the graph for one sample. Results are of the new graph.
+    """
 
     def __init__(self, size: Dim) -> None:
         super().__init__()
@@ -40,7 +43,7 @@ class BatchBuilder(GraphBuilder):
             self.note_sizes(tensor, like=x)
 
     def standing_for(self, x: Tensor, tensor: Tensor) -> Tensor:
-        """A new `tensor` takes over the formulas for the elements of `x`, in which later sizes are stated."""
+        """Gives a new `tensor` the formulas for the elements of `x`, as later sizes are stated in them."""
         tensor.items = x.items
         self.note_sizes(tensor)
         return tensor
@@ -64,14 +67,14 @@ class BatchBuilder(GraphBuilder):
         return (self.size, *shape) if stacked else (self.size * shape[0], *shape[1:])
 
     def must_stack(self, x: Tensor, axes: Sequence[int] = ()) -> bool:
-        """The layout for an op that works along `axes` of `x`. Where either will do, `x` keeps its own."""
+        """Whether an op along `axes` of `x` needs the stacked layout. If either will do, `x` keeps its."""
         if not x.rank or any(axis_index(axis, x.rank) == 0 for axis in axes):
             return True
         is_folded = self.varies(x) and self.values[x].tensor.rank == x.rank
         return not (starts_with_one(x) or is_folded)
 
     def view(self, x: Tensor, stacked: bool, rank: int = 0) -> Tensor:
-        """`x` for every sample, so a shared value is repeated. Leading sizes of 1 bring it to `rank`."""
+        """`x` for the whole batch, repeated if it is shared. Leading sizes of 1 bring it to `rank`."""
         shape = (*[1] * (rank - x.rank), *x.shape)
         if self.varies(x):
             tensor = self.values[x].tensor
@@ -81,7 +84,7 @@ class BatchBuilder(GraphBuilder):
         return self.regroup(tensor, self.batch_shape(shape, stacked))
 
     def regroup(self, tensor: Tensor, shape: Shape) -> Tensor:
-        """A reshape that undoes earlier ones, and needs no sizes if it only adds or drops axes."""
+        """Reshapes a tensor, undoing earlier reshapes. It needs no sizes if it only adds or drops axes."""
         while tensor.shape != shape and (earlier := tensor.made_by(*RESHAPES)):
             tensor = earlier[0]
         if axes := _extra_ones(shape, tensor.shape):
@@ -91,7 +94,7 @@ class BatchBuilder(GraphBuilder):
         return self.reshape(tensor, shape)
 
     def operands(self, node: Node, changed: Mapping[int, Any]) -> list[Any]:
-        """Those of `node`, which are shared, except for the ones given by their index."""
+        """The node's operands as shared values, with those in `changed` replaced by index."""
         operands: list[Any] = [None] * max(len(node.inputs), max(changed, default=0) + 1)
         for index, x in enumerate(node.inputs):
             if x is not None and index not in changed:
@@ -99,7 +102,7 @@ class BatchBuilder(GraphBuilder):
         return [changed.get(index, operand) for index, operand in enumerate(operands)]
 
     def redo(self, node: Node, stacked: bool, changed: Mapping[int, Any], **attributes: Any) -> list[Tensor]:
-        """`node` with some operands and attributes changed, so that its results have this layout."""
+        """Adds `node` again with some operands and attributes changed, and its results in this layout."""
         if not stacked and not all(self.is_common(y.shape[:1]) for y in node.outputs):
             raise UnreachableSizeError("its first size is not known apart from the batch")
         results = [(y.dtype, self.batch_shape(y.shape, stacked)) for y in node.outputs]

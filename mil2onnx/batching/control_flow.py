@@ -24,7 +24,7 @@ def carry_batch(b: BatchBuilder, node: Node, walk: WalkBlock) -> None:
 
 
 def _found_more(b: BatchBuilder, values: Sequence[Tensor], varies: list[bool]) -> bool:
-    """Marks the values that vary. If any is new, what was built on the old marks is of no use."""
+    """Marks the values that vary, and says whether any mark is new: the block must then be built again."""
     new = [index for index, x in enumerate(values) if b.varies(x) and not varies[index]]
     for index in new:
         varies[index] = True
@@ -41,7 +41,7 @@ def _type(b: BatchBuilder, x: Tensor, varies: bool) -> TensorInfo:
 
 
 def _branches(b: BatchBuilder, node: Node, walk: WalkBlock, varies: list[bool]) -> list[Tensor] | None:
-    """None if more results vary than `varies` said."""
+    """Builds an If for the batch. Returns None if more results vary than `varies` said."""
     branches = {}
     for name in ("then_branch", "else_branch"):
         block = node.attributes[name]
@@ -56,7 +56,10 @@ def _branches(b: BatchBuilder, node: Node, walk: WalkBlock, varies: list[bool]) 
 
 
 def _loop(b: BatchBuilder, node: Node, walk: WalkBlock, varies: list[bool]) -> list[Tensor] | None:
-    """The results are the carried values, and then those that are collected from every turn."""
+    """Builds a Loop for the batch. Returns None if more results vary than `varies` said.
+
+    The results are the carried values, and then those that are collected from every turn.
+    """
     block: Graph = node.attributes["body"]
     first, carried = [x for x in node.inputs[2:] if x is not None], block.inputs[2:]
     condition, *following = block.outputs

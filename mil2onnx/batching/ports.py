@@ -28,7 +28,7 @@ class Batch:
         return cls(size=size, rows=rows, new_axis=new_axis)
 
     def pinned(self, call_shapes: Mapping[str, Sequence[int]]) -> "Batch":
-        """The batch that inputs of just these shapes are."""
+        """This batch, with its sizes fixed at those of one call's inputs."""
         size = next(call_shapes[name][0] for name, rows in self.rows.items() if rows == self.size)
         return replace(self, size=size, rows={name: call_shapes[name][0] for name in self.rows})
 

@@ -63,7 +63,7 @@ def _each_element(b: BatchBuilder, node: Node) -> list[Tensor]:
 
 
 def _broadcast(b: BatchBuilder, node: Node, matrix_axes: int) -> list[Tensor]:
-    """A shared operand stays as it is, and broadcasts over the batch."""
+    """Batches an op that broadcasts. A shared operand stays as it is, and broadcasts over the batch."""
     y = node.output
 
     def can_fold(x: Tensor) -> bool:
@@ -193,7 +193,7 @@ def _usual_shape(b: BatchBuilder, node: Node, y: Tensor) -> Shape:
 
 @_rule("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 def _reshape(b: BatchBuilder, node: Node) -> list[Tensor]:
-    """The samples lie one after another, so no reshape of one sample reaches into the next."""
+    # The samples lie one after another, so no reshape of one sample reaches into the next.
     x, y = node[0], node.output
     if node.op == "Reshape" and not b.is_common(y.shape):  # It has a 0 or a -1 that only a run will show.
         return b.redo(node, True, {0: b.view(x, True), 1: [b.size, *items(node[1])]})
@@ -254,7 +254,7 @@ def _merged_into(b: BatchBuilder, x: Tensor, axis: int) -> Tensor:
 
 
 def _with_batch_at(b: BatchBuilder, node: Node, operands: dict[int, int], results: list[int]) -> list[Tensor]:
-    """For an op whose own batch is at these axes of its operands and of its results."""
+    """Batches an op that has a batch of its own, at these axes of its operands and of its results."""
     merged = {i: _merged_into(b, node[i], axis) for i, axis in operands.items() if node.optional(i)}
     types = [
         (y.dtype, (*y.shape[:axis], b.size * y.shape[axis], *y.shape[axis + 1 :]))
@@ -321,7 +321,7 @@ def _gather_by_coordinates(b: BatchBuilder, node: Node) -> list[Tensor]:
 
 @_rule("ScatterND", varying=EVERY_OPERAND)
 def _scatter_by_coordinates(b: BatchBuilder, node: Node) -> list[Tensor]:
-    """Each row of coordinates gets the number of its sample in front."""
+    # Each row of coordinates gets the number of its sample in front.
     views, rank = _views(b, node, True), node[1].rank
     samples = b.Unsqueeze(b.arange(b.size), list(range(1, rank + 1)))
     column = b.Expand(samples, [b.size, *node[1].shape[:-1], 1])

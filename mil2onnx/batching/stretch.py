@@ -76,7 +76,7 @@ def _filled(pattern: Sequence[Dim | None]) -> Shape:
 
 
 def _appended(b: BatchBuilder, stack: Tensor, sample: Tensor) -> Tensor:
-    """Whichever is shorter on an axis is padded at its end."""
+    """`stack` with one more sample. Whichever is shorter on an axis is padded at its end."""
     longest = b.Max(b.Shape(stack, start=1), b.Shape(sample))
 
     def padded(part: Tensor) -> Tensor:

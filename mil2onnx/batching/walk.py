@@ -55,7 +55,7 @@ class Walk:
         return any(x in self._stretch.results for x in read)
 
     def _common_sizes(self, node: Node) -> Tensor | None:
-        """The result, if it only holds sizes that all samples have, as the shape of a tensor mostly does."""
+        """The node's result, if it holds only sizes that all samples share, as most shapes do."""
         b, y = self._b, node.output
         if len(node.outputs) > 1 or y.items is None or not b.is_common(y.items):
             return None
@@ -77,7 +77,7 @@ class Walk:
         return None
 
     def _try_batch(self, node: Node, read: list[Tensor]) -> str | None:
-        """Returns the reason if that fails."""
+        """Batches a node, or returns the reason why that failed."""
         b = self._b
         if self._reads_stretch(read):
             self._close_stretch()
@@ -118,5 +118,5 @@ class Walk:
 
 
 def _is_random(node: Node) -> bool:
-    """Each sample gets draws of its own, even where the operands are shared."""
+    """Whether a node draws random numbers. Each sample needs its own, even from shared operands."""
     return any(each.op.startswith(RANDOM) for each in Graph([], [node], []).walk())

@@ -65,7 +65,7 @@ def _objection(node: NodeView) -> str | None:
 
 
 def _limits(node: NodeView) -> Iterator[tuple[object, str]]:
-    """Each is looked at only if those before it do not apply."""
+    """Yields each limit as (whether it applies, why). Each assumes that those before it do not apply."""
     op, x, given = node.op, node.data, [value for value in node.inputs if value]
     yield (
         any(v.shape is None or len(v.shape) > 5 for v in (*given, node.result)),

@@ -56,7 +56,7 @@ _ACTIVATIONS = {"RNN": [b"Tanh"], "GRU": [b"Sigmoid", b"Tanh"], "LSTM": [b"Sigmo
 
 
 def objections(nodes: list[NodeView]) -> list[str | None]:
-    """Sizes start out in the CPU's memory, and what is computed from them alone stays there."""
+    """Why each node is left to the CPU, or None. Arithmetic on sizes stays there, where they start out."""
     sizes: set[str] = set()
     reasons = []
     for node in nodes:

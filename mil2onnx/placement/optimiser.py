@@ -33,7 +33,7 @@ def as_offered(model: onnx.ModelProto, provider_ops: Collection[str]) -> onnx.Mo
 
 
 def optimised(model: Path | bytes, **others: Any) -> onnx.ModelProto:
-    """Unlike a session, the compiler saves the graph before it is fitted to the CPU's kernels."""
+    """The model after ONNX Runtime's basic optimisers, before a session would fit it to CPU kernels."""
     options = ort.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = _SILENT, 1
     options.add_session_config_entry("session.disable_prepacking", "1")
@@ -53,7 +53,7 @@ def add_scaffold(model: onnx.ModelProto, provider_ops: Collection[str]) -> None:
 
 
 def _constants(graph: onnx.GraphProto) -> set[str]:
-    """Those that are stored, and those that the runtime folds."""
+    """The names of the constants: those that are stored, and those that the runtime folds."""
     made = {name for node in graph.node for name in node.output}
     made -= {value.name for node in running_nodes(graph) for value in node.outputs}
     return made | ({tensor.name for tensor in graph.initializer} - {value.name for value in graph.input})
@@ -129,7 +129,7 @@ def _without_weights(model: onnx.ModelProto, zeros: Path) -> onnx.ModelProto:
 
 
 def _location(name: str, value: Any, place: Any) -> Any:
-    """Leaves large tensors out of the optimised graph."""
+    """An external location for a large tensor, which leaves it out of the optimised graph."""
     if math.prod(value.shape()) <= _MOST_KEPT_ELEMENTS or value.data_type() == "tensor(string)":
         return None
     return ort.OrtExternalInitializerInfo(_ZEROS, 0, value.tensor_size_in_bytes())

@@ -57,7 +57,7 @@ SCAFFOLD = "mil2onnx scaffold"  # Starts the names of nodes that are only there 
 
 
 def typed(model: onnx.ModelProto) -> onnx.ModelProto:
-    """With the types of its values, which a file of ours has already."""
+    """The model with the types of its values, which a file of ours has already."""
     return model if model.graph.value_info else onnx.shape_inference.infer_shapes(model)
 
 
@@ -84,7 +84,7 @@ def value_views(graph: onnx.GraphProto) -> dict[str, ValueView]:
 
 
 def names_read(node: onnx.NodeProto) -> Iterator[str]:
-    """By the node or within its subgraphs."""
+    """The names of the values that the node or its subgraphs read."""
     yield from filter(None, node.input)
     for attribute in node.attribute:
         for inner in attribute.g.node:

@@ -70,7 +70,7 @@ class DataFiles:
 
     @cached_property
     def _read_by_others(self) -> dict[str, list[Path] | None]:
-        """A link to a replaced model will lead to the new one, so it is not among them."""
+        """The data files that each other file in the folder reads, but for links to the replaced models."""
         replaced = {Path(os.path.realpath(model.parent), model.name) for model in self._models}
         files = sorted(self._path.parent.iterdir())
         return {x.name: _data_read_by(x) for x in files if Path(os.path.realpath(x)) not in replaced}

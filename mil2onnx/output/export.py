@@ -33,7 +33,7 @@ class _Names:
 def to_proto(
     graph: Graph, interface: Interface, store: Callable[[Tensor, onnx.TensorProto], None]
 ) -> onnx.ModelProto:
-    """`store` puts a constant's data in its proto, or says there where else it is."""
+    """The graph as an ONNX model. `store` puts a constant's data in its proto, or notes where it is."""
     model = onnx.ModelProto(
         ir_version=schemas.IR_VERSION, producer_name="mil2onnx", producer_version=__version__
     )
@@ -156,7 +156,7 @@ def _set_type(proto: onnx.ValueInfoProto, name: str, code: int, shape: Iterable[
 
 
 def _store_default(graph: onnx.GraphProto, port: Port) -> None:
-    """An input that has an initializer is ONNX's optional input."""
+    """Stores a small default as an initializer, which makes the input optional in ONNX."""
     shape = port.flexible.default or port.shape
     sizes = [size for size in shape if isinstance(size, int)]
     if (

@@ -15,7 +15,7 @@ _IN_MEMORY = "#"  # The checker looks for no file where a location starts with t
 
 
 def to_ir(graph: Graph, interface: Interface, owner: object) -> ir.Model:
-    """`owner` holds the files that the weights come from, and lives for as long as any of them does."""
+    """The graph as a checked model. `owner` holds the weights' files, and lives while any weight does."""
     large: dict[str, Tensor] = {}
 
     def store(tensor: Tensor, proto: onnx.TensorProto) -> None:

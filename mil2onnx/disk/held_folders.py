@@ -32,7 +32,7 @@ class HeldFolder:
 
     @classmethod
     def create(cls, parent: Path, prefix: str, is_kept: Callable[[Path], bool] = _never) -> "HeldFolder":
-        """A new folder. It is held before it exists, so that no other run takes it for abandoned."""
+        """Makes a new folder. It is held before it exists, so that no other run takes it for abandoned."""
         held = cls(parent / f"{prefix}-{os.urandom(8).hex()}", is_kept)
         held.path.mkdir(mode=0o700)
         return held

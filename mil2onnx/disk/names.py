@@ -10,7 +10,7 @@ _DEVICE_ON_WINDOWS = re.compile(r"(?i)(con|prn|aux|nul|conin\$|conout\$|(com|lpt
 
 
 def as_disks_compare(name: str) -> str:
-    """The disks of Macs and of Windows ignore case, and a Mac's also how an accent is encoded."""
+    """A name as Mac and Windows disks compare it: without case, and (on a Mac) an accent's encoding."""
     return unicodedata.normalize("NFD", unicodedata.normalize("NFD", name).casefold())
 
 

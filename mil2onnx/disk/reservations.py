@@ -20,7 +20,7 @@ class Reservations:
             alike[place] = use
 
     def take(self, paths: Iterable[Path], use: str) -> None:
-        """A file can be taken again for the same use."""
+        """Reserves files for one use, and refuses those reserved for another. The same use may repeat."""
         for path in paths:
             place, alike = self._find(path)
             for taken, other in alike.items():

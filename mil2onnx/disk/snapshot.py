@@ -20,7 +20,7 @@ class Snapshot:
 
     @classmethod
     def of(cls, path: Path) -> "Snapshot":
-        """A path that does not exist has the snapshot of an empty folder."""
+        """Takes a snapshot. A path that does not exist has that of an empty folder."""
         content, stamps = xxhash.xxh3_128(), xxhash.xxh3_128()
         for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
             try:

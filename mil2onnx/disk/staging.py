@@ -23,7 +23,7 @@ _SECONDS_BETWEEN_TRIES = (0.05, 0.1, 0.2, 0.4, 0.8)
 
 
 class Staging:
-    """Files are written under their final names in `folder`, which is inside the destination."""
+    """New files, written under their final names in `folder`, which is inside the destination."""
 
     def __init__(self, destination: Path, scratch: Path) -> None:
         self.destination, self.folder, self._old = destination, scratch / "new", scratch / "old"
@@ -31,7 +31,10 @@ class Staging:
         self._old.mkdir()
 
     def publish(self, files: Sequence[str], data: str | None = None, outdated: Sequence[str] = ()) -> None:
-        """`files` may refer to `data`; `outdated` is data that only the files they replace referred to."""
+        """Moves `files` into place, with the `data` file that they may refer to.
+
+        `outdated` is data that only the files they replace referred to.
+        """
         with stopping.uninterrupted(publishes=True):
             self._move(files, data, outdated)
             shutil.rmtree(self._old, ignore_errors=True)
@@ -81,7 +84,7 @@ def _rename(source: Path, target: Path) -> None:
 
 @contextmanager
 def staged(*paths: Path) -> Iterator[Staging]:
-    """For files that go to one folder, which is made if need be."""
+    """Yields a `Staging` for files that go to one folder, which is made if need be."""
     for path in paths:
         if path.is_dir() or (path.exists() and not path.is_file()):
             raise Mil2OnnxError(f"cannot write {path}: it is a folder or a device; name a file")

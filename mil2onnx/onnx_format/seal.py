@@ -36,7 +36,7 @@ def seal_for(digest: str) -> bytes:
 
 
 def sealed_digest(data_path: Path) -> str | None:
-    """None for a data file that another tool, or an early release, wrote."""
+    """The digest in a data file's seal, or None if another tool, or an early release, wrote the file."""
     with data_path.open("rb") as file:
         head = file.read(SEAL_BYTES)
     return head.removeprefix(_MARK).decode("ascii", "replace") if head.startswith(_MARK) else None
@@ -53,7 +53,7 @@ def data_files(model: ModelProto) -> dict[str, bool]:
 
 
 def require_own_weights(model: ModelProto, path: Path) -> None:
-    """`path` is where the model is."""
+    """Refuses the model at `path` if a data file of it is missing, truncated or another conversion's."""
     record = _recorded({entry.key: entry.value for entry in model.metadata_props})
     for name, is_read_from_start in data_files(model).items():
         data_path, keeps = path.parent / name, f"{path} keeps its weights in {printable(name)}"

@@ -86,7 +86,7 @@ class _Destination:
         self._names: dict[Path, tuple[str, ...]] = {}  # What the archive calls each file that was written.
 
     def reserve(self, files: int, size: int) -> None:
-        """Comes before those files are written."""
+        """Counts files and bytes against the limits and the free space, before they are written."""
         self._files += files
         self._bytes += size
         if self._files > limits.ZIP_ENTRIES:
@@ -172,7 +172,7 @@ def _check_zip_entry(entry: zipfile.ZipInfo) -> None:
 
 
 def _zip_name(entry: zipfile.ZipInfo) -> str:
-    """macOS writes UTF-8 and does not say so, which makes zipfile take it for DOS's code page."""
+    """An entry's name. macOS writes UTF-8 without saying so, which zipfile takes for DOS's code page."""
     if not entry.flag_bits & _NAME_IS_UTF8:
         with suppress(UnicodeError):
             return entry.filename.encode("cp437").decode()

@@ -32,7 +32,7 @@ class Member:
 
 
 def members_of(sources: Sequence[str]) -> list[Member]:
-    """A source that cannot be read is a member with a problem. A model that is given twice counts once."""
+    """The models in the sources, each once. A source that cannot be read is a member with a problem."""
     members: dict[Path, Member] = {}
     for source in sources:
         for member in _members_or_problem(source):

@@ -75,7 +75,7 @@ def read_model(source: Source, weights: WeightChoice) -> Model:
 
 
 def _check_needs_no_weights(model: Model, weights: WeightChoice) -> None:
-    """A specification in memory has no folder in which to look for them."""
+    """Refuses a specification in memory that needs weights, as it has no folder to look for them in."""
     if any(any(function.body.blobs()) for stage in model.stages for function in stage.functions.values()):
         problem = "a spec does not hold its weights: give the MLModel itself, or weights=model.weights_dir"
         if not weights.may_lack:
@@ -85,7 +85,7 @@ def _check_needs_no_weights(model: Model, weights: WeightChoice) -> None:
 
 @contextmanager
 def _without_cycle_collection() -> Iterator[None]:
-    """Collections would walk the growing program over and over, and find nothing to free."""
+    """Pauses the garbage collector, which would walk the growing program again and again for nothing."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

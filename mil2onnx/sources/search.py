@@ -80,7 +80,7 @@ def _has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
 
 
 def models_in_archive(path: Path) -> list[Path]:
-    """Their paths within it, under a top folder that has the archive's name. No content is unpacked."""
+    """The paths of an archive's models, under a top folder of its name. No content is unpacked."""
     with archive.unpacked(path, names_only=True) as folder:
         return [model.relative_to(folder.parent) for model in models_in(folder, opens_archives=False)]
 

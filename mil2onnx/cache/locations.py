@@ -24,7 +24,7 @@ def entries_dir() -> Path:
 
 
 def cache_limit() -> int:
-    """In bytes. As for `du`, G and GiB are powers of 1024, and GB is a power of 1000."""
+    """The cache's limit in bytes. As for `du`, G and GiB are powers of 1024, and GB is a power of 1000."""
     text = os.environ.get("MIL2ONNX_CACHE_LIMIT")
     if not text:
         return _DEFAULT_LIMIT

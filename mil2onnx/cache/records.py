@@ -79,7 +79,7 @@ def size_of(folder: Path) -> int:
 
 
 def _file_digests(folder: Path) -> dict[str, str]:
-    """Leaves out the folders within, which a provider manages itself."""
+    """The digest of each file in an entry, but not of subfolders, which a provider manages itself."""
     return {x.name: Snapshot.of(x).digest for x in folder.iterdir() if x.is_file() and x.name != _RECORD}
 
 

@@ -26,7 +26,7 @@ _Shape = tuple[int | str, ...]
 
 
 def interface_of(model: ModelProto) -> Interface:
-    """A model from elsewhere gets only what its graph declares."""
+    """A model's interface. One that we did not make gets only what its graph declares."""
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     recorded = Interface.from_metadata(metadata) or Interface(inputs=(), outputs=())
     inputs = _inputs(model, [*recorded.inputs, *recorded.state_ports])
@@ -178,7 +178,7 @@ def _shape(value: ValueInfoProto, origin: Port | None) -> _Shape:
 
 
 def _flexibility(shape: _Shape, origin: Port) -> FlexibleShape:
-    """The graph relies on the recorded bounds, so they still hold for the axes that stay flexible."""
+    """The shapes that an input may take. The graph relies on the recorded bounds, so those still hold."""
     if str not in map(type, shape):
         return FlexibleShape()
     ranges: list[tuple[int, int | None]] = []

@@ -85,13 +85,13 @@ def _run_options() -> Any:
 
 
 def _unsafe_optimizers(file: OnnxFile) -> list[str]:
-    """In ONNX Runtime 1.23 and 1.24, this one crashes the process on an optional fp16 input."""
+    """The optimisers to switch off. In ONNX Runtime 1.23 and 1.24 one crashes on an optional fp16 input."""
     is_affected = any(port.default is not None and port.dtype == "float16" for port in file.interface.inputs)
     return ["FuseFp16InitializerToFp32NodeTransformer"] if is_affected else []
 
 
 def _provider_chain(provider: Provider, own_options: dict[str, str], options: Any) -> list[Any] | None:
-    """None for a plugin, which goes into the session's `options`."""
+    """A session's `providers` argument, or None for a plugin, which is added to `options` instead."""
     if provider.is_cpu:
         return [(provider.ort_name, own_options)]
     if devices := provider.plugin_devices():
@@ -192,7 +192,7 @@ class Engine:
         return engine
 
     def run(self, feeds: Mapping[str, Array], state: StateBuffers) -> dict[str, Array]:
-        """A call that fails or is stopped leaves the state as it was."""
+        """Calls the model. A call that fails or is stopped leaves the state as it was."""
         _wait_for_device(self.provider)
         try:
             outputs = self._run_stoppably(feeds, state)
@@ -256,7 +256,7 @@ class Engine:
         return self._fault_from(error, "failed while running")
 
     def _require_inputs_that_run(self, feeds: Mapping[str, Array]) -> None:
-        """A message does not tell a provider's fault from bad inputs, but a run on the CPU does."""
+        """Raises if the inputs fail on the CPU too, which tells bad inputs from a provider's fault."""
         cpu = providers.find("cpu")
         try:
             engine = Engine(self.file, cpu, ProviderOptions())
@@ -265,7 +265,7 @@ class Engine:
         engine.run(feeds, StateBuffers(self.interface.states))
 
     def _run_bound(self, options: Any, feeds: Mapping[str, Array], state: StateBuffers) -> list[Array]:
-        """State stays in the provider's own memory from one call to the next."""
+        """Runs with I/O binding, so that state stays in the provider's memory between calls."""
         binding = self.session.io_binding()
         for name, array in feeds.items():
             # bind_cpu_input would reject an optional input, as that is an initializer too.

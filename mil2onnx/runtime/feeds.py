@@ -24,7 +24,7 @@ def fit_given(interface: Interface, given: Mapping[str, Any]) -> dict[str, Array
 
 
 def fit_all(interface: Interface, given: Mapping[str, Any]) -> dict[str, Array]:
-    """As `fit_given`, and optional inputs that are left out get their defaults."""
+    """Every input as an array that the model accepts, with defaults for optional ones left out."""
     feeds = fit_given(interface, given)
     absent = [port for port in interface.inputs if port.name not in feeds]
     if missing := [port for port in absent if port.default is None]:
@@ -115,7 +115,7 @@ def fit_type(port: Port, value: Any, what: str = "input") -> Array:
 
 
 def _as_strings(name: str, array: Array) -> Array:
-    """A whole number has one spelling, so a category such as 2020 needs no quotes."""
+    """An array as strings. Whole numbers pass too, so a category such as 2020 needs no quotes."""
     items = array.ravel().tolist()
     if others := [item for item in items if type(item) is not int and not isinstance(item, str)]:
         raise Mil2OnnxError(f"{name} must be strings, not {reprlib.repr(others[0])}: put it in quotes")
@@ -132,7 +132,7 @@ def _first_other_than_a_number(value: Any) -> str:
 
 
 def require_shape(port: Port, array: Array, what: str = "input") -> Array:
-    """A scalar passes for any shape with one element, and `[1]` for a scalar."""
+    """The array, if the port takes its shape. A scalar passes for one element, and `[1]` for a scalar."""
     if array.ndim == 0 or (array.shape == (1,) and not port.shape):
         array = array.reshape([1] * len(port.shape))
     if objection := port.objection(array.shape):
@@ -166,7 +166,7 @@ def _combinations(interface: Interface) -> list[dict[str, tuple[int, ...]]]:
 def _fitting_combinations(
     interface: Interface, feeds: Mapping[str, Array]
 ) -> list[dict[str, tuple[int, ...]]]:
-    """Those that agree with the given inputs, with pinned shapes and with the sizes that the weights fix."""
+    """The enumerated shapes that agree with the given inputs, pinned shapes and sizes that weights fix."""
 
     def fits(port: Port, shape: tuple[int, ...]) -> bool:
         if port.name in feeds:

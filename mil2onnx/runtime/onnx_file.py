@@ -119,7 +119,7 @@ def read_onnx(path: Path) -> ModelProto:
 
 
 def _texts(model: ModelProto) -> Iterator[object]:
-    """Those that we read. Protobuf gives one that is not UTF-8 as bytes."""
+    """The strings of a model that we read. Protobuf gives one that is not UTF-8 as bytes."""
     for node in all_nodes(model.graph):
         yield from (node.name, node.op_type, node.domain, node.doc_string, *node.input, *node.output)
     for value in (*model.graph.input, *model.graph.output):
@@ -132,7 +132,7 @@ def _texts(model: ModelProto) -> Iterator[object]:
 
 
 def weight_sizes(model: ModelProto) -> dict[str, int]:
-    """Bytes, by element type."""
+    """The bytes of a model's weights, by element type."""
     sizes: Counter[str] = Counter()
     for tensor in model.graph.initializer:
         if (dtype := dtype_of(tensor.data_type)) is not None:

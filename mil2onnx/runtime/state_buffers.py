@@ -18,9 +18,10 @@ HOST: Device = "cpu", 0
 
 
 class StateBuffers:
-    """On the host, one array for each state, which `InPlace` updates.
+    """Holds a model's state, on the host or on a device.
 
-    On a device, two buffers for each: a call reads one and fills the other.
+    On the host each state is one array, which `InPlace` updates. On a device it is two buffers: a call reads
+    one and fills the other.
 
     A call says how to undo each change before it makes it, and commits once it has succeeded. What a failed
     or stopped call leaves is undone when the state is next used, so no interrupt can cut that short.
@@ -36,7 +37,7 @@ class StateBuffers:
         self.lock = threading.RLock()
 
     def on_host(self) -> dict[str, Array]:
-        """The arrays themselves, for a call to update."""
+        """The state's own arrays on the host, for a call to update."""
         self._roll_back()
         if not self._on_host:
             self._on_host, self._buffers, self._device = self.arrays(), {}, None
@@ -56,16 +57,16 @@ class StateBuffers:
         return self._buffers
 
     def will_write(self, array: Array, places: Any) -> None:
-        """Before a call changes `array[places]`, where the array is a state on the host."""
+        """Saves `array[places]` of a state on the host, so that a call's write there can be undone."""
         self._undoings.append(partial(array.__setitem__, places, array[places].copy()))
 
     def replace(self, arrays: Mapping[str, Array]) -> None:
-        """After a call on the host has made these states anew."""
+        """Takes the states that a call on the host has made anew."""
         self._undoings.append(partial(self._on_host.update, dict(self._on_host)))
         self._on_host.update(arrays)
 
     def advance(self, names: Sequence[str]) -> None:
-        """After a call on a device has written these states."""
+        """Swaps the two buffers of these states, after a call on a device has written them."""
         self._undoings.append(partial(self._buffers.update, dict(self._buffers)))
         for name in names:
             current, following = self._buffers[name]
@@ -81,7 +82,7 @@ class StateBuffers:
                 self._undoings.pop()
 
     def arrays(self) -> dict[str, Array]:
-        """Copies, which later calls leave alone."""
+        """Copies of the states, which later calls leave alone."""
         self._roll_back()
         held = {name: current.numpy() for name, (current, _) in self._buffers.items()} | self._on_host
         return {

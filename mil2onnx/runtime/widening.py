@@ -13,7 +13,7 @@ _INACCURATE = ("AveragePool", "Conv", "Elu", "Erf", "Gelu", "Gemm", "GlobalAvera
 
 
 def with_wide_kernels(file: OnnxFile) -> OnnxFile:
-    """For a file of ours, which declares the type of every value."""
+    """The file with its sums and curves in fp32. It must be ours, which declares every value's type."""
     model = file.read()
     return file.edited_to(model) if _widen(model.graph) else file
 

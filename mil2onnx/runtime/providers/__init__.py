@@ -37,7 +37,7 @@ def find(name: str) -> Provider:
 
 
 def known() -> list[Provider]:
-    """Those that have a file of their own, best first."""
+    """The providers that have a file of their own, best first."""
     return [find(name) for name in PROVIDERS]
 
 

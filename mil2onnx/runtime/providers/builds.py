@@ -20,7 +20,7 @@ def _is_installed(build: str) -> bool:
 
 
 def _swap_for(build: str) -> str:
-    """Two commands, as the PowerShell that comes with Windows has no `&&`."""
+    """How to swap the installed build for this one: two commands, as Windows' PowerShell has no `&&`."""
     present = [each for each in (CPU, *_PROVIDERS) if _is_installed(each)] or [CPU]
     wanted = f'"{GPU}[cuda,cudnn]"' if build == GPU else build
     return f"run: pip uninstall -y {' '.join(present)}, and then: pip install {wanted}"

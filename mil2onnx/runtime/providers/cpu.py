@@ -14,12 +14,12 @@ class Cpu(Provider):
     target = "cpu"
 
     def adapted(self, file: OnnxFile) -> OnnxFile:
-        """On Arm, a file that leaves its sums in fp16 for a GPU has them computed in fp32, as on x86."""
+        """On Arm, widens to fp32 the sums that a file leaves in fp16 for a GPU, as x86 does by itself."""
         is_arm = platform.machine().lower() in ("aarch64", "arm64")
         return with_wide_kernels(file) if is_arm and file.interface.precision == "source" else file
 
     def updates_caches_in_place(self) -> bool:
-        """Older releases have only causal GroupQueryAttention, which a run-time mask may contradict."""
+        # Older releases have only causal GroupQueryAttention, which a run-time mask may contradict.
         return not is_older_than(1, 32)
 
     def advice(self, interface: Interface) -> list[str]:

@@ -19,13 +19,13 @@ KNOWN = {
 
 
 def short_name(name: str) -> str:
-    """As users write it, from that or from ONNX Runtime's spelling."""
+    """A provider's name as users write it, from that or from ONNX Runtime's spelling."""
     name = name.lower().removesuffix(_SUFFIX.lower())
     return _SPELLINGS.get(name, name)
 
 
 def registered_names() -> list[str]:
-    """In ONNX Runtime's spelling: those in this build, and the plugins that are registered with it."""
+    """ONNX Runtime's names for the providers in this build, and for the plugins registered with it."""
     names = [*ort.get_available_providers(), *(device.ep_name for device in ort.get_ep_devices())]
     # That one only calls web services, and takes no nodes.
     return [name for name in dict.fromkeys(names) if name != f"Azure{_SUFFIX}"]

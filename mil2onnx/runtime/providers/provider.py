@@ -78,12 +78,12 @@ class Provider:
             _register(self.plugin)
 
     def devices(self) -> list[Any]:
-        """Those that ONNX Runtime lists for it. Most built-in providers list none."""
+        """The devices that ONNX Runtime lists for it. Most built-in providers list none."""
         self.register()
         return [device for device in ort.get_ep_devices() if device.ep_name == self.ort_name]
 
     def plugin_devices(self) -> list[Any]:
-        """A provider from a library of its own is asked for by its device, and not by its name."""
+        """Its devices if it is a plugin, as one is asked for by its device and not by its name."""
         return [device for device in self.devices() if "library_path" in device.ep_metadata]
 
     def is_present(self) -> bool:

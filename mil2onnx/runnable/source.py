@@ -32,7 +32,7 @@ _MOST_HELD = 12  # A session may meet any number of shapes, and keeps only a few
 
 
 class SourceModel(Runnable):
-    """A source. Nothing is read until it is needed, and no file is made twice."""
+    """A Core ML model to run. Nothing is read until it is needed, and no file is made twice."""
 
     def __init__(
         self,

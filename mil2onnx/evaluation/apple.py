@@ -30,7 +30,7 @@ def obstacle(opened: OpenModel) -> str | None:
 
 
 def predict(opened: OpenModel, interface: Interface, feeds: Mapping[str, Array]) -> dict[str, Array]:
-    """On the CPU, where Core ML is most exact. The outputs come in the form that the ONNX model has."""
+    """Runs a model in Core ML on the CPU, where it is most exact. Outputs are in the ONNX model's form."""
     import coremltools
 
     kind = (
@@ -52,7 +52,7 @@ def predict(opened: OpenModel, interface: Interface, feeds: Mapping[str, Array])
 
 
 def _is_float_image(port: Port) -> bool:
-    """coremltools takes and gives GRAYSCALE_FLOAT16 in Pillow's mode F."""
+    """Whether a port is GRAYSCALE_FLOAT16, which coremltools takes and gives in Pillow's mode F."""
     return port.color == "GRAY" and port.dtype == "float16"
 
 

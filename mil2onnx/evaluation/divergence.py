@@ -32,7 +32,7 @@ def first_divergence(
 def differing_values(
     ours: Side, reference: Side, feeds: Mapping[str, Array], min_snr: float
 ) -> Iterator[Comparison]:
-    """In the graph's order."""
+    """Compares the values that both sides have, and yields those that differ, in the graph's order."""
     names = [name for name in reference.values_shared_with(ours) if name not in ours.given]
     for start in range(0, len(names), _VALUES_AT_ONCE):
         batch = names[start : start + _VALUES_AT_ONCE]
@@ -40,7 +40,7 @@ def differing_values(
 
 
 def differing(actual: Mapping[str, Array], expected: Mapping[str, Array], min_snr: float) -> list[Comparison]:
-    """Two values that are NaN throughout do not differ."""
+    """The comparisons that fail. Two values that are NaN throughout do not differ."""
     found = (compare(name, *_without_masked(actual[name], expected[name]), min_snr) for name in expected)
     return [
         each
@@ -50,7 +50,7 @@ def differing(actual: Mapping[str, Array], expected: Mapping[str, Array], min_sn
 
 
 def located(comparison: Comparison, model: Runnable, reference: Side) -> Divergence:
-    """With the op that gives the value, and its place in the source if that is at hand."""
+    """A difference, with the op that gives the value, and its place in the source if that is at hand."""
     name, function = comparison.name, reference.file.interface.function
     for operation in model.opened.model.operations(function) if isinstance(model, SourceModel) else ():
         if any(variable.name == name for variable in operation.outputs):
@@ -64,7 +64,7 @@ def _is_all_nan(array: Array) -> bool:
 
 
 def _without_masked(got: Array, want: Array) -> tuple[Array, Array]:
-    """Each precision has its own number for a masked score."""
+    """Both arrays with 0 for the masked scores, as each precision has its own number for those."""
     if got.dtype.kind != "f" or got.shape != want.shape:
         return got, want
     is_masked = (got <= MASKED_IN_FP16 / 2) & (want <= MASKED_IN_FP16 / 2)

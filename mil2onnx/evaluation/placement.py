@@ -104,7 +104,7 @@ def _store_if_small(tensor: Tensor, proto: onnx.TensorProto) -> None:
 
 
 def _seen_alone(engine: Engine) -> Placement:
-    """With no forecast, the partitions are counted from where the nodes are."""
+    """The placement on a provider that has no forecast, with partitions counted from where nodes are."""
     left = {name for where, nodes in engine.groups if where != engine.provider.name for name, _ in nodes}
 
     def objections(nodes: list[NodeView]) -> list[str | None]:
@@ -114,7 +114,7 @@ def _seen_alone(engine: Engine) -> Placement:
 
 
 def _seen(engine: Engine, expected: Placement) -> Placement:
-    """The runtime says where each node is, and the forecast says why."""
+    """The placement that the runtime reports, with the forecast's reasons for the nodes left to the CPU."""
     if not engine.knows_placement:
         raise Mil2OnnxError("ONNX Runtime says where it puts each node only from 1.24 on")
     reasons = {node.name: node.reason for node in expected.cpu_nodes}

@@ -42,7 +42,7 @@ def kind_times(ops: Sequence[OpTime]) -> list[KindTime]:
 
 
 def op_times(events: Sequence[Mapping[str, Any]], model: onnx.ModelProto) -> list[OpTime]:
-    """For each run, slowest first. The first run, which warms up, is left out."""
+    """Each MIL op's time per run, slowest first. The first run, which warms up, is left out."""
     origins = {
         name: (_STEP.sub("", node.name), node.doc_string)
         for node in all_nodes(model.graph)

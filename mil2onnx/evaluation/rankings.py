@@ -86,7 +86,10 @@ def _row_axis(array: Array, scores: Array, ranked_axis: int) -> int | None:
 def _reordered(
     pairs: Mapping[str, tuple[Array, Array]], scores: Array, ranked_axis: int, slack: float
 ) -> dict[str, Array]:
-    """`scores` has a list in its last axis for each sample. `slack` is relative to a list's largest score."""
+    """The first array of each pair, with its rows in the order that best matches the second.
+
+    `scores` has a list in its last axis for each sample. `slack` is relative to a list's largest score.
+    """
     lists = math.prod(scores.shape[:-1])
     axes = {name: _row_axis(got, scores, ranked_axis) for name, (got, _) in pairs.items() if got.size}
     # As [rows, lists, elements of a row].
@@ -110,7 +113,7 @@ def _reordered(
 
 
 def _scaled(got: Array, want: Array) -> tuple[Array, Array]:
-    """So that every output counts alike in the distance between two rows."""
+    """Both arrays over the largest wanted magnitude, so that outputs count alike in a row's distance."""
     got, want = (np.nan_to_num(x.astype(np.float64), nan=0, posinf=0, neginf=0) for x in (got, want))
     scale = np.abs(want).max() or 1
     return got / scale, want / scale

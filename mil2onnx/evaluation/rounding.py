@@ -28,7 +28,7 @@ class _Decisions:
 def _decisions_of(
     other: Side, exact: Fp64Side, shared: Collection[str], feeds: Mapping[str, Array], floor: float
 ) -> _Decisions | None:
-    """None unless fp64 decides as `other` does, when it is given that side's own operands."""
+    """The decisions of `other`, or None unless fp64 makes the same ones from that side's own operands."""
     sources = {name: exact.steps_to([name], shared)[1] for name in exact.first_after(_decides, shared)}
     operands = list(dict.fromkeys(name for names in sources.values() for name in names))
     seen = other.probe(feeds, list(dict.fromkeys([*sources, *operands]))) if sources else {}
@@ -75,7 +75,7 @@ def _decides(node: NodeView) -> bool:
 
 
 def _snr(comparison: Comparison) -> float:
-    """Another shape, or a NaN on one side only, counts as the largest error."""
+    """A comparison's SNR in dB. Another shape, or a NaN on one side only, counts as the largest error."""
     return (
         -math.inf if comparison.snr_db is None or ONE_SIDED in (comparison.note or "") else comparison.snr_db
     )

@@ -27,12 +27,12 @@ class Side:
 
     @classmethod
     def reference(cls, file: OnnxFile, threads: int | None = None) -> "Side":
-        """On the CPU with the runtime's optimiser off, so that it shares no rewrite with the other side."""
+        """A side on the CPU with the optimiser off, so that it shares no rewrite with the other side."""
         cpu = providers.find("cpu")
         return cls(file, cpu, ProviderOptions(threads=threads, optimizes=False))
 
     def giving(self, values: Mapping[str, Array]) -> "Side":
-        """With these values of its graph given, and not computed."""
+        """This side, with these values of its graph given instead of computed."""
         if not values:
             return self
         types = {value.name: value.dtype for node in self.makers.values() for value in node.outputs}
@@ -43,12 +43,12 @@ class Side:
         return replace(self, given={**self.given, **typed})
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        """One call. Gives the outputs and the new state."""
+        """Makes one call, and returns the outputs and the new state."""
         state = self._first_state()
         return with_state(self._outputs(self.file, feeds, state), state)
 
     def probe(self, feeds: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
-        """These values of the graph, in one call."""
+        """Makes one call, and returns these values of the graph."""
         state = self._first_state()
         if self.engine and not self.given and (loaded := self.engine.giving(names)):
             values = loaded.run(fit_all(self.file.interface, feeds), state)
@@ -69,7 +69,7 @@ class Side:
 
     @cached_property
     def nodes(self) -> list[NodeView]:
-        """Those that run on every call."""
+        """The nodes that run on every call."""
         return running_nodes(read_onnx(self.file.path).graph)
 
     @cached_property
@@ -78,7 +78,7 @@ class Side:
         return {value.name: node for node in self.nodes for value in node.outputs}
 
     def values_shared_with(self, other: "Side") -> list[str]:
-        """Those that have a MIL name. The steps within an op, which have a slash in theirs, may differ."""
+        """The MIL values that both sides have. An op's inner steps, named with a slash, may differ."""
         return [name for name in self.makers if "/" not in name and name in other.makers]
 
     def drawn_values(self, other: "Side") -> list[str]:

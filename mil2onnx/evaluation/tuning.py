@@ -52,7 +52,7 @@ def rules_that_lose(source: OpenModel, options: Options, progress: Progress) -> 
 
 
 def race(first: Call, second: Call) -> tuple[float, float]:
-    """The median milliseconds of each. They take turns, so that a busy spell slows both."""
+    """Times two calls, and returns the median ms of each. They take turns, so a busy spell slows both."""
     calls, started = (first, second), time.perf_counter()
     times: tuple[list[float], list[float]] = [], []
     for turn in range(_MOST_TURNS):
@@ -88,7 +88,7 @@ def _loaded(source: OpenModel, options: Options, provider: Provider, path: Path)
 
 
 def _as_mostly_run(interface: Interface) -> Interface:
-    """A model with state mostly takes one token at a time, whatever its default shapes are."""
+    """The interface at its usual shapes. With state that is one token, whatever the default shapes are."""
     if not interface.states:
         return interface
     smallest = {

@@ -33,7 +33,7 @@ class Budget:
 
 
 def require_room(op: str, shapes: Iterable[Shape]) -> None:
-    """An exact op makes no copy in fp64, so it may read a larger tensor, such as an embedding table."""
+    """Refuses tensors too large for fp64. An exact op makes no copy, so it may read a large table."""
     if op not in EXACT and any(math.prod(shape) > MOST_ELEMENTS for shape in shapes):
         raise OutOfReachError(f"it has a tensor of over {MOST_ELEMENTS:,} elements")
 

@@ -68,7 +68,7 @@ def _slice(
 def _pad(
     x: Array, pads: Array, value: Array | None = None, axes: Array | None = None, *, mode: str = "constant"
 ) -> Any:
-    """A negative amount cuts."""
+    """Pad, where a negative amount cuts."""
     amounts = np.zeros((x.ndim, 2), np.int64)
     amounts[slice(None) if axes is None else axes] = pads.reshape(2, -1).T
     filling = {"constant_values": value.item()} if mode == "constant" and value is not None else {}
@@ -117,14 +117,14 @@ def _reverse_sequence(x: Array, lengths: Array, *, batch_axis: int = 1, time_axi
 
 
 def _top_k(x: Array, k: Array, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Array, Array]:
-    """Of equal elements the first comes first."""
+    """TopK, which keeps equal elements in their order."""
     falling = -x if x.dtype.kind == "f" else ~x
     order = np.argsort(falling if largest else x, axis, kind="stable").take(np.arange(k.item()), axis)
     return np.take_along_axis(x, order, axis), order.astype(np.int64)
 
 
 def _suppress(boxes: Array, scores: Array, most: Array, iou: Array, least: Array) -> Array:
-    """Rows of an image, a class and a box. The boxes are given by their corners."""
+    """NonMaxSuppression of boxes given by their corners. A result's row is an image, a class and a box."""
     kept = []
     lows, highs = np.minimum(boxes[..., :2], boxes[..., 2:]), np.maximum(boxes[..., :2], boxes[..., 2:])
     for image, label in np.ndindex(scores.shape[:2]):

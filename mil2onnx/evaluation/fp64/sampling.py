@@ -41,7 +41,7 @@ def resize(
 
 
 def _positions(grid: Array, size: int, padding_mode: str, align_corners: int) -> Any:
-    """In pixels, from -1 to 1 across the image."""
+    """A grid's coordinates, which run from -1 to 1 across the image, in pixels."""
     first, span = (0, size - 1) if align_corners else (-0.5, size)
     positions = (grid + 1) / 2 * span
     if padding_mode == "reflection" and span:

@@ -13,7 +13,7 @@ from mil2onnx.runtime.feeds import fit_all
 
 @dataclass(frozen=True, kw_only=True)
 class Fp64Side(Side):
-    """Its methods raise `OutOfReachError` for a model that is too large, or that NumPy cannot run."""
+    """A side that NumPy computes. Raises `OutOfReachError` for a model that is too large or cannot run."""
 
     on_runtime: Side  # The same file and given values, as ONNX Runtime computes them.
     evaluator: Evaluator

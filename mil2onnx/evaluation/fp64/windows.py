@@ -94,7 +94,7 @@ def average_pool(
     x: Array, *, kernel_shape: Sizes, strides: Sizes = (), pads: Sizes = (), count_include_pad: int = 0
 ) -> Any:
     def sums(values: Array) -> Array:
-        """One axis at a time, as a window may cover a whole picture."""
+        """The sum of each window, taken one axis at a time, as a window may cover a whole picture."""
         steps, ones = strides or [1] * len(kernel_shape), [1] * len(kernel_shape)
         for axis, (size, step) in enumerate(zip(kernel_shape, steps)):
             window, stride = ([*ones[:axis], n, *ones[axis + 1 :]] for n in (size, step))

@@ -58,7 +58,7 @@ def selftest(eps: Sequence[str], progress: Progress) -> SelfTest:
 
 
 def _test(provider: Provider, folder: Path, is_needed: bool) -> ProviderTest:
-    """A crash fails the trial that it came in, and a new process goes on with the next."""
+    """Runs every trial on a provider. A crash fails its trial, and a new process goes on with the next."""
     planned = [(example, precision) for example in examples.NAMES for precision in PRECISIONS]
     trials: list[Trial] = []
     while rest := planned[len(trials) :]:

@@ -22,7 +22,7 @@ class Call:
 
 
 def _token_by_token(whole: Call) -> list[Call]:
-    """A prompt of three tokens and then one at a time, so that each call needs the state of the last."""
+    """Cuts a call into a prompt of three tokens and then single ones, so each needs the last's state."""
     ids, mask, logits = whole.inputs["input_ids"], whole.inputs["causal_mask"], whole.expected["logits"]
     ends = range(3, ids.shape[1] + 1)
     return [
@@ -35,7 +35,7 @@ def _token_by_token(whole: Call) -> list[Call]:
 
 
 def _with_a_black_picture(whole: Call) -> list[Call]:
-    """It finds nothing there, so the provider meets empty tensors."""
+    """Puts a call on a black picture first. It finds nothing, so the provider meets empty tensors."""
     black = {name: np.zeros_like(array) for name, array in whole.inputs.items()}
     return [Call(black, {name: array[:0] for name, array in whole.expected.items()}), whole]
 

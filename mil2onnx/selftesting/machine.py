@@ -40,7 +40,7 @@ def this_machine() -> Machine:
 
 
 def _output_of(*command: str) -> list[str]:
-    """Its lines, or none if this machine lacks the command or it fails."""
+    """The lines that a command prints, or none if this machine lacks it or it fails."""
     with suppress(OSError, subprocess.SubprocessError):
         done = subprocess.run(command, input=b"", capture_output=True, timeout=30, check=True)
         return done.stdout.decode(errors="replace").splitlines()
@@ -58,7 +58,7 @@ def _processor() -> str:
 
 
 def _nvidia_gpus() -> list[str]:
-    """Only NVIDIA's own tool knows the driver's version."""
+    """Each NVIDIA GPU with its driver's version, which only nvidia-smi knows."""
     if "CUDAExecutionProvider" not in ort.get_available_providers():
         return []
     lines = _output_of("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader")
@@ -66,7 +66,7 @@ def _nvidia_gpus() -> list[str]:
 
 
 def _accelerators() -> list[str]:
-    """Those that ONNX Runtime has a provider for, with their PCI ids."""
+    """The GPUs and other devices that ONNX Runtime has a provider for, with their PCI ids."""
     devices = [each.device for each in ort.get_ep_devices() if each.device.type.name != "CPU"]
     names = [
         f"{each.metadata.get('Description') or each.vendor} {each.type.name} "

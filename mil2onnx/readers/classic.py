@@ -150,7 +150,7 @@ def _dictionary(feature: Feature, keys: Any, absent_is_nan: bool = False) -> Fea
 
 
 def _sparse_result(ports: _Ports, size: int) -> None:
-    """Where a model gives a vector as a dictionary, the keys are the places in the vector."""
+    """Keys an output that is a dictionary by the places in the vector that it stands for."""
     _, result = ports.single()
     if ports.proto.output[0].type.HasField("dictionaryType"):
         ports.outputs[result.name] = _dictionary(result, range(size))
@@ -188,7 +188,7 @@ def _categorical_mapping(ports: _Ports, params: Any) -> None:
 
 
 def _imputer(ports: _Ports, params: Any) -> None:
-    """An optional input that is left out gets the imputed value."""
+    """Gives an optional input a default, so that it gets the imputed value if it is left out."""
     given, _ = ports.single()
     if not ports.proto.input[0].type.isOptional:
         return

@@ -41,7 +41,7 @@ def read_text(path: Path, folder: Folder, weights: WeightChoice, about: Descript
 
 
 def _recovered(text: str, name: str, folder: Folder, weights: WeightChoice) -> tuple[Program, list[str]]:
-    """The weight file's records settle many types. Without that file, the text alone may be enough."""
+    """Recovers stripped text's types: from the weight file's records, or failing that, the text alone."""
     from mil2onnx.readers.stripped import recover_program
 
     if not weights.synthetic:
@@ -55,7 +55,7 @@ def _recovered(text: str, name: str, folder: Folder, weights: WeightChoice) -> t
 
 
 def _looks_encrypted(data: bytes) -> bool:
-    """Ciphertext does not compress, and text does."""
+    """Whether data seems to be ciphertext, which does not compress as text does."""
     sample = data[-_SAMPLE:]
     return len(sample) >= 64 and b"program(" not in data and len(zlib.compress(sample)) > 0.7 * len(sample)
 

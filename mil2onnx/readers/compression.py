@@ -45,7 +45,7 @@ def open_content(path: Path) -> Iterator[BufferedIOBase]:
 
 
 def head(path: Path) -> bytes:
-    """Enough of the content to tell its kind."""
+    """The start of a file's content, which is enough to tell its kind."""
     with open_content(path) as content:
         return content.read(512)
 

@@ -130,7 +130,7 @@ def _json_feature(entry: Any) -> Feature:
 
 
 def with_defaults(description: Description, other: Description) -> Description:
-    """metadata.json says which inputs are optional, but only the protobuf says what fills them."""
+    """`description` with the inputs' defaults from `other`, as only the protobuf has them, not the JSON."""
     for function, signature in description.signatures.items():
         defaults = {feature.name: feature.default for feature in other.signature(function).inputs}
         signature.inputs = [replace(f, default=defaults.get(f.name, f.default)) for f in signature.inputs]

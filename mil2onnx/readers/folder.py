@@ -89,7 +89,7 @@ def check_file(path: Path) -> int:
 
 
 def read_file(path: Path, limit: int) -> bytes:
-    """A compressed file is expanded, under the same limit."""
+    """Reads a file of at most `limit` bytes. A compressed one is expanded, under the same limit."""
     if (size := check_file(path)) > limit:
         raise Mil2OnnxError(f"{path} is {limits.excess(size, limit)}")
     if not compression.is_compressed(path):

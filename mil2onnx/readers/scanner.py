@@ -23,7 +23,7 @@ class ParseError(Mil2OnnxError):
 
 
 class Scanner:
-    """`position` always rests on the start of a token, or on the end."""
+    """A cursor over MIL text. `position` always rests on the start of a token, or on the end."""
 
     def __init__(self, text: str, filename: str) -> None:
         self.text, self.filename = text, filename

@@ -12,7 +12,7 @@ from mil2onnx.errors import Mil2OnnxError
 
 @cache
 def _pool() -> descriptor_pool.DescriptorPool:
-    """A pool of our own, because coremltools puts the same names in the default one."""
+    """Apple's descriptors, in a pool of our own, as coremltools puts the same names in the default one."""
     data = resources.files("mil2onnx.readers").joinpath("apple/schema.binpb").read_bytes()
     pool = descriptor_pool.DescriptorPool()
     for file in descriptor_pb2.FileDescriptorSet.FromString(data).file:
@@ -22,7 +22,7 @@ def _pool() -> descriptor_pool.DescriptorPool:
 
 @cache
 def message_class(name: str) -> Any:
-    """`name` is Apple's, such as "NeuralNetworkLayer" or "MILSpec.Program"."""
+    """The class of a message by Apple's name, such as "NeuralNetworkLayer" or "MILSpec.Program"."""
     return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"CoreML.Specification.{name}"))
 
 

@@ -50,14 +50,14 @@ class WeightChoice:
         return weights
 
     def for_stage(self, name: str) -> "WeightChoice":
-        """In a compiled pipeline, each stage has its weights in a folder of its own."""
+        """The choice for one stage of a compiled pipeline, which has its weights in a folder of its own."""
         if self.elsewhere and (self.elsewhere / name).is_dir():
             return replace(self, elsewhere=self.elsewhere / name)
         return self
 
 
 def _forget_locals(error: BaseException | None) -> None:
-    """An error on its way to the caller keeps the variables of the functions that it has left."""
+    """Clears the local variables that an error's traceback keeps alive, as they may map weight files."""
     if isinstance(error, Mil2OnnxError | KeyboardInterrupt):
         while error:
             traceback.clear_frames(error.__traceback__)

@@ -62,7 +62,7 @@ class WeightFile:
             return cls(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), printable(str(path)))
 
     def release(self) -> "weakref.ref[mmap.mmap] | None":
-        """Ends its use. The file stays mapped while a view of it lives, which the result tells."""
+        """Lets go of the file. It stays mapped while a view lives, which the weak reference tells."""
         data = self._data
         del self._data
         return weakref.ref(data) if isinstance(data, mmap.mmap) else None

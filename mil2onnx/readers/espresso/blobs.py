@@ -12,7 +12,7 @@ _RANK_IF_UNSTATED = 4
 
 
 class BlobShape(NamedTuple):
-    """A blob of a lower rank has the last of these axes."""
+    """A blob's five sizes. A blob of a lower rank has the last of these axes."""
 
     seq: int
     n: int

@@ -94,7 +94,7 @@ def _map_inputs(network: Any, inputs: Sequence[Feature], blobs: Blobs) -> None:
 
 
 def _translated(entries: list[Any], layer_of: Callable[[Any], Layer]) -> list[Layer]:
-    """Goes on after a failure, so that one run names all that is not understood."""
+    """Translates every layer. It goes on after a failure, so that one error names all of them."""
     done, counts = [], Counter[str]()
     first_names: dict[str, str] = {}
     for entry in entries:
@@ -128,7 +128,7 @@ def _check_input(feature: Feature, blobs: Blobs) -> None:
 
 
 def _read_labels(classifier: Any, cursor: Cursor) -> None:
-    """They follow the description, after the model's type once more."""
+    """Reads a classifier's labels, which follow the description and a repeat of the model's type."""
     _, kind, count = cursor.count(), cursor.count(), cursor.count()
     if kind == _STRING_LABELS:
         classifier.stringClassLabels.vector.extend([cursor.text() for _ in range(count)])

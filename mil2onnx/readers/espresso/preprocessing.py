@@ -55,7 +55,7 @@ def _from_json(record: Record) -> _Transform:
 
 
 def _from_older_file(folder: Folder, name: str) -> _Transform | None:
-    """It holds eight maps from the names of inputs to numbers."""
+    """Reads an input's transform from the older file, which has eight maps from input names to numbers."""
     if not folder.has(_OLDER_FILE):
         return None
     cursor = Cursor(folder.read(_OLDER_FILE, limits.JSON_BYTES), _OLDER_FILE)

@@ -39,7 +39,7 @@ class WeightBlobs:
         return self._read(record, key, count, np.arange(_LEVELS, dtype=np.uint8))
 
     def _read(self, record: Record, key: str, count: int, levels: Array) -> Array:
-        """`levels` has the type of the values, and those that stand-ins are drawn from."""
+        """The values of the blob that a key names. `levels` gives their type, and the stand-ins' values."""
         number, size = record.integer(key), count * levels.itemsize
         if key not in record or (self._blobs is not None and number not in self._blobs):
             raise Mil2OnnxError(f"{key} is missing, or is not in the weights file")
@@ -53,7 +53,7 @@ class WeightBlobs:
         return np.frombuffer(blob, levels.dtype, count)
 
     def _count(self, size: int) -> None:
-        """Bounds the total, as any number of layers can name one blob."""
+        """Counts bytes read against the limit, as any number of layers can name one blob."""
         self._bytes_read += size
         if self._bytes_read > limits.PROTOBUF_BYTES:
             raise Mil2OnnxError(f"the weights take {limits.excess(self._bytes_read, limits.PROTOBUF_BYTES)}")
@@ -72,7 +72,7 @@ def open_weights(folder: Folder, choice: WeightChoice) -> WeightBlobs:
 
 
 def _blobs_in(path: Path) -> dict[int, memoryview]:
-    """The file has a table of numbers and sizes, and then the blobs end to end."""
+    """A weights file's blobs by number. It has a table of numbers and sizes, then the blobs end to end."""
     cursor = Cursor(read_file(path, limits.PROTOBUF_BYTES), str(path))
     sizes = [(cursor.count(), cursor.count()) for _ in range(cursor.count())]
     return {number: cursor.take(size) for number, size in sizes}

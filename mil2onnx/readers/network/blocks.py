@@ -28,7 +28,7 @@ def _note_step(step: Step, needed: set[BlobName]) -> None:
 
 class BlockWriter:
     def __init__(self, features: Iterable[str], blob_shapes: BlobShapes) -> None:
-        """The names of `features` are kept for the function's inputs and outputs."""
+        # The names of `features` are kept for the function's inputs and outputs.
         self._taken, self._counts = set(features), Counter[str]()
         self._blob_shapes = blob_shapes
         self._values: ChainMap[BlobName, Operand] = ChainMap()

@@ -28,7 +28,7 @@ class NetworkStage:
     weights = NoWeights()
 
     def __init__(self, model: Any, filename: str, blob_shapes: BlobShapes | None = None) -> None:
-        """`model` is Apple's message. The blobs in `blob_shapes` are checked against those shapes."""
+        """Reads `model`, Apple's message. The blobs in `blob_shapes` are checked against those shapes."""
         self.description = description.from_proto(model.description)
         self._filename, self._network = filename, getattr(model, model.WhichOneof("Type"))
         self._arrays_are_rank_5 = enum_name(self._network, "arrayInputShapeMapping") == "RANK5_ARRAY_MAPPING"
@@ -156,7 +156,7 @@ def _prediction_names(proto: Any) -> list[str]:
 
 
 def _declared_shape(feature: Feature) -> tuple[int | None, ...]:
-    """None for a size that may vary. A number is a vector of one."""
+    """A feature's shape, with None for a size that may vary. A number is a vector of one."""
     shape = feature.shape
     rank = len(shape.default or shape.ranges or next(iter(shape.enumerated), ()))
     if not (rank and shape.has_rank(rank) and (shape.ranges or shape.enumerated)):

@@ -75,7 +75,7 @@ class StepReader:
         self._open_loops = 0
 
     def steps(self, network: Any, loop: _Loop | None = None, depth: int = 0) -> list[Step]:
-        """`loop` is the one that a jump in this network refers to."""
+        """A network's layers as steps. `loop` is the one that a jump in this network refers to."""
         if depth > limits.NESTING:
             raise Mil2OnnxError(f"{self._filename}: networks are nested over the limit of {limits.NESTING}")
         if depth and network.preprocessing:
@@ -123,7 +123,7 @@ class StepReader:
         return [Step(LAYER_PREFIX + kind, given, outputs, name=layer.name, place=place, params=params)]
 
     def _loop(self, layer: Any, place: str, depth: int) -> list[Step]:
-        """ONNX tests after the body, so the condition comes twice: before the loop, and at its end."""
+        """A loop's steps. ONNX tests after the body, so the test comes both before it and at its end."""
         params, loop = layer.loop, _Loop(Flag(f"{layer.name}/goes_on"), Flag(f"{layer.name}/in_turn"))
         self._open_loops += 1
         if self._open_loops > limits.LOOP_NESTING:

@@ -46,7 +46,7 @@ class Value:
 
     @property
     def dims(self) -> list[Unknown]:
-        """Raises Pending until the rank is known."""
+        """An unknown for each axis. Raises Pending until the rank is known."""
         for _ in range(len(self._dims), self.rank.require()):
             self._dims.append(self.solver.unknown())
             self._dims[-1].in_weight = isinstance(self.constant, Blob)

@@ -107,7 +107,7 @@ def _broadcast(shapes: Sequence[Sequence[Unknown]], result: Sequence[Unknown], a
 
 @_rule("const")
 def _const(call: Call) -> None:
-    """Its result is its operand."""
+    """Requires nothing, as a constant's result is its operand."""
 
 
 @_rule("cast", "clip", "cumsum", "gelu", "leaky_relu", "log", "relu", "softmax")

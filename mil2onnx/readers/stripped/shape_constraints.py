@@ -121,7 +121,7 @@ class Shapes:
                     value.rank.equate(call.out.rank)
 
     def _batch_of_one(self, call: Call) -> None:
-        """Nothing tells [n] from [1, n] before a linear layer, and no weight's shape depends on it."""
+        """Assumes [1, n] for a linear layer's input: nothing tells it from [n], and weights fit both."""
         if call.kind == "linear":
             x = call.one("x")
             source = x.producer.one("x") if x.producer and x.producer.kind == "cast" else x
@@ -170,14 +170,14 @@ class Shapes:
                         dim.equate(out)
 
     def _input_shape(self, value: Value) -> Shape:
-        """A size that stays unknown is harmless, as the input then becomes flexible there."""
+        """An input's shape, or an error. An unknown size is harmless: the input is flexible there."""
         shape = value.shape
         if shape is None or (value in self._batched and shape[0] != 1):
             raise refusal(value.place, f"nothing in it tells the shape of the input '{value.name}'")
         return shape
 
     def _try_default_shapes(self) -> None:
-        """Where the weights leave a kernel's size open, the default input shapes may tell it."""
+        """Settles the kernel sizes that the weights leave open, by assuming the default input shapes."""
         kernels = {c.one("weight") for c in self._network.calls if c.kind in ("conv", "conv_transpose")}
         unsettled = [weight for weight in self._network.weights if not weight.is_fixed]
         # A model's default shapes are not always ones that can run, so trust them only for kernel sizes.

@@ -11,7 +11,7 @@ from .common import fill_weights, fused_activations
 
 @translates("inner_product")
 def inner_product(layer: Layer) -> None:
-    """Works on the last axis up to rank 3. Above that, the result's shape shows whether it takes three."""
+    """A linear layer or embedding on the last axis or, above rank 3, on three if its result shows so."""
     layer.require_inputs(1)
     inputs, outputs = layer.integer("nB", least=1), layer.integer("nC", least=1)
     takes_last_axis = layer.axis_count <= 3 or layer.output_shape[2:] != (outputs, 1, 1)

@@ -52,7 +52,7 @@ def _grid(layer: Layer) -> str:
 
 @translates("crop_and_resize")
 def crop_and_resize(layer: Layer) -> None:
-    """Without boxes, it resizes the whole image."""
+    """Resizes the whole image. Only the form without boxes is taken."""
     layer.require_inputs(1)
     layer.choice("mode", 1, default=1)
     layer.choice("spatial_scale", 1, default=1)

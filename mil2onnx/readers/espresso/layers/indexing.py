@@ -12,7 +12,7 @@ _INDEX_CHECKS = ("allow_negative_indices", "validate_indices")  # Valid indices 
 
 @translates("slice")
 def slice_(layer: Layer) -> None:
-    """An end of 0 is the end of the axis."""
+    """Slices one axis. An end of 0 is the end of the axis."""
     start, end = (layer.integer(key, least=-limits.DIMENSION) for key in ("start", "end"))
     axis = layer.choice("axis", 0, 1, 2)
     layer.widen(axis + 1)

@@ -16,7 +16,7 @@ _UNUSED_FACTORS = ("alpha", "beta", "max_batch_size", "override_eng")
 
 @translates("rnn_arch")
 def lstm(layer: Layer) -> None:
-    """Its inputs after the first, and its outputs too, are the states h and c."""
+    """An LSTM, whose inputs and outputs after the first are the states h and c."""
     layer.require_inputs(1, 3)
     layer.choice("arch", _LSTM)
     layer.choice("encoder_bidirectional_mode", 0)

@@ -53,7 +53,7 @@ def _vanished_axes(layer: Layer, axis_mode: int) -> list[int]:
 
 @translates("topk")
 def top_k(layer: Layer) -> None:
-    """Works along the axis that shrinks in the .shape file, if one does."""
+    """Top-k along the axis that shrinks in the .shape file, if one does."""
     layer.require_inputs(1)
     layer.choice("single_axis_topk", 1)
     before, after = layer.input_shape, layer.output_shape
@@ -71,7 +71,7 @@ def argsort(layer: Layer) -> None:
 
 @translates("cumsum")
 def cumsum(layer: Layer) -> None:
-    """The second input is the axis."""
+    """A running sum, whose second input is the axis."""
     layer.require_inputs(2)
     layer.use_exact_ranks()
     layer.add("cumSum", rank=layer.values[0].rank)

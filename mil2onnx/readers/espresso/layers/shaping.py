@@ -55,7 +55,7 @@ def flatten(layer: Layer) -> None:
 
 @translates("transpose")
 def transpose(layer: Layer) -> None:
-    """Each key names the source of one of the result's axes, counted from the last."""
+    """Reorders axes. Each key names the source of one of the result's axes, counted from the last."""
     last = FULL_RANK - 1
     order = [
         last - layer.choice(f"axis_{name}", *range(FULL_RANK), default=last - axis)
@@ -127,7 +127,7 @@ def stack(layer: Layer) -> None:
 
 @translates("split_nd")
 def split(layer: Layer) -> None:
-    """The keys `begin_N` are sizes. Where all are 0, the parts are equal."""
+    """Splits one axis. The keys `begin_N` are sizes; where all are 0, the parts are equal."""
     count = len(layer.tops)
     layer.choice("num_splits", 0, count)
     sizes = [layer.integer(f"begin_{index}") for index in range(count)]

@@ -12,7 +12,7 @@ _POOLS = ("AVERAGE", "MAX", "L2")
 
 
 def _pair(layer: Layer, prefix: str, default: int = 1) -> list[int]:
-    """A height and a width."""
+    """The height and the width that the keys with this prefix give."""
     return [layer.integer(prefix + axis, default=default, least=1) for axis in "yx"]
 
 

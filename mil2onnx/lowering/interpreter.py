@@ -22,7 +22,7 @@ from mil2onnx.opsets.registry import Lowering, Parameter, find
 
 
 class Interpreter:
-    """It is also the `ProgramView` that lowerings see as `b.program`."""
+    """Lowers one function. It is also the `ProgramView` that lowerings see as `b.program`."""
 
     def __init__(self, b: Builder, function: Function, weights: Weights) -> None:
         self._b, self._function, self._weights = b, function, weights
@@ -72,7 +72,7 @@ class Interpreter:
         return [self._tensor(self._binding(name)) for name in block.outputs]
 
     def _lower_or_note(self, operation: Operation) -> None:
-        """Goes on after a failure, so that one run reports all of them."""
+        """Lowers an op, or notes its failure and goes on, so that one run reports all of them."""
         stand_ins = self._stand_ins_read_by(operation) if self._problems else []
         results: Sequence[Value] | None = None
         # A stand-in for anything but a declared tensor has a made-up type, which no lowering should see.

@@ -175,7 +175,7 @@ def _leaving_type(tensor: Tensor, declared: Type, described: Feature | None) -> 
 def _output_features(
     model: Model, function: str, last_results: list[str], chosen: list[str]
 ) -> list[Feature]:
-    """Those chosen, or else those described, unless a lone program disagrees on what they are."""
+    """The model's outputs: those chosen, or else those described, unless a lone program has others."""
     described = {feature.name: feature for feature in model.description.signature(function).outputs}
     if described and not chosen and (model.is_pipeline or described.keys() == set(last_results)):
         return list(described.values())

@@ -58,7 +58,7 @@ def required_sizes(inputs: Sequence[Input]) -> dict[str, int]:
 
 
 def check_names(graph: Graph, interface: Interface) -> None:
-    """ONNX has one namespace for inputs and outputs."""
+    """Refuses two inputs or outputs of one name, as ONNX has one namespace for both."""
     owners = dict(zip((port.name for port in (*interface.inputs, *interface.states)), graph.inputs))
     outputs = [port.name for port in interface.outputs] + [
         port.name + STATE_SUFFIX for port in interface.states

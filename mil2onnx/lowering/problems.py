@@ -49,7 +49,7 @@ class Problems:
 
 
 def require_lowerings(operations: Iterable[Operation]) -> None:
-    """Needs no weights, so that users learn of unsupported ops before they go looking for those."""
+    """Refuses unsupported ops. It needs no weights, so users learn of them before looking for those."""
     problems = Problems()
     for operation in map(as_named_op, operations):
         if operation.kind != "const" and operation.kind not in LOWERINGS:

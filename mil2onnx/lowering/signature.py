@@ -23,7 +23,7 @@ class Input:
 
 
 def model_inputs(model: Model, function: str, pinned: Mapping[str, Sequence[int]]) -> list[Input]:
-    """In the description's order, then the program's; states last."""
+    """The model's inputs: in the description's order, then the program's, with states last."""
     described = {feature.name: feature for feature in model.description.signature(function).inputs}
     found: dict[str, tuple[Variable, Feature]] = {}
     produced: set[str] = set()
@@ -53,7 +53,7 @@ def model_inputs(model: Model, function: str, pinned: Mapping[str, Sequence[int]
 def _choices_left(
     pinned: Mapping[str, tuple[int, ...]], flexible: Mapping[str, FlexibleShape]
 ) -> dict[str, tuple[tuple[int, ...], ...]]:
-    """Enumerated shapes are chosen for all inputs at once, so pinning one leaves the others fewer."""
+    """The enumerated shapes left to other inputs once some are pinned, as all are chosen together."""
     rows = combinations(flexible)
     given = [name for name in pinned if any(row.get(name) == pinned[name] for row in rows)]
     if not given:
@@ -128,7 +128,7 @@ def _flexible_size(
 
 
 def _without_sequence(name: str, pinned: tuple[int, ...], rank: int) -> tuple[int, ...]:
-    """A NeuralNetwork's [C] may be given as [S, B, C], and any of its inputs as [S, B, C, H, W]."""
+    """A NeuralNetwork's pinned shape without its S and B: it may be [S, B, C, H, W], or [S, B, C] for [C]."""
     if 0 in pinned:
         raise Mil2OnnxError(f"'{printable(name)}' cannot have the shape {shape_text(pinned)}, which is empty")
     if rank == 1:

@@ -20,7 +20,7 @@ _INDEX_BITS = {1 << bits: bits for bits in (1, 2, 3, 4, 6, 8)}
 
 
 def _unpacked(b: Builder, packed: Tensor, bits: int, shape: Sequence[int]) -> Tensor:
-    """ios16 has no sub-byte types, and stores the same bit stream as plain bytes."""
+    """The sub-byte values in `packed`. ios16 has no such types, and stores their bits as plain bytes."""
     if packed.dtype != U8 or packed.size != (math.prod(shape) * bits + 7) // 8 or min(shape, default=0) < 0:
         raise Mil2OnnxError(f"{packed} does not hold {math.prod(shape)} values of {bits} bits")
     return b.reshape(packed, shape) if bits == 8 else b.Unpack(packed, bits=bits, signed=False, shape=shape)
@@ -40,7 +40,7 @@ def _require_blocks(data: Tensor, counts: Sequence[Dim]) -> None:
 
 
 def _dequantized(b: Builder, data: Tensor, scale: Tensor, offset: Tensor | None) -> Tensor:
-    """The result has the scale's type. A file that stores it dense needs to know which that was."""
+    """Dequantises to the scale's type, and notes whether that was fp16, for a file that stores it dense."""
     declared = b.program.argument_type("scale")
     return b.Dequantize(data, scale, offset, declared_half=bool(declared and declared.dtype == DType.fp16))
 
@@ -80,7 +80,7 @@ def constexpr_lut_to_dense_ios16(b: Builder, indices: Tensor, lut: Tensor, shape
 def constexpr_lut_to_dense(
     b: Builder, indices: Tensor, lut: Tensor, vector_axis: int | None = None
 ) -> Tensor:
-    """The table has a palette for each block of the indices, and each entry is a vector."""
+    """Expands a palettised weight. Each block of the indices has a palette, whose entries are vectors."""
     if lut.rank != indices.rank + 2:
         raise Mil2OnnxError(f"the table, {lut}, must have two more axes than the indices, {indices}")
     *groups, entries, width = lut.shape

@@ -26,7 +26,7 @@ def _states_written(b: Builder) -> list[str]:
 
 
 def _steady_sizes(variable: Variable, first: Tensor) -> Sequence[int | None]:
-    """A loop variable's size is the same in every turn only if the program declares it."""
+    """A loop variable's sizes that are the same in every turn: only those that the program declares."""
     return [None] * first.rank if isinstance(variable.type, Undeclared) else held_type(variable.type).shape
 
 
@@ -70,7 +70,7 @@ def cond(b: Builder, pred: Tensor) -> list[Tensor]:
 
 @lowers("while_loop", limits="A condition block cannot hold another loop.")
 def while_loop(b: Builder, loop_vars: list[Tensor]) -> list[Tensor]:
-    """ONNX tests after the body, so the condition is lowered twice: before the loop, and inside it."""
+    # ONNX tests after the body, so the condition is lowered twice: before the loop, and inside it.
     condition, body = _two_blocks(b)
     if any(operation.kind == "while_loop" for operation in condition.walk()):
         raise Mil2OnnxError("its condition holds another loop")

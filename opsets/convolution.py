@@ -75,7 +75,7 @@ def conv_quantized(
     dilations: Sequence[int] | None = None,
     groups: int = 1,
 ) -> Tensor:
-    """The weight has a byte for each element whatever `nbits` is, and the bias is not quantised."""
+    # The weight has a byte for each element whatever `nbits` is, and the bias is not quantised.
     if quantization_type != "linear":
         raise Mil2OnnxError(f"only linear quantisation is defined, not {quantization_type!r}")
     if not 1 <= nbits <= 8:

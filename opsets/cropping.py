@@ -69,7 +69,7 @@ def _crops(
     sampling_mode: str,
     pad_value: float,
 ) -> Tensor:
-    """`images`, [N or 1, M], has the images that each box is cut from. Gives [N, M, C, height, width]."""
+    """Cuts the boxes out as [N, M, C, height, width]. `images`, [N or 1, M], has each box's images."""
     require_choice("box_coordinate_mode", box_mode, _BOX_MODES)
     require_choice("sampling_mode", sampling_mode, SAMPLING_MODES)
     if x.rank != 4 or min(counts) < 1:

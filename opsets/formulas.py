@@ -50,7 +50,7 @@ def tanh_gelu(x):
 
 @script()
 def rms_norm(x, scale, epsilon: float):
-    """Over the last axis. In fp32, as squares overflow fp16."""
+    """RMS norm over the last axis. In fp32, as squares overflow fp16."""
     wide = op.Cast(x, to=FP32)
     root = op.Sqrt(op.ReduceMean(op.Pow(wide, 2.0), [-1]) + epsilon)
     return op.CastLike(wide / root, x) * scale

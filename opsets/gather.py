@@ -25,7 +25,7 @@ def as_indices(b: Builder, indices: Tensor) -> Tensor:
 
 
 def as_coordinates(b: Builder, indices: Tensor) -> Tensor:
-    """The only type that GatherND and ScatterND take."""
+    """Indices in int64, the only type that GatherND and ScatterND take."""
     return b.cast(as_indices(b, indices), I64)
 
 

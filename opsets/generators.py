@@ -47,7 +47,7 @@ def one_hot(
     on_value: Tensor | None = None,
     off_value: Tensor | None = None,
 ) -> Tensor:
-    """Not ONNX's OneHot, which counts negative indices from the end and has kernels for few types."""
+    # Not ONNX's OneHot, which counts negative indices from the end and has kernels for few types.
     axis, indices = axis_index(axis, indices.rank + 1), as_indices(b, indices)
     size = only_item(b, one_hot_vector_size)
     if dims.high(size) < 0:

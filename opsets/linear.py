@@ -13,7 +13,7 @@ _EQUATIONS = ("nchw,nwhu->nchu", "chw,whr->chr")
 
 
 def _in_one_type(b: Builder, *operands: Tensor) -> list[Tensor]:
-    """From ios17 on, integer and float operands may be mixed."""
+    """The operands, in fp32 if their types differ: from ios17 on, integers and floats may be mixed."""
     return [b.cast(x, F32) if len({x.dtype for x in operands}) > 1 else x for x in operands]
 
 
@@ -43,14 +43,14 @@ def matmul(b: Builder, x: Tensor, y: Tensor, transpose_x: bool = False, transpos
 
 
 def _pattern(equation: str) -> list[int | str]:
-    """The same for equations that differ only in their choice of letters."""
+    """A key that is the same for equations that differ only in their choice of letters."""
     equation = equation.replace(" ", "")
     return [equation.index(symbol) if symbol.isalpha() else symbol for symbol in equation]
 
 
 @lowers("einsum")
 def einsum(b: Builder, values: list[Tensor], equation: str) -> Tensor:
-    """MIL has two equations, and both are matrix products over axes -3 and -1."""
+    # MIL has two equations, and both are matrix products over axes -3 and -1.
     if _pattern(equation) not in map(_pattern, _EQUATIONS):
         raise Mil2OnnxError(f"the equation must have the form {' or '.join(_EQUATIONS)}, not {equation!r}")
     rank = equation.replace(" ", "").index(",")

@@ -41,7 +41,7 @@ def layer_norm(
     beta: Tensor | None = None,
     epsilon: float = 1e-5,
 ) -> Tensor:
-    """ONNX normalises trailing axes only, so others are moved there and back."""
+    # ONNX normalises trailing axes only, so others are moved there and back.
     normalized = sorted(axis_indices(range(x.rank) if axes is None else axes, x.rank))
     if not normalized:
         raise Mil2OnnxError("there is no axis to normalise")
@@ -80,7 +80,7 @@ def batch_norm(
 
 @lowers("l2_norm")
 def l2_norm(b: Builder, x: Tensor, epsilon: float = 1e-6) -> Tensor:
-    """Over the last three axes. In fp32, where a sum of squares does not overflow."""
+    """Normalises over the last three axes. In fp32, where a sum of squares does not overflow."""
     _channels(x)
     x = b.cast(x, F32)
     return b.Div(x, b.Sqrt(b.Add(b.ReduceSum(b.Mul(x, x), [-3, -2, -1]), epsilon)))
@@ -90,7 +90,7 @@ def l2_norm(b: Builder, x: Tensor, epsilon: float = 1e-6) -> Tensor:
 def local_response_norm(
     b: Builder, x: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Tensor:
-    """ONNX Runtime's LRN takes only odd sizes and rank 4, and centres an even window the other way."""
+    # Not ONNX Runtime's LRN, which takes only odd sizes and rank 4, and centres an even window the other way.
     (channels,) = _channels(x)
     if size < 1:
         raise Mil2OnnxError(f"size must be positive, not {size}")

@@ -17,7 +17,7 @@ _MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge"}
 def padded(
     b: Builder, x: Tensor, amounts: Sequence[Dim], mode: str = "constant", value: Tensor | None = None
 ) -> Tensor:
-    """`amounts` go before and after each of the last axes in turn."""
+    """Pads `x`. `amounts` go before and after each of the last axes in turn."""
     if len(amounts) % 2 or len(amounts) > 2 * x.rank:
         raise Mil2OnnxError(f"{len(amounts)} amounts of padding do not suit {x}")
     if any(dims.high(amount) < 0 for amount in amounts):

@@ -99,7 +99,7 @@ def avg_pool(
     ceil_mode: bool = False,
     exclude_padding_from_average: bool = False,
 ) -> Tensor:
-    """Core ML takes the overhang of `ceil_mode` for padding, where PyTorch never counts it."""
+    # Core ML takes the overhang of `ceil_mode` for padding, where PyTorch never counts it.
     where = _windows(x, kernel_sizes, strides, pad_type, pad, ceil_mode)
     if where.pads is not None and (exclude_padding_from_average or not any(where.pads)):
         return _pool(b, "AveragePool", x, where, 0)
@@ -120,7 +120,7 @@ def l2_pool(
     pad: Sequence[int] | None = None,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """Not LpPool, which only the CPU provider has. In fp32, as squares overflow fp16."""
+    # Not LpPool, which only the CPU provider has. In fp32, as squares overflow fp16.
     where, x = _windows(x, kernel_sizes, strides, pad_type, pad, ceil_mode), b.cast(x, F32)
     mean = _pool(b, "AveragePool", b.Mul(x, x), where, 0, count_include_pad=1)
     return b.Sqrt(b.Mul(mean, math.prod(where.kernel)))

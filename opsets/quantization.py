@@ -13,7 +13,7 @@ from .registry import lowers
 
 
 def along_axis(b: Builder, values: Tensor, x: Tensor, axis: int | None) -> Tensor:
-    """One value, or one for each position on `axis`, at the rank of x."""
+    """`values`, one or one for each position on `axis`, shaped to broadcast against x."""
     shape: list[Dim] = [1] * x.rank
     if values.size != 1:
         if axis is None:

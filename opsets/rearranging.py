@@ -97,7 +97,7 @@ def _depth_to_space(b: Builder, x: Tensor, block: int, order: str) -> Tensor:
 
 
 def _in_blocks(b: Builder, x: Tensor, tall: int, wide: int) -> Tensor:
-    """As batch, channel, row of blocks, row in the block, column of blocks, column in the block."""
+    """`x` as [batch, channel, row of blocks, row in the block, column of blocks, column in the block]."""
     batch, channels, height, width = _image_shape(x, tall, wide)
     return b.reshape(x, [batch, channels, _divided(height, tall), tall, _divided(width, wide), wide])
 

@@ -183,7 +183,7 @@ def looped_lstm(
     clip: float,
     gate_clip: float = math.inf,
 ) -> list[Tensor]:
-    """`clip` bounds the cell state, and `gate_clip` what the activations of the gates are given."""
+    """An LSTM as a loop. `clip` bounds the cell state, and `gate_clip` the gates' activations' inputs."""
     size = _hidden_size("LSTM", x, states, directions)
     if len(directions) == 1:
         return _looped_pass(b, x, states, directions[0], activations, clip, gate_clip)

@@ -41,7 +41,7 @@ def _same_as(onnx_op: str) -> Reducer:
 
 
 def _widened(b: Builder, x: Tensor) -> Tensor:
-    """In a type that has every value of x, and room for their sum."""
+    """`x` in a type that has all its values, and room for their sum."""
     return b.cast(x, F32 if x.is_float else F64)
 
 
@@ -60,7 +60,7 @@ def _log_sum(b: Builder, x: Tensor, axes: list[int], keep_dims: bool) -> Tensor:
 
 
 def _log_sum_exp(b: Builder, x: Tensor, axes: list[int], keep_dims: bool) -> Tensor:
-    """ONNX Runtime's ReduceLogSumExp takes 0 for the largest element where the first is infinite."""
+    """Writes ReduceLogSumExp out, as ONNX Runtime's takes 0 for the largest if the first is infinite."""
     x = _widened(b, x)
     most = float(np.finfo(F32).max)
     shift = b.Clip(b.ReduceMax(x, axes), -most, most)  # Finite, as inf - inf is NaN.

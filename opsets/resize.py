@@ -26,7 +26,7 @@ _FLOOR = "FLOOR"  # A mode of our own: a sample's position is rounded down, and 
 
 
 def _grid(mode: str, size: Dim, count: Dim) -> tuple[Dim, Dim, Dim]:
-    """Sample i lies at (step * i + first) / unit. In integers, so that no rounding moves a tie."""
+    """(step, first, unit): sample i lies at (step * i + first) / unit. Integers keep ties exact."""
     gaps, span = dims.maximum(count - 1, 1), dims.maximum(size - 1, 1)
     return {
         "DEFAULT": (size, 0, count),
@@ -54,7 +54,7 @@ def _sample_axis(b: Builder, x: Tensor, axis: int, count: Dim, mode: str, is_lin
 
 
 def _whole_factor(new: Dim, old: Dim) -> Dim | None:
-    """Sizes cannot be divided by a sum, such as a convolution leaves, so the usual factors are tried."""
+    """new / old if it is whole. The usual factors are tried, as sizes cannot be divided by a sum."""
     usual = (factor for factor in range(1, 17) if new == old * factor)
     return next(usual, dims.exact_quotient(new, old))
 

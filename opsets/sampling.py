@@ -16,7 +16,7 @@ _LIMITS = f"{RANK_LIMITS}. {_SEED_LIMITS}"
 
 
 def _onnx_seed(seed: int) -> float | None:
-    """Hashed, as a float holds 24 bits and ONNX Runtime's first draw from a small seed is near 0."""
+    """MIL's seed, hashed: a float holds 24 bits, and the first draw from a small seed is near 0."""
     return None if seed == _NO_SEED else float(zlib.crc32(str(seed).encode()) >> 8)
 
 

@@ -31,7 +31,7 @@ def topk(
     return_indices: bool = True,
     output_indices_dtype: str = "int32",
 ) -> list[Tensor]:
-    """The result is always sorted, as `sort=False` allows any order. The indices get their declared type."""
+    # The result is always sorted, as `sort=False` allows any order. The indices get their declared type.
     axis = axis_index(axis, x.rank)
     if not -1 <= k <= dims.high(x.shape[axis]):
         raise Mil2OnnxError(f"k, {k}, does not suit axis {axis} of {x}")

@@ -36,7 +36,7 @@ def tensor_buffer_to_tensor(b: Builder, input: Tensor) -> Tensor:
 def tensor_to_tensor_buffer(
     b: Builder, input: Tensor, interleave_factors: Tensor | None = None, strides: Tensor | None = None
 ) -> Tensor:
-    """The strides and the interleaving only place the elements in the Neural Engine's memory."""
+    # The strides and the interleaving only place the elements in the Neural Engine's memory.
     return input
 
 
@@ -47,7 +47,7 @@ def shape(b: Builder, x: Tensor) -> Tensor:
 
 @lowers("reshape", limits="The length of `shape` must be fixed, as ONNX needs the rank.")
 def reshape(b: Builder, x: Tensor, shape: Tensor) -> Tensor:
-    """A 0 copies the size at its position, counted from the right since ios17."""
+    # A 0 copies the size at its position, counted from the right since ios17.
     target = b.items(shape)
     filler: list[Dim] = [1] * len(target)
     copied = [*filler, *x.shape][len(x.shape) :] if b.opset >= 17 else [*x.shape, *filler][: len(target)]
@@ -69,7 +69,7 @@ def expand_dims(b: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
 
 @lowers("squeeze")
 def squeeze(b: Builder, x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
-    """Axes that are not declared as 1 stay, unless the declared rank of the result says that they go."""
+    # Axes that are not declared as 1 stay, unless the declared rank of the result says that they go.
     chosen = sorted(axis_indices(range(x.rank) if axes is None else axes, x.rank))
     result_shape = b.result_shape()
     if result_shape is None or len(result_shape) != x.rank - len(chosen):

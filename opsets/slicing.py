@@ -62,7 +62,7 @@ def _index_range(index: Dim, size: Dim) -> tuple[Dim, Dim, int]:
 
 
 def _may_start_too_early(size: Dim, start: Dim, step: int) -> bool:
-    """Backwards from before the first element, ONNX takes one where Python takes none."""
+    """Whether a backward slice may start before the axis, where ONNX takes one element and Python none."""
     return step < 0 and start != -1 and dims.low(start + size) < 0
 
 
@@ -92,7 +92,7 @@ def slice_by_index(
 
 @lowers("slice_by_size")
 def slice_by_size(b: Builder, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
-    """A size of -1 takes the rest."""
+    # A size of -1 takes the rest.
     starts, counts = counted_items(b, begin, x.rank), counted_items(b, size, x.rank)
     if not len(starts) == len(counts) == x.rank:
         raise Mil2OnnxError(f"begin and size must each have {x.rank} entries")

@@ -75,14 +75,14 @@ def _survivors(
 
 
 def _rows(b: Builder, x: Tensor, indices: Tensor) -> Tensor:
-    """An index of -1 finds the row of zeros added here."""
+    """The rows of `x` at `indices`, with a row of zeros for an index of -1."""
     return gather(b, padded(b, x, [0, 1, 0, 0]), indices, axis=1, batch_dims=1)
 
 
 def surviving_boxes(
     b: Builder, boxes: Tensor, scores: Tensor, iou: Tensor, least: Tensor, most: Dim, per_class: bool
 ) -> list[Tensor]:
-    """Their coordinates, scores, indices and number. The best box stays even if it is below `least`."""
+    """The kept boxes' coordinates, scores, indices and number. The best stays even if below `least`."""
     indices = _survivors(b, boxes, scores, iou, least, most, per_class)
     counts = b.ReduceSum(b.cast(b.GreaterOrEqual(indices, 0), I64), [1], keepdims=0)
     return [_rows(b, boxes, indices), _rows(b, scores, indices), indices, counts]

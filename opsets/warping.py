@@ -22,7 +22,7 @@ def _in_pixels(b: Builder, grid: Tensor, sizes: Tensor, mode: str, align_corners
 
 
 def _mirrored(b: Builder, places: Tensor, sizes: Tensor, repeats_edge: bool) -> Tensor:
-    """Folded into the image, about the outer edges of its end pixels or about their centres."""
+    """`places` reflected into the image, about the outer edges of its end pixels or their centres."""
     margin = 0.5 if repeats_edge else 0.0
     span = sizes if repeats_edge else b.Max(b.Sub(sizes, 1), 1)
     phase = b.Mod(b.Abs(b.Add(places, margin)), b.Mul(span, 2), fmod=1)

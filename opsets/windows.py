@@ -26,7 +26,7 @@ def reach(kernel: Sequence[Dim], dilations: Sequence[int]) -> list[Dim]:
 
 
 def split_evenly(total: Dim, pad_type: str) -> tuple[Dim, Dim]:
-    """The odd element goes after for "same", and before for "same_lower"."""
+    """Splits padding in two. The odd element goes after for "same", and before for "same_lower"."""
     half = total // 2
     return (half, total - half) if pad_type == "same" else (total - half, half)
 

@@ -21,7 +21,7 @@ def class_labels(params: Any) -> list[Any]:
 
 
 def logistic(b: Builder, x: Tensor) -> Tensor:
-    """ONNX Runtime's Sigmoid gives a small result as 1 less a large one, which loses its digits."""
+    """1 / (1 + exp(-x)). ONNX Runtime's Sigmoid loses the digits of a small result."""
     return b.Reciprocal(b.Add(b.Exp(b.Neg(x)), 1))
 
 
@@ -31,7 +31,7 @@ def of_two_classes(b: Builder, second: Tensor) -> Tensor:
 
 
 def softmax_with_reference(b: Builder, scores: Tensor) -> Tensor:
-    """The first class has no score of its own, and gets 0."""
+    """A softmax in which the first class has no score of its own, and gets 0."""
     return b.Softmax(b.Concat(np.zeros(1, F64), scores, axis=0), axis=0)
 
 

@@ -28,7 +28,7 @@ _TRUE_FOR = {
 
 @dataclass(frozen=True)
 class Forest:
-    """Nodes are numbered with the leaves first. A leaf is its own successor, so a walk can stay there."""
+    """Trees as tables. Leaves are numbered first, and are their own successors, so a walk can stay there."""
 
     roots: Array
     depth: int  # The most branches on the way to a leaf.

@@ -20,7 +20,7 @@ def _scores(b: Builder, inputs: list[Tensor]) -> Tensor:
 
 
 def _probit(b: Builder, x: Tensor) -> Tensor:
-    """ONNX Runtime has no Erf for doubles."""
+    """The normal distribution function, with erf in fp32, as ONNX Runtime has none for doubles."""
     erf = b.cast(b.Erf(b.cast(b.Mul(x, math.sqrt(0.5)), F32)), F64)
     return b.Mul(b.Add(erf, 1), 0.5)
 

@@ -27,7 +27,7 @@ def item_similarity_recommender(
     restriction: Tensor | None = None,
     exclusion: Tensor | None = None,
 ) -> list[Tensor]:
-    """`ratings` is NaN for an item that was not rated. Each of a plain list of `items` has the rating 1."""
+    """Ranks the items. `ratings` is NaN for an unrated item, and a plain list of `items` rates each 1."""
     params = b.operation.params
     ids = item_ids(params)
     if items is not None:
@@ -83,7 +83,7 @@ def _is_listed(b: Builder, items: Tensor, ids: Sequence[Any]) -> Tensor:
 
 
 def _listed_or(b: Builder, items: Tensor | None, ids: Sequence[Any], otherwise: Tensor) -> Tensor:
-    """An empty list is one that was not given."""
+    """For each id, whether `items` lists it; or `otherwise` if the list is absent or empty."""
     if items is None:
         return otherwise
     is_empty = b.Equal(b.tensor(items.size, I64), 0)

@@ -6,6 +6,6 @@ from mil2onnx.mil.program import Block
 
 
 def classic_parameter_sizes(block: Block) -> Counter[str]:
-    """The bytes in the file. They mix doubles, indices and names, so they have no one element type."""
+    """The bytes of a classic model's parameters. They mix doubles, indices and names, so have no type."""
     ops = (operation for operation in block.operations if operation.kind.startswith("classic."))
     return Counter({"parameters": sum(operation.params.ByteSize() for operation in ops)})

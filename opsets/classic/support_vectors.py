@@ -42,7 +42,7 @@ def _against_sparse(b: Builder, vectors: Sequence[Any], x: Tensor, is_distance: 
 
 
 def _kernel_values(b: Builder, inputs: list[Tensor]) -> Tensor:
-    """One for each support vector."""
+    """The kernel's value for the input and each support vector."""
     params, x = b.operation.params, feature_vector(b, inputs)
     kind = params.kernel.WhichOneof("kernel")
     if kind is None:

@@ -21,7 +21,7 @@ from .values import as_result, doubles, feature_vector, only
 
 @lowers("classic.identity", "classic.dictVectorizer")
 def unchanged(b: Builder, inputs: list[Tensor]) -> list[Tensor]:
-    """A dictionary arrives as a vector in the order of its keys, which leaves a vectoriser nothing to do."""
+    """Passes the inputs on. A dictionary arrives as a vector already, so a vectoriser has no work."""
     return [as_result(b, x, index) for index, x in enumerate(inputs)]
 
 
@@ -42,7 +42,7 @@ def array_feature_extractor(b: Builder, inputs: list[Tensor]) -> Tensor:
 
 
 def _for_each_element(values: Sequence[float], x: Tensor, what: str) -> Array:
-    """One value serves them all."""
+    """A parameter with a value for each element of `x`, or with one value for them all."""
     if len(values) != 1:
         dims.same(x.size, len(values), f"the numbers of inputs and of {what}")
     return np.array(values)
@@ -64,7 +64,7 @@ def scaler(b: Builder, inputs: list[Tensor]) -> Tensor:
 
 @lowers("classic.normalizer")
 def normalizer(b: Builder, inputs: list[Tensor]) -> Tensor:
-    """A vector whose norm is 0 stays as it is."""
+    """Divides a vector by its norm. One whose norm is 0 stays as it is."""
     x = doubles(b, only(inputs))
     reduce = {"LMax": b.ReduceMax, "L1": b.ReduceL1, "L2": b.ReduceL2}
     norm = reduce[enum_name(b.operation.params, "normType")](x, keepdims=1)

@@ -46,7 +46,7 @@ def matrix(rows: Sequence[Sequence[float]], what: str, dtype: ElementType = F64)
 
 
 def zeros(shape: tuple[int, ...], dtype: ElementType = F64) -> Array:
-    """For a table that can be much larger than the file."""
+    """A table of zeros, refused if it is over the limit, as it can be much larger than the file."""
     if (size := math.prod(shape) * dtype.itemsize) > limits.GENERATED_TENSOR_BYTES:
         raise Mil2OnnxError(f"a table would take {limits.excess(size, limits.GENERATED_TENSOR_BYTES)}")
     return np.zeros(shape, dtype)

@@ -20,7 +20,7 @@ _SAME_IN_ONNX = {
 
 
 def affine(b: Builder, x: Tensor, scale: float, shift: float) -> Tensor:
-    """Converters write many a copy or a negation this way, so a step that does nothing is left out."""
+    """x * scale + shift, without the steps that do nothing, as converters write copies this way."""
     if scale != 1:
         x = b.Neg(x) if scale == -1 else b.Mul(x, scale)
     return b.Add(x, shift) if shift else x
@@ -77,7 +77,7 @@ def gelu(b: Builder, params: Params, x: Tensor) -> Tensor:
 @layer("softmax")
 @within_images
 def softmax(b: Builder, params: Params, x: Tensor) -> Tensor:
-    """Create ML's action classifiers give it [batch, classes], which has no axis -3."""
+    # Create ML's action classifiers give it [batch, classes], which has no axis -3.
     return activations.softmax(b, x, -3 if x.rank >= 3 else -1)
 
 

@@ -74,7 +74,7 @@ def _turn(b: Builder, shapes: Sequence[Shape]) -> Graph:
 
 @lowers(LOOP)
 def loop(b: Builder, blobs: list[Tensor], count: Tensor | None = None) -> list[Tensor]:
-    """Nothing declares which sizes change from turn to turn, so the body is lowered until they are known."""
+    # Nothing declares which sizes change from turn to turn, so the body is lowered until they are known.
     most = b.reshape(as_integers(b, count), []) if count else None
     first = [x if is_unset(x) else as_blob(b, x) for x in blobs]
     names = [variable.name for variable in b.operation.outputs]

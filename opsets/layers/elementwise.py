@@ -144,7 +144,7 @@ def where(b: Builder, params: Params, condition: Tensor, x: Tensor, y: Tensor) -
 
 
 def _image_parameter(b: Builder, params: Params, field: str, shape_field: str, x: Tensor) -> Tensor:
-    """[1], [C], [1, H, W] or [C, H, W], shaped to broadcast against x."""
+    """A parameter of [1], [C], [1, H, W] or [C, H, W], shaped to broadcast against x."""
     require_rank(x, 3)
     shape = list(getattr(params, shape_field))
     if len(shape) not in (1, 3):

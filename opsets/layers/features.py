@@ -34,7 +34,7 @@ def _as_declared(b: Builder, x: Tensor, declared: Sequence[int]) -> Tensor | Non
 def network_input(
     b: Builder, x: Tensor, declared: Sequence[int], is_rank_5: bool, is_optional: bool = False
 ) -> Tensor:
-    """An earlier stage of a pipeline may give other sizes of 1 than this one declares."""
+    """An input as its blob. An earlier stage may give other sizes of 1 than this one declares."""
     x = b.cast(x, F32)
     if is_optional and x.shape == (1,):  # The value that fills an input that the pipeline does not offer.
         x = b.Expand(x, [max(size, 1) for size in declared])
@@ -66,7 +66,7 @@ def preprocess(b: Builder, x: Tensor, scale: float, bias: Array, mean: Array | N
 
 @lowers(network.OUTPUT)
 def network_output(b: Builder, x: Tensor, declared: Sequence[int], is_rank_5: bool, is_image: bool) -> Tensor:
-    """Declared shapes are often missing or wrong, so one is used only where the blob agrees with it."""
+    """A blob as an output. Declared shapes are often wrong, so one is used only if the blob agrees."""
     require_set(x, "this output")
     if is_image:
         return merged(b, x if x.rank >= 3 else b.reshape(x, [1, 1, 1, *x.shape][-3:]))
@@ -80,7 +80,7 @@ def network_output(b: Builder, x: Tensor, declared: Sequence[int], is_rank_5: bo
 
 @lowers(network.CLASSIFY)
 def network_classify(b: Builder, scores: Tensor, classes: Array) -> list[Tensor]:
-    """A sequence or a batch gets a row of scores, and a label, for each of its members."""
+    """A classifier's labels and scores, with one of each for each member of a sequence or a batch."""
     require_set(scores, "the scores")
     sizes = (dims.product(scores.shape[axis:]) for axis in range(scores.rank))
     if not classes.size or not any(size == classes.size or not isinstance(size, int) for size in sizes):

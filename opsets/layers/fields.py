@@ -46,7 +46,7 @@ def one_of(message: Params, group: str) -> str:
 
 
 def pair(message: Params, field: str, default: int) -> list[int]:
-    """A height and a width."""
+    """The height and the width in a field."""
     values = list(getattr(message, field)) or [default, default]
     if len(values) != 2:
         raise Mil2OnnxError(f"{field} must be 2 numbers, not {len(values)}")

@@ -25,7 +25,7 @@ def require_rank(x: Tensor, least: int, most: int | None = None) -> None:
 
 
 def merged(b: Builder, x: Tensor) -> Tensor:
-    """As [images, channels, height, width]."""
+    """`x` as [images, channels, height, width], with its leading axes merged."""
     require_rank(x, 3)
     if x.rank == 5 and x.shape[0] == 1:
         return b.Squeeze(x, [0])
@@ -40,7 +40,7 @@ def parted(b: Builder, images: Tensor, leading: Shape) -> Tensor:
 
 
 def on_images(function: LayerFunction) -> LayerFunction:
-    """For a layer that needs its first input, and gives its results, with rank 4."""
+    """Decorates a layer that takes its first input, and gives its results, with rank 4."""
 
     @functools.wraps(function)
     def lowering(b: Builder, params: Params, x: Tensor, *others: Tensor) -> list[Tensor]:
@@ -50,7 +50,7 @@ def on_images(function: LayerFunction) -> LayerFunction:
 
 
 def within_images(function: LayerFunction) -> LayerFunction:
-    """For a layer that works at any rank, and on each image alone. It keeps a run of rank 4 going."""
+    """Decorates a layer that treats each image alone at any rank, so that a run of rank 4 goes on."""
 
     @functools.wraps(function)
     def lowering(b: Builder, params: Params, *inputs: Tensor) -> Tensor | Sequence[Tensor]:

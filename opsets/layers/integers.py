@@ -22,7 +22,7 @@ _MOST_STEPS = 64
 
 
 def as_integers(b: Builder, x: Tensor) -> Tensor:
-    """In int64. A fraction is dropped."""
+    """`x` in int64. A fraction is dropped."""
     return exact_integers(b, x) or b.cast(x, I64)
 
 
@@ -44,7 +44,7 @@ def constant_integers(b: Builder, x: Tensor, what: str) -> list[int]:
 
 
 def exact_integers(b: Builder, x: Tensor) -> Tensor | None:
-    """In int64, if it is sure to hold whole numbers."""
+    """`x` in int64, or None unless it is sure to hold whole numbers."""
     found: dict[Tensor, Tensor | None] = {}
 
     def visit(x: Tensor) -> Tensor | None:

@@ -57,7 +57,7 @@ def dot(b: Builder, params: Params, x: Tensor, y: Tensor) -> Tensor:
 
 
 def _looked_up(b: Builder, params: Params, tokens: Tensor, vocabulary: int, size: int) -> Tensor:
-    """Each token is a column of the weights."""
+    """The tokens' embeddings. Each token is a column of the weights."""
     table = b.transpose(weight(b, params, "weights", [size, vocabulary]), [1, 0])
     vectors, bias = gather(b, table, as_integers(b, tokens)), bias_if_any(b, params, size)
     return b.Add(vectors, bias) if bias else vectors

@@ -56,14 +56,14 @@ def _gate_clip(activations: Sequence[str]) -> float | None:
 
 
 def _steps(b: Builder, params: Params, x: Tensor, is_reversed: bool = False) -> Tensor:
-    """As [steps, batch, features], in the order that they are processed in."""
+    """`x` as [steps, batch, features], in the order that the steps are processed in."""
     require_rank(x, 5, 5)
     x = b.reshape(x, [*x.shape[:2], params.inputVectorSize])
     return reverse(b, x, [0]) if is_reversed else x
 
 
 def _state(b: Builder, params: Params, x: Tensor, given: Tensor | None) -> Tensor:
-    """As [batch, features]. One state serves a whole batch."""
+    """The initial state as [batch, features]. One given state serves a whole batch."""
     shape = [x.shape[1], params.outputVectorSize]
     if given is None:
         return b.full(shape, 0, F32)
@@ -138,7 +138,7 @@ def _lstm_weights(b: Builder, params: Params, stored: Params, gate_activation: s
         return weights
 
     def with_forget_negated(x: Tensor) -> Tensor:
-        """1 - sigmoid(y) is sigmoid(-y)."""
+        """The gates' weights with the forget gate's negated, as 1 - sigmoid(y) is sigmoid(-y)."""
         before, forget, after = b.split(x, [size, size, x.shape[0] - 2 * size], 0)
         return b.Concat(before, b.Neg(forget), after, axis=0)
 

@@ -67,7 +67,7 @@ def as_blob(b: Builder, x: Tensor) -> Tensor:
 
 
 def is_unset(x: Tensor) -> bool:
-    """No blob has rank 0, so a scalar stands for one that no layer has written yet."""
+    """Whether no layer has written this blob yet. A scalar stands for that, as no blob has rank 0."""
     return x.rank == 0
 
 

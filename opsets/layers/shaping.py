@@ -126,7 +126,7 @@ def _concat_channels(b: Builder, params: Params, *inputs: Tensor) -> Tensor:
 
 @layer("concatND")
 def concat_nd(b: Builder, params: Params, x: Tensor, *others: Tensor) -> Tensor:
-    """Create ML's action classifiers join a [1, 1] and a [1], so a lower rank gains leading axes."""
+    # Create ML's action classifiers join a [1, 1] and a [1], so a lower rank gains leading axes.
     rank = max(each.rank for each in (x, *others))
     parts = [b.reshape(each, [*[1] * (rank - each.rank), *each.shape]) for each in (x, *others)]
     return shaping.concat(b, parts, params.axis, params.interleave)
@@ -145,7 +145,7 @@ def split(b: Builder, params: Params, x: Tensor) -> list[Tensor]:
 
 @layer("splitND")
 def split_nd(b: Builder, params: Params, x: Tensor) -> list[Tensor]:
-    """Where the parts cannot be equal, the first ones have an element more."""
+    # Where the parts cannot be equal, the first ones have an element more.
     axis, count = axis_index(params.axis, x.rank), len(params.splitSizes) or params.numSplits
     if not 0 < count == len(b.operation.outputs):
         raise Mil2OnnxError(f"it has {count} parts, but {len(b.operation.outputs)} outputs")

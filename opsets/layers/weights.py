@@ -43,7 +43,7 @@ def _stored_sizes(message: Params) -> Iterator[tuple[str, int]]:
 
 
 def weight_count(stored: Params, expected: int) -> int:
-    """For a parameter that is either one value or one for each channel: 1, or else `expected`."""
+    """The length of a parameter that has one value or one for each channel: 1, or else `expected`."""
     if stored.rawValue:
         # Codes are padded to a byte, so a single byte may hold all of a few channels.
         fits_all = (expected * stored.quantization.numberOfBits + 7) // 8 == len(stored.rawValue)
@@ -107,7 +107,7 @@ def _decoded(b: Builder, stored: Params, shape: tuple[int, ...], channel_axis: i
 
 
 def _repacked(data: bytes, bits: int, count: int) -> Array:
-    """A network packs codes from the most significant bit, and the graph from the least."""
+    """Repacks codes from a network's order, most significant bit first, to the graph's, least first."""
     codes = np.unpackbits(np.frombuffer(data, U8), count=count * bits).reshape(count, bits)
     return np.packbits(codes[:, ::-1], bitorder="little")
 

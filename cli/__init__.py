@@ -23,7 +23,7 @@ from .verify import verify
 
 class _Commands(click.Group):
     def main(self, *arguments: Any, **keywords: Any) -> Any:
-        """A stream that lacks a character spells it out, and one that is full gives an error."""
+        """Runs the command. Characters that a stream lacks are escaped, and a full stream gives an error."""
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")

@@ -79,7 +79,7 @@ def say(text: str = "") -> None:
 
 
 def say_verdict(verdict: Verdict, details: str = "", indent: str = "") -> None:
-    """The details follow on the same line. Each further line of them is indented."""
+    """Prints a verdict with its details on the same line, and indents any further lines."""
     text = _fitted(f"{indent}{verdict}{with_flags(details)}".replace("\n", "\n" + indent), sys.stdout)
     say_as_is(_marked(text, verdict.words, verdict.color))
 
@@ -117,7 +117,7 @@ def wrapped(line: str, width: int | None) -> str:
 
 
 def _marked(text: str, words: str, color: str | None) -> str:
-    """With the first `words` that stand alone in bold and in colour."""
+    """The text, with the first whole occurrence of `words` in bold and in colour."""
     if os.environ.get("NO_COLOR"):
         return text
     alone = rf"(?<!\S){re.escape(words)}(?![^\s:,])"
@@ -125,7 +125,7 @@ def _marked(text: str, words: str, color: str | None) -> str:
 
 
 def _width(stream: TextIO | None) -> int | None:
-    """None for a file or a pipe, where lines stay whole so that they can be searched."""
+    """The terminal's width, or None for a file or a pipe, where lines stay whole for searching."""
     try:
         return (os.get_terminal_size(stream.fileno()).columns or 80) if stream else None
     except (OSError, ValueError):
@@ -212,7 +212,7 @@ def _rare_cycle_collection() -> Iterator[None]:
 
 @contextmanager
 def progress_bar() -> Iterator[Progress | None]:
-    """A bar that leaves no trace, and none where stderr is not a terminal."""
+    """Shows a progress bar until the block ends. Yields None where stderr is not a terminal."""
     if not sys.stderr.isatty():
         yield None
         return

@@ -21,7 +21,7 @@ def tell_provider(report: Report) -> None:
 
 
 def print_report(report: Report) -> None:
-    """The arrays themselves are summed up only if they were not saved."""
+    """Prints the report of one run. The arrays are summarised only if they were not saved."""
     _print_photo(report)
     for number, sample in enumerate(report.get("samples", ())):
         say(f"sample {number}:")
@@ -131,5 +131,5 @@ def _number(value: object) -> str:
 
 
 def _precise(value: object) -> str:
-    """A prediction such as a price should not turn into 1.2346e+05."""
+    """A value as text, with enough digits that a price does not turn into 1.2346e+05."""
     return f"{value:.8g}" if isinstance(value, float) else str(value)

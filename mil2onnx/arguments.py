@@ -73,7 +73,7 @@ def require_kind(name: str, value: object, annotation: Any) -> None:
 
 
 def _option_annotations(signature: inspect.Signature) -> Mapping[str, Any]:
-    """Those within `**options: Unpack[SomeTypedDict]`."""
+    """The annotations within `**options: Unpack[SomeTypedDict]`."""
     for parameter in signature.parameters.values():
         if parameter.kind == parameter.VAR_KEYWORD:
             return typing.get_type_hints(typing.get_args(parameter.annotation)[0])

@@ -72,5 +72,5 @@ def listing(names: Iterable[object], most: int = 12) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    """As in "1 op" and "3 ops"."""
+    """A count with its noun, as in "1 op" and "3 ops"."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -164,7 +164,7 @@ class Interface:
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str]) -> "Interface | None":
-        """None for a model that we did not make."""
+        """Reads the interface from a file's metadata, or returns None for a model that we did not make."""
         if "mil2onnx.format" not in metadata:
             return None
         try:

@@ -134,7 +134,7 @@ class Options(OptionGroup):
         return self if "target" in self.given else replace(self, target=target)
 
     def for_reference(self) -> "Options":
-        """The same inputs and outputs and no other choice, so that it shares none with what it checks."""
+        """The options for a reference: the same inputs and outputs, and no other choice in common."""
         ports = {name: getattr(self, name) for name, _, row in self.rows() if row.section == PORTS}
         return Options(**ports, is_for_running=True, is_plain=True)
 

@@ -8,6 +8,7 @@ class ConvertKeywords(TypedDict, total=False):
     function: str | None
     shapes: Mapping[str, Sequence[int]] | None
     batch: int | str | None
+    length: str | None
     outputs: Mapping[str, str] | Sequence[str] | None
     io_type: str | None
     default: Mapping[str, float] | None

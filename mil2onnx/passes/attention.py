@@ -4,7 +4,7 @@ from mil2onnx.graph import dims
 from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.passes.layout import stretched
-from mil2onnx.passes.matching import either_way, unscaled
+from mil2onnx.passes.matching import either_way, uniform_value, unscaled
 
 _ABSORBING = -1e30  # In fp32, adding this to a score gives what putting it in the score's place does.
 
@@ -42,6 +42,51 @@ def written_out_attention(b: Rewriter, node: Node) -> Tensor | None:
 
 
 @rule("MatMul")
+def transposed_attention(b: Rewriter, node: Node) -> Tensor | None:
+    """Recognises attention with its axes in another order, as the Neural Engine's einsums have them."""
+    rank = node.output.rank
+    if rank < 3 or any(x.rank != rank for x in node.operands):
+        return None
+    for index, weights in enumerate(node.operands):
+        turn = b.private(weights, "Transpose")
+        softmax = b.private(turn[0] if turn else weights, "Softmax")
+        # The order of the softmax's axes that puts its queries and keys last.
+        perm = list(turn.attributes["perm"] if turn else range(rank))
+        if index == 1:
+            perm[-2:] = perm[-1], perm[-2]
+        if softmax is None or softmax.attributes["axis"] % rank != perm[-1]:
+            continue
+        value = b.move_axis(node[0], -1, -2) if index == 1 else node[1]
+        added = b.private(softmax[0], "Add")
+        for scores, mask in either_way(added) if added else [(softmax[0], None)]:
+            if mixed := _attention_in_order(b, scores, value, mask, perm):
+                return b.move_axis(mixed, -1, -2) if index == 1 else mixed
+    return None
+
+
+def _attention_in_order(
+    b: Rewriter, scores: Tensor, value: Tensor, mask: Tensor | None, perm: list[int]
+) -> Tensor | None:
+    """The scores and the mask have yet to be transposed by `perm`."""
+    product, scale = unscaled(scores)
+    turn, rank = b.private(product, "Transpose"), len(perm)
+    node = b.private(turn[0] if turn else product, "MatMul")
+    if node is None or len(b.users(scores)) > 1 or any(x.rank != rank for x in (scores, *node.operands)):
+        return None
+    order = [turn.attributes["perm"][axis] for axis in perm] if turn else perm
+    if order[:-2] != list(range(rank - 2)):
+        return None
+    rows, columns = node[0], b.move_axis(node[1], -1, -2)
+    query, key = (rows, columns) if order[-1] == rank - 1 else (columns, rows)
+    if mask:
+        mask = b.transpose(b.reshape(mask, (1,) * (rank - mask.rank) + mask.shape), perm)
+    if (turned := query.made_by("Transpose")) and len(b.users(turned[0])) <= 1:
+        source, more = unscaled(turned[0])
+        query, scale = b.Transpose(source, **turned.attributes), scale * more
+    return b.Attention(query, key, value, mask, scale=scale)
+
+
+@rule("MatMul")
 def otherwise_masked_attention(b: Rewriter, node: Node) -> Tensor | None:
     """Recognises attention whose mask is a choice of scores, or is added after a bias of positions."""
     masked = _softmax_input(b, node)
@@ -56,6 +101,23 @@ def otherwise_masked_attention(b: Rewriter, node: Node) -> Tensor | None:
         return _attention(b, if_false, node[1], b.Where(condition, if_true, 0))
     if (if_false.scalar() or 0) <= _ABSORBING:
         return _attention(b, if_true, node[1], b.Where(condition, 0, if_false))
+    return None
+
+
+def weights_of(b: Rewriter, attention: Node, products: Tensor) -> Tensor:
+    """An attention's weights, given the products of its queries and keys."""
+    scores, mask = b.Mul(products, attention.attributes["scale"]), attention.optional(3)
+    return b.Softmax(b.Add(scores, mask) if mask else scores, axis=-1)
+
+
+@rule("Where")
+def uniform_fill(b: Rewriter, node: Node) -> Tensor | None:
+    """Fills with one number where a model stores that number for each element, as some do for a mask."""
+    for index in (1, 2):
+        fill, other = node[index], node[3 - index]
+        fits = dims.broadcast(node[0].shape, other.shape) == node.output.shape
+        if fill.is_float and fill.size != 1 and fits and (number := uniform_value(fill)) is not None:
+            return b.Where(*(b.tensor(number, x.dtype) if x is fill else x for x in node.operands))
     return None
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from mil2onnx.graph import folding
 from mil2onnx.graph.nodes import Node, Tensor
 
 
@@ -19,6 +20,16 @@ def either_way(node: Node) -> Iterator[tuple[Tensor, Tensor]]:
         yield node[1], node[0]
 
 
+def uniform_value(x: Tensor) -> float | None:
+    """The number that every element of a constant is, however it is stored or computed."""
+    while (expand := x.made_by("Expand")) and x.dtype != object:
+        x = expand[0]
+    values = folding.evaluate(x) if x.is_constant and x.dtype != object else None
+    if values is None or not values.size or not (values == values.flat[0]).all():
+        return None
+    return float(values.flat[0])
+
+
 def with_scalar(x: Tensor, *ops: str) -> tuple[Tensor, float] | None:
     """The other operand and the number, if `x` is one of `ops` applied to a tensor and a constant number."""
     node = x.made_by(*ops)
@@ -34,6 +45,14 @@ def unscaled(x: Tensor) -> tuple[Tensor, float]:
     if found is None or not x.is_float or not 0 < abs(found[1]) < float("inf"):
         return x, 1.0
     return found[0], found[1] if x.made_by("Mul") else 1 / found[1]
+
+
+def clip_bounds(node: Node | None) -> tuple[float, float] | None:
+    """The lower and the upper bound, if the node is a Clip between two constant numbers."""
+    if node is None or node.op != "Clip" or len(node.operands) < 3:
+        return None
+    low, high = node[1].scalar(), node[2].scalar()
+    return None if low is None or high is None else (low, high)
 
 
 def squared(x: Tensor) -> Tensor | None:

@@ -4,14 +4,19 @@ from mil2onnx.graph import dims
 from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.passes import (
+    activations,
+    alike_padding,
     attention,
+    blended_cache,
     blocked_linear,
     cached_attention,
     convolution,
+    few_queries,
     multi_head,
     normalization,
     packed_attention,
     padding,
+    poolings,
     quantized,
     rotary,
     unused_rows,
@@ -81,11 +86,15 @@ TARGET = Target(
     fusions=[
         Sweep(Purpose.SPEED, [attention.otherwise_masked_attention], when=_is_stateless),
         Sweep(Purpose.SPEED, [padding.unpadded_tokens], when=_is_stateless),
+        Sweep(Purpose.SPEED, [alike_padding.alike_padding_once], when=_is_stateless),
+        Sweep(Purpose.SPEED, [poolings.picked_tokens_only, poolings.unexpanded_sum]),
+        Sweep(Purpose.SPEED, [few_queries.unprojected_frames, blended_cache.unblended_cache]),
         Sweep(Purpose.SPEED, [multi_head.flash_attention], when=_is_stateless),
         Sweep(Purpose.SPEED, [packed_attention.packed_projections], when=lambda t: bool(_kernel_mode(t))),
         Sweep(Purpose.SPEED, [rotary.rotary_embedding, unfused_residual]),
         *(sweep for mode in quantized.MODES for sweep in _kernel_sweeps(mode)),
         Sweep(Purpose.STORAGE, [convolution.large_convolution_as_matmul], when=lambda t: t.is_large),
+        Sweep(Purpose.SPEED, [activations.fused_hardswish], when=_is_x86),
         Sweep(Purpose.SPEED, [convolution.two_dimensional], when=_is_x86),
         Sweep(Purpose.SPEED, [convolution.whole_channel_blocks], when=_is_x86),
         # A model with state decodes token by token, so its fewest rows count. For others, their most do.

@@ -25,7 +25,7 @@ Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 
 def lower_any_length(lower: Callable[[Shapes], Lowered], shapes: Shapes) -> Lowered:
-    """`lower` takes the shapes to pin. Among `shapes`, a text may be shorter than the model's."""
+    """Lowers a text model to take shorter texts. `lower` takes shapes to pin; `shapes` may be shorter."""
     declared = lower({})
     if states := [port.name for port in declared.interface.states]:
         raise Mil2OnnxError(f"`length` does not go with a model that has state ({listing(states)})")
@@ -69,7 +69,7 @@ def _masked(graph: Graph) -> list[Node]:
 
 
 def _layout(lowered: Lowered) -> TextLayout:
-    """The model's length is the number of keys in its first attention that has a mask."""
+    """Finds the tokens in a model's ports. Its length is that of the keys of its first masked attention."""
     graph, interface = rewrite(lowered.graph, (s.purposes() for s in normal_form())), lowered.interface
     masked = _masked(graph)
     length = masks_of(masked[0])[0].shape[-1] if masked else 0

@@ -27,7 +27,7 @@ class Fill(NamedTuple):
 
 
 def _candidates(x: Tensor, compared: list[float]) -> Iterator[Fill]:
-    """A mask of ones, a mask that is added, an id that marks padding, and a mask of zeros."""
+    """Fills to try: a mask of ones, a mask that is added, an id that marks padding, a mask of zeros."""
     yield Fill(1, 0)
     if x.is_float:
         yield from (Fill(0, -math.inf), Fill(0, float(np.finfo(x.dtype).min)))
@@ -54,7 +54,7 @@ def probes(fills: Mapping[Tensor, Fill], token_axes: Mapping[Tensor, Axes], leng
 def hiding_fills(
     graph: Graph, masked: list[Node], token_axes: Mapping[Tensor, Axes], length: int
 ) -> dict[Tensor, Fill]:
-    """For the inputs that the masks are made from. It is empty if no values would hide the padding."""
+    """The fills that hide the padding, for the inputs that masks are made from. Empty if none do."""
     sources: dict[Tensor, list[Tensor]] = defaultdict(list)
     for node in graph.nodes:
         sources |= dict.fromkeys(node.outputs, node.operands)

@@ -30,7 +30,7 @@ class Probe:
         self.count, self._values = count, dict[Tensor, Array | None](feeds)
 
     def value(self, x: Tensor, steps: int = _MOST_STEPS) -> Array | None:
-        """None if it depends on another input, or on an op that only a runtime has."""
+        """The value of `x`, or None if it depends on another input, or on an op that only a runtime has."""
         if x not in self._values:
             self._values[x] = x.load() if x.load else self._result(x, steps)
         return self._values[x]

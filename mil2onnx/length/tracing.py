@@ -75,7 +75,7 @@ def _after(node: Node, given: dict[int, _Padded], length: int, probes: list[Prob
 
 
 def _carried(node: Node, axis: int) -> dict[int, int] | None:
-    """As `aligned_axes`, but the text's places may also read those before them."""
+    """The operands' axes as `aligned_axes` gives them, but a place may also read those before it."""
     if node.op != "CumSum":
         return aligned_axes(node, axis)
     along = node[1].scalar()

@@ -29,7 +29,7 @@ class TextLayout:
 def wrapped(
     graph: Graph, interface: Interface, layout: TextLayout, count: int | None
 ) -> tuple[Graph, Interface]:
-    """For texts of `count` tokens, or with None, of any number up to the model's length."""
+    """The graph for texts of `count` tokens or, with None, of any number up to the model's length."""
     graph, b = graph.copy(), GraphBuilder()
     size = count or dims.unknown(1, layout.length, "input", LENGTH)
     inputs, stand_ins = [], {}
@@ -66,7 +66,7 @@ def wrapped(
 
 
 def _padded(b: GraphBuilder, x: Tensor, axes: Axes, missing: Dim, fill: float) -> Tensor:
-    """A mask's padded queries repeat the last one, as a row that hides every key would give NaN."""
+    """Pads an input. A mask's new queries repeat the last, as a row that hides every key gives NaN."""
     if not axes:
         return x
     wide = b.cast(x, F32 if x.is_float else I32) if x.dtype.itemsize < 4 else x  # Not all runtimes pad these.

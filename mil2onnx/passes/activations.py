@@ -8,7 +8,7 @@ from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.passes.matching import clip_bounds, either_way, uniform_value, unscaled, with_scalar
 
-_SLOPE, _MIDDLE, _FOOT = 1 / 6, 0.5, -3  # Of hardswish's gate.
+_SLOPE, _MIDDLE, _FOOT = 1 / 6, 0.5, -3  # The slope of hardswish's gate, its value at 0, and where it is 0.
 _SLOPES = (float(np.float32(_SLOPE)), float(np.float16(_SLOPE)))
 _MOST_STEPS = 4  # From an activation to the layers that read it.
 _KEEP_SCALE = ("AveragePool", "Mul", "ReduceMean", "Reshape", "Squeeze")

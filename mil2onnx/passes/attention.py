@@ -67,7 +67,7 @@ def transposed_attention(b: Rewriter, node: Node) -> Tensor | None:
 def _attention_in_order(
     b: Rewriter, scores: Tensor, value: Tensor, mask: Tensor | None, perm: list[int]
 ) -> Tensor | None:
-    """The scores and the mask have yet to be transposed by `perm`."""
+    """An Attention, from scores and a mask that have yet to be transposed by `perm`."""
     product, scale = unscaled(scores)
     turn, rank = b.private(product, "Transpose"), len(perm)
     node = b.private(turn[0] if turn else product, "MatMul")

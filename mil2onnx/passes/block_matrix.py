@@ -86,7 +86,7 @@ def stored_integers(weight: Tensor) -> IntegerMatrix | None:
 
 
 def _stacked(matrices: list[IntegerMatrix | None]) -> IntegerMatrix | None:
-    """The rows of all, if all have one form."""
+    """One matrix with the rows of all, or None unless they have the same bits and block size."""
     parts = [matrix for matrix in matrices if matrix]
     if len(parts) < len(matrices) or len({(part.bits, part.block) for part in parts}) > 1:
         return None
@@ -160,7 +160,7 @@ class BlockMatrix:
         return b.Add(product, bias) if bias and not own_bias else product
 
     def rows(self, gather: Node) -> Tensor:
-        """In standard ops, since GatherBlockQuantized answers an index that is out of range with zeros."""
+        """Looks rows up in standard ops, since GatherBlockQuantized gives zeros for an index out of range."""
         b, matrix = self._b, self._matrix
         indices, blocks = b.reshape(gather[1], [gather[1].size]), matrix.blocks[1]
         count = indices.size

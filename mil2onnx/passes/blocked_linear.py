@@ -25,7 +25,7 @@ def _band_counts(rows: Array) -> Array:
 
 @cache
 def _band_table() -> Array:
-    """By the number of rows. The last entry stands for any more."""
+    """A table of `_band_counts` by the number of rows. The last entry stands for any more."""
     return np.append(_band_counts(np.arange(_MOST_LISTED_ROWS + 1)), 1)
 
 

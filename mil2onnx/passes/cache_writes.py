@@ -20,12 +20,12 @@ def sliced(b: Rewriter, x: Tensor, ranges: Ranges) -> Tensor:
 
 
 def known_ranges(node: Node) -> Ranges | None:
-    """None for a slice whose steps come at run time."""
+    """A slice's ranges, or None if its steps come at run time."""
     return None if node.optional(4) and dims.static(items(node[4])) is None else slice_ranges(node)
 
 
 def fixed_ranges(x: Tensor, ranges: Ranges) -> dict[int, range]:
-    """The indices, for each axis where they are known and go forwards one by one."""
+    """The indices that a slice takes, for each axis where they are known and go forwards one by one."""
     known = {}
     for axis, (start, end, step) in ranges.items():
         if step == 1 and (bounds := dims.static([start, end, x.shape[axis]])):
@@ -111,7 +111,7 @@ def forwarded_read(b: Rewriter, node: Node) -> Tensor | None:
 
 
 def _layout(write: Node) -> object:
-    """Equal for writes that differ only in their fixed indices on one axis."""
+    """A key that is equal for writes that differ only in their fixed indices on one axis."""
     ranges = slice_ranges(write)
     axis = min(fixed_ranges(write[0], ranges), default=None)
     return write if axis is None else (axis, [item for item in sorted(ranges.items()) if item[0] != axis])

@@ -30,7 +30,7 @@ class _Access:
 
     write: Node
     index: int
-    shape: tuple[int, ...]  # Of the layer's cache: [1, heads, rows, width].
+    shape: tuple[int, ...]  # The layer's cache: [1, heads, rows, width].
     start: Dim
     end: Dim
     path: list[Node]  # From the read to the attention.
@@ -127,7 +127,7 @@ class _Decoder:
         self.layers = found if is_sound and self._has_no_other_readers(graph, found) else {}
 
     def _has_no_other_readers(self, graph: Graph, layers: dict[Node, tuple[_Access, _Access]]) -> bool:
-        """So that no whole cache is left in the graph once the layers are replaced."""
+        """Whether only the layers read the caches, so that no whole cache is left once they are replaced."""
         steps = {
             step for layer in layers.values() for access in layer for step in (access.write, *access.path)
         }

@@ -50,7 +50,7 @@ def slice_positions(b: Rewriter, node: Node) -> dict[int, Tensor]:
 
 
 def scattered(b: Rewriter, x: Tensor, positions: dict[int, Tensor], update: Tensor) -> Tensor:
-    """Whole trailing axes are copied in one piece."""
+    """`x` with `update` written at these positions. Whole trailing axes are copied in one piece."""
     depth = max(positions) + 1
     indices = [positions.get(axis) or b.arange(x.shape[axis]) for axis in range(depth)]
     # The slice's own sizes, so that an update that does not fit it fails the run.
@@ -64,7 +64,7 @@ def scattered(b: Rewriter, x: Tensor, positions: dict[int, Tensor], update: Tens
 
 @rule("SliceUpdate")
 def slice_update(b: Rewriter, node: Node) -> Tensor:
-    """Inputs as Slice's, then the new values."""
+    """Writes a SliceUpdate as ScatterND. Its inputs are Slice's, and then the new values."""
     return scattered(b, node[0], slice_positions(b, node), node[5])
 
 

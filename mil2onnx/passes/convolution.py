@@ -12,7 +12,7 @@ _LEAST_WINOGRAD_CHANNELS, _LEAST_WINOGRAD_LENGTH = 512, 64
 
 
 def _is_dense(node: Node) -> bool:
-    """One group, and every step 1."""
+    """Whether a convolution has one group, strides and dilations of 1, and no `auto_pad`."""
     get = node.attributes.get
     return {get("group", 1), *get("strides", ()), *get("dilations", ())} == {
         1

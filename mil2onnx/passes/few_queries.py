@@ -39,7 +39,7 @@ def _projection(b: Rewriter, x: Tensor, is_turned: bool, few: Tensor) -> Node | 
 
 
 def _times_frames(b: Rewriter, x: Tensor, frames: Tensor) -> Tensor:
-    """The rows of all heads go through one product, which reads the frames once."""
+    """x @ frames, with the rows of all heads in one product, which reads the frames once."""
     batch, heads, rows, width = x.shape
     product = b.MatMul(b.reshape(x, [batch, heads * rows, width]), frames)
     return b.reshape(product, [batch, heads, rows, frames.shape[-1]])

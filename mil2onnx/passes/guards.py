@@ -33,7 +33,7 @@ def _may_be(x: Tensor, number: int) -> bool:
 
 
 def _may_vanish(node: Node) -> bool:
-    """Before it fuses, the runtime drops no-op arithmetic, and merges or moves casts and transposes."""
+    """Whether the runtime may drop or move the node before it fuses: a no-op, a cast or a transpose."""
     if node.op in _NEUTRAL:
         return any(_may_be(operand, _NEUTRAL[node.op]) for operand in node.operands)
     return node.op in ("Cast", "Transpose")
@@ -99,10 +99,11 @@ def _is_scaled_along_last_axis(b: Rewriter, node: Node) -> bool:
 
 @rule("Add")
 def norm_near_miss(b: Rewriter, node: Node) -> Tensor | None:
-    """LayerNormFusion and SimplifiedLayerNormFusion match the ops of a norm, and little else about them.
+    """Writes the epsilon's Add as a Sub, where ops that only resemble a norm would be fused into one.
 
-    They check neither the power, the order of operands, the kept axes, the epsilon nor the scale's shape.
-    Both need an Add after the mean. True layer norms are one node by now, so only RMS norms need to match.
+    LayerNormFusion and SimplifiedLayerNormFusion check neither the power, the order of operands, the kept
+    axes, the epsilon nor the scale's shape. Both need an Add after the mean. True layer norms are one node by
+    now, so only RMS norms need to match.
     """
     for variance, epsilon in either_way(node):
         is_like_norm = any(any(_makers(mean[0], "Pow")) for mean in _makers(variance, "ReduceMean"))
@@ -113,7 +114,7 @@ def norm_near_miss(b: Rewriter, node: Node) -> Tensor | None:
 
 @rule("LayerNormalization")
 def norm_of_sum_over_several_axes(b: Rewriter, node: Node) -> Tensor | None:
-    """SkipLayerNormFusion, in ONNX Runtime 1.24, assumes the last axis alone. It leaves any rank but 3."""
+    """Adds an axis, as at rank 3 SkipLayerNormFusion in ONNX Runtime 1.24 assumes the last axis alone."""
     x, axis = node[0], node.attributes.get("axis", -1)
     if x.rank != 3 or axis % 3 == 2 or not any(_makers(x, "Add")):
         return None
@@ -129,9 +130,10 @@ def _is_inverse(x: Tensor) -> bool:
 
 @rule("Mul")
 def product_with_inverse(b: Rewriter, node: Node) -> Tensor | None:
-    """DivMulFusion turns (1 / x) * y into y / x, even for integers or where the 1 adds axes.
+    """Keeps (1 / x) * y from DivMulFusion, and writes it as y / x itself where that is valid.
 
-    It also loses the edge from y, so that another fusion may remove y. The valid case is fused here instead.
+    The fusion does so even for integers or where the 1 adds axes. It also loses the edge from y, so that
+    another fusion may remove y.
     """
     if not any(map(_is_inverse, node.operands)):
         return None
@@ -144,7 +146,7 @@ def product_with_inverse(b: Rewriter, node: Node) -> Tensor | None:
 
 @rule("Add", "Div", "Mul", "Pow")
 def constant_that_adds_axes(b: Rewriter, node: Node) -> Tensor | None:
-    """QuickGeluFusion and MatMulScaleFusion take a one-element constant for a scalar, and lose its axes."""
+    """Adds the axes that a one-element constant would, as QuickGeluFusion and MatMulScaleFusion lose them."""
     rank = node.output.rank
     x, constant = sorted(node.operands, key=lambda operand: operand.rank)
     if not x.is_float or x.rank == rank or x.is_constant or not (constant.is_constant and constant.size == 1):
@@ -171,7 +173,7 @@ def _may_scale_product(b: Rewriter, node: Node) -> bool:
 
 @rule("Div", "Mul")
 def scaling_of_shared_scaling(b: Rewriter, node: Node) -> Tensor | None:
-    """MatMulScaleFusion loses the edge from what is scaled, and may remove that if it is a scaling too."""
+    """Hides what is scaled if it is a shared scaling too, which MatMulScaleFusion may lose and remove."""
     if node.output.is_constant or not node.output.is_float or not _is_scaling(node):
         return None
     x = node[1] if node[0].is_constant else node[0]
@@ -195,9 +197,10 @@ def _leads_to_softmax(b: Rewriter, x: Tensor) -> bool:
 
 @rule("Div", "Mul")
 def scaling_next_to_product(b: Rewriter, node: Node) -> Tensor | None:
-    """MatMulScaleFusion applies a scale after its product, which may then overflow, and inverts a divisor.
+    """Keeps a scale from MatMulScaleFusion, which applies it after a product that may then overflow.
 
-    An attention's scale is left to it. That is close to 1, and a softmax has no use for scores near 1e38.
+    The fusion also inverts a divisor. An attention's scale is left to it. That is close to 1, and a softmax
+    has no use for scores near 1e38.
     """
     if node.output.is_constant or not node.output.is_float or not _is_scaling(node):
         return None
@@ -220,7 +223,7 @@ def scaling_next_to_product(b: Rewriter, node: Node) -> Tensor | None:
 
 @rule("Expand")
 def expansion_to_nothing(b: Rewriter, node: Node) -> Tensor | None:
-    """ExpandElimination drops an Expand that makes no axis longer, even if it makes one empty."""
+    """Empties an axis by a slice, as ExpandElimination drops an Expand that makes no axis longer."""
     x, shape = node[0], node.output.shape
     emptied = [axis for axis in range(-x.rank, 0) if shape[axis] == 0 and x.shape[axis] != 0]
     if not emptied:
@@ -238,7 +241,7 @@ def _is_slice(b: Rewriter, indices: Node) -> bool:
 
 @rule("Gather")
 def gather_by_range(b: Rewriter, node: Node) -> Tensor | None:
-    """GatherToSliceFusion gives a Range's bounds to a Slice, which counts negative ones from the end."""
+    """Hides a Range from GatherToSliceFusion, whose Slice would count negative bounds from the end."""
     if node[1].is_constant or all(_is_slice(b, indices) for indices in _makers(node[1], "Range")):
         return None
     return b.Gather(node[0], _hidden(b, node[1]), **node.attributes)
@@ -257,10 +260,11 @@ def _is_cast_after_batch_moved(x: Tensor) -> bool:
 
 @rule("MatMul")
 def transposed_operand(b: Rewriter, node: Node) -> Tensor | None:
-    """MatmulTransposeFusion is wrong where the second operand is a vector, so that becomes a column.
+    """Adds axes to a product's operands where MatmulTransposeFusion would be wrong, or would crash.
 
-    It also crashes on a cast after a transpose that moves the batch, if the operands differ in rank.
-    Under one more axis, the transpose no longer moves the first.
+    It is wrong where the second operand is a vector, so that becomes a column. It crashes on a cast after a
+    transpose that moves the batch, if the operands differ in rank. Under one more axis, the transpose no
+    longer moves the first.
     """
     x, y = node.operands
     added_axes = []
@@ -287,7 +291,7 @@ def bias_next_to_product(b: Rewriter, node: Node) -> Tensor | None:
 
 @rule("Gemm")
 def returned_product(b: Rewriter, node: Node) -> Tensor | None:
-    """GemmTransposeFusion merges the transposes around a product, even if the product is an output too."""
+    """Hides a product that is also an output, as GemmTransposeFusion would merge transposes into it."""
     users = b.users(node.output)
     is_returned_and_read = None in users and any(users)
     if not (is_returned_and_read and any(any(_transposes_that_may_reach(x)) for x in node.operands)):
@@ -297,9 +301,10 @@ def returned_product(b: Rewriter, node: Node) -> Tensor | None:
 
 @rule("Pad")
 def pad_with_axes(b: Rewriter, node: Node) -> Tensor | None:
-    """PadFusion merges zeros into a pool's padding, which is ignored, and pads a Conv's data for its weight.
+    """Names a Pad's axes, which keeps it from PadFusion.
 
-    It leaves a Pad that has axes. All are named, as TransposeOptimizer fails on a Pad that has only some.
+    That merges zeros into a pool's padding, which is ignored, and pads a Conv's data for its weight. All axes
+    are named, as TransposeOptimizer fails on a Pad that has only some.
     """
     is_safe = all(
         user and user.op in ("Conv", "Reshape") and node.output not in user.inputs[1:]
@@ -313,9 +318,9 @@ def pad_with_axes(b: Rewriter, node: Node) -> Tensor | None:
 
 @rule("Resize")
 def resize_of_transposed(b: Rewriter, node: Node) -> Tensor | None:
-    """TransposeOptimizer moves a transpose to channels-last past a linear Resize, whose kernel then fails.
+    """Puts a pool of one element before a linear Resize, as TransposeOptimizer moves nothing past a pool.
 
-    It moves none past a pool, and a window of one element changes nothing.
+    It would move a transpose to channels-last past the Resize, whose kernel then fails.
     """
     x = node[0]
     if x.rank != 4 or not x.is_float or node.attributes["mode"] == "nearest":
@@ -329,13 +334,13 @@ def resize_of_transposed(b: Rewriter, node: Node) -> Tensor | None:
 
 @rule("Relu")
 def integer_relu(b: Rewriter, node: Node) -> Tensor | None:
-    """FuseReluClip fails to load the model if a Clip of integers follows."""
+    """Writes a ReLU of integers as Max, as FuseReluClip fails to load the model if a Clip follows."""
     return None if node[0].is_float else b.Max(node[0], 0)
 
 
 @rule("Tanh")
 def scalar_gelu(b: Rewriter, node: Node) -> Tensor | None:
-    """FastGeluFusion also matches the GELU of a scalar, which its kernel rejects."""
+    """Gives a scalar's tanh an axis, as FastGeluFusion would make a GELU whose kernel rejects scalars."""
     x = node[0]
     if x.rank > 0 or x.is_constant or not any(_makers(x, "Mul")):
         return None
@@ -354,7 +359,7 @@ def _casts_read_by_subgraphs(graph: Graph) -> set[Node]:
 
 @rule("Cast")
 def cast_read_by_subgraph(b: Rewriter, node: Node) -> Tensor | None:
-    """RemoveDuplicateCastTransformer drops an input's cast and its reverse, even if a subgraph reads it."""
+    """Hides a cast that a subgraph reads, as RemoveDuplicateCastTransformer drops it with its reverse."""
     x = node[0]
     if x.is_constant or not any(_makers(x, "Cast")) or node not in b.survey(_casts_read_by_subgraphs):
         return None

@@ -56,7 +56,7 @@ def masks_of(node: Node) -> list[Tensor]:
 
 
 def may_hide(mask: Tensor) -> bool:
-    """False for a constant that is only a bias."""
+    """Whether a mask can hide a key, which a constant that is only a bias cannot."""
     values = folding.evaluate(mask) if mask.is_constant and mask.is_float else None
     return values is None or bool(values.min() < -_VANISHING)
 

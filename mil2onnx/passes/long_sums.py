@@ -17,7 +17,7 @@ from mil2onnx.graph.rewrite import Rewriter, rule
 _MOST_IN_REDUCTION = 1 << 14
 _MOST_IN_NORM = _MOST_IN_PRODUCT = 1 << 16
 _MOST_IN_SOFTMAX = 1 << 20
-# A running sum is often a phase, where the error counts and not its share of the total.
+# A running sum is often a phase, where the absolute error counts and not the relative one.
 _MOST_IN_RUNNING_SUM = 128
 _MOST_IN_STEP, _BLOCK = 4096, 512  # An axis that is longer than the first is cut into blocks of the second.
 _ANY_SIZE = 1 << 40  # More elements than a tensor can have.
@@ -67,13 +67,13 @@ def _sum(b: Rewriter, x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def _block_for(size: Dim) -> int:
-    """A length that needs no padding, if there is one."""
+    """A block length for an axis of this size: one that needs no padding, if there is one."""
     fitting = (block for block in range(_BLOCK, _BLOCK // 8, -1) if size % block == 0)
     return next(fitting, _BLOCK) if isinstance(size, int) else _BLOCK
 
 
 def _in_blocks(b: Rewriter, x: Tensor, axis: int, block: int) -> Tensor:
-    """With that axis cut in two, of which the second has the length `block`. Zeros fill the last block."""
+    """`x` with that axis cut in two, the second of length `block`. Zeros fill the last block."""
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     count, missing = dims.ceil_div(size, block), b.Mod(b.ints([-size]), block)
     pads = b.Concat([0] * (x.rank + axis), missing, [0] * len(after), axis=0)
@@ -175,7 +175,7 @@ def long_product(b: Rewriter, node: Node) -> Tensor | None:
 
 
 def _product(b: Rewriter, x: Tensor, y: Tensor) -> Tensor:
-    """Its axes are those of the matrix product, but for some of size 1."""
+    """x @ y, added up in blocks. Its axes are those of the matrix product, but for some of size 1."""
     x, y = (b.Unsqueeze(each, [axis]) if each.rank == 1 else each for axis, each in enumerate((x, y)))
     rows = b.move_axis(_in_blocks(b, x, x.rank - 1, _MOST_IN_STEP), -2, -3)
     parts = b.MatMul(rows, _in_blocks(b, y, y.rank - 2, _MOST_IN_STEP))
@@ -199,7 +199,7 @@ def long_running_sum(b: Rewriter, node: Node) -> list[Tensor] | None:
     axis = node[1].scalar()
     length = node[0].size if axis is None else node[0].shape[int(axis)]
     cast = node[0].made_by("Cast")
-    only_counts = cast is not None and cast[0].dtype == bool  # That is exact.
+    only_counts = cast is not None and cast[0].dtype == bool  # Counting booleans is exact.
     return None if only_counts or dims.high(length) <= _MOST_IN_RUNNING_SUM else b.computed_in(node, F64)
 
 

@@ -24,7 +24,7 @@ def has_plain_heads(attention: Node) -> bool:
 def multi_head_attention(
     b: Rewriter, operands: list[Tensor], mask: Tensor | None, *, heads: dims.Dim, scale: float
 ) -> Tensor:
-    """The query, key and value have their heads joined, and so has the result."""
+    """Adds a MultiHeadAttention. Its query, key, value and result have their heads joined."""
     query, _, value = operands
     (mixed,) = b.emit(
         "com.microsoft.MultiHeadAttention",

@@ -80,7 +80,7 @@ def mirrored_rms_norm(b: Rewriter, node: Node) -> Tensor | None:
 
 
 def _folded(b: Rewriter, node: Node, ops: tuple[str, ...], axis: int, constant_only: bool) -> Tensor | None:
-    """A norm that has no scale, or no shift, of its own takes over the one that follows it."""
+    """Folds a scale or a shift into the norm before it, if that has none of its own."""
     for x, given in either_way(node):
         norm = b.private(x, *ops)
         if norm is None or norm.attributes.get("axis", -1) != -1 or not is_along(given, x, axis):

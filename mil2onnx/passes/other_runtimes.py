@@ -9,7 +9,7 @@ from mil2onnx.graph.rewrite import Rewriter, rule
 
 @rule("GatherND")
 def coordinates_from_the_start(b: Rewriter, node: Node) -> Tensor | None:
-    """OpenCV takes a negative coordinate for 0. One out of range stays so, and fails the run."""
+    """Counts negative coordinates from the start, as OpenCV takes them for 0. Bad ones still fail."""
     x, coordinates, result = node[0], node[1], node.output
     known = folding.evaluate(coordinates)
     if known is not None and (known >= 0).all():

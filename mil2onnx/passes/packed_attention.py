@@ -60,7 +60,7 @@ def _can_stack(b: Rewriter, linears: list[Node]) -> bool:
 
 
 def _table(b: Rewriter, angles: Tensor, rows: tuple[Dim, Dim], capacity: Dim) -> Tensor | None:
-    """[capacity or more, width / 2], if `angles` are just these rows of a constant table."""
+    """The constant table of which `angles` are just these rows, as [capacity or more, width / 2]."""
     cut = _unreshaped(angles).made_by("Slice")
     if cut is None or not cut[0].is_constant or cut.output.shape[-2:] != angles.shape[-2:]:
         return None

@@ -23,7 +23,7 @@ from mil2onnx.passes.token_steps import Step, Walk, on_chosen_tokens, places_of
 
 
 def chosen_indices(b: Rewriter, flags: Tensor) -> Tensor:
-    """Where a vector is true, as it must be somewhere."""
+    """The indices where a vector is true. It must be true somewhere."""
     count = dims.unknown(1, dims.high(flags.size))
     return b.Squeeze(b.emit("NonZero", [flags], {}, [(I64, (1, count))])[0], [0])
 
@@ -34,7 +34,7 @@ def places_among_kept(b: Rewriter, is_kept: Tensor) -> Tensor:
 
 
 def for_each_token(b: Rewriter, flags: Tensor, length: Dim) -> Tensor:
-    """This fails the run if a mask is longer than the text, as its attention would have."""
+    """A flag for each token. A mask longer than the text fails the run, as its attention would have."""
     return b.split(b.Expand(flags, [length]), [length], 0)[0]
 
 

@@ -27,8 +27,8 @@ class Pooling:
     """A node that picks tokens of one operand, or gives some of them no weight."""
 
     node: Node
-    index: int  # Of that operand.
-    axis: int  # Of its tokens, counted from the end.
+    index: int  # The operand that holds the tokens.
+    axis: int  # That operand's axis of tokens, counted from the end.
 
     @property
     def tokens(self) -> Tokens:

@@ -37,7 +37,7 @@ def _no_matrices(_: Graph) -> dict[Tensor, BlockMatrix]:
 
 
 def _held(b: Rewriter, weight: Tensor, width: int | None, rounds_activations: bool) -> BlockMatrix | None:
-    """A weight that is stored in `width` bits, or with None, one that is rounded to 8.
+    """The kernel's tensors for a weight stored in `width` bits or, with None, one rounded to 8.
 
     Every use in a sweep gets the same tensors, so a tied table is held once.
     """
@@ -77,7 +77,7 @@ def _is_embedding(b: Rewriter, table: Tensor) -> bool:
 
 
 def convolution_rules(mode: Mode) -> list[Rule]:
-    """These go in a sweep before `kernel_rules`, as only linear layers have kernels."""
+    """Rules that turn convolutions into linear layers, for a sweep before that of `kernel_rules`."""
 
     @rule("Conv")
     def quantized_convolution_as_linear(b: Rewriter, node: Node) -> Tensor | None:
@@ -102,10 +102,10 @@ def convolution_rules(mode: Mode) -> list[Rule]:
 
 
 def kernel_rules(mode: Mode) -> list[Rule]:
-    """For one sweep, in order of preference."""
+    """The rules that use quantised kernels, for one sweep, in order of preference."""
 
     def decodes(node: Node) -> bool:
-        """A model with state runs mostly on one token, whatever its largest input."""
+        """Whether a layer mostly runs on one token, as it does with state whatever its largest input."""
         return _rows(node) == 1 or (mode.has_state and dims.low(_rows(node)) <= 1)
 
     @rule("Linear")

@@ -13,7 +13,7 @@ _MOST_STEPS = 16
 
 
 class _Run(NamedTuple):
-    """So many elements of the source, this far apart."""
+    """A run of `size` elements of the source, `stride` apart."""
 
     size: Dim
     stride: Dim
@@ -56,7 +56,7 @@ def shortest(b: GraphBuilder, x: Tensor) -> Tensor:
 
 
 def _axes_along(source: Tensor, steps: list[Node]) -> dict[Tensor, _Axes]:
-    """For the source and each step's result. It is empty if a step cannot be followed."""
+    """The runs in each axis of the source and of each step's result. Empty if a step cannot be followed."""
     if any(dims.low(size) < 1 for size in source.shape):
         return {}
     axes = _regrouped([_Run(source.size, 1)], source.shape)
@@ -84,7 +84,7 @@ def _order(axes: _Axes) -> tuple[_Run, ...]:
 
 
 def _regrouped(runs: list[_Run], shape: Shape) -> _Axes | None:
-    """None if an axis would end in the middle of a run."""
+    """Groups runs into the axes of `shape`, or gives None if an axis would end in the middle of one."""
     axes: _Axes = []
     for missing in shape:
         axes.append([])

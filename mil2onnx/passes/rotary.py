@@ -101,12 +101,12 @@ def rotary_embedding(b: Rewriter, node: Node) -> Tensor | None:
 
 
 def half_table(b: Rewriter, angles: Tensor) -> Tensor:
-    """[positions, width / 2], as ONNX Runtime's ops take angles whose halves are the same."""
+    """The first half of the angles, [positions, width / 2], which is all that the runtime's ops take."""
     return b.slice(b.reshape(angles, angles.shape[-2:]), 1, 0, angles.shape[-1] // 2)
 
 
 def _rotated(b: Rewriter, x: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
-    """The op broadcasts neither a single position nor a single row, as the products do."""
+    """Adds a RotaryEmbedding, expanding a single position or row first, as the op broadcasts neither."""
 
     def emit(x: Tensor, **attributes: Dim) -> Tensor:
         rows = [b.Expand(table, [x.shape[-2], 1]) for table in (cosines, sines)]

@@ -24,7 +24,7 @@ def roundable_shape(weight: Tensor) -> tuple[int, ...] | None:
 
 
 def _rounded(weight: Tensor, block: int, largest: int) -> tuple[Callable[[], Array], Callable[[], Array]]:
-    """What gives the int8 values, and what gives a scale for each block of a row."""
+    """Two lazy functions: one for the int8 values, and one for the scale of each block of a row."""
     known_scales: list[Array] = []
 
     def blocks() -> Array:
@@ -46,7 +46,7 @@ def _rounded(weight: Tensor, block: int, largest: int) -> tuple[Callable[[], Arr
 
 
 def in_blocks(weight: Tensor) -> IntegerMatrix | None:
-    """With a scale for each short block, which keeps a language model close to itself."""
+    """A weight in 8 bits, with a scale for each short block, which keeps a language model accurate."""
     if (shape := roundable_shape(weight)) is None:
         return None
     outputs, inputs = shape

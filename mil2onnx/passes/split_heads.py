@@ -12,7 +12,7 @@ from mil2onnx.passes.layout import joined_heads, parted_heads
 
 @dataclass(frozen=True)
 class _Piece:
-    """`source.transpose(perm)[ranges]`."""
+    """A block of a tensor: `source.transpose(perm)[ranges]`."""
 
     source: Tensor
     perm: tuple[int, ...]
@@ -20,7 +20,7 @@ class _Piece:
 
 
 def _cut(x: Tensor) -> dict[int, range] | None:
-    """What `x` is of its node's operand, if that node takes a fixed block."""
+    """The block of its node's operand that `x` is, if that node takes a fixed one."""
     if split := x.made_by("Split"):
         axis = axis_index(split.attributes["axis"], x.rank)
         sizes = dims.static([part.shape[axis] for part in split.outputs[: split.outputs.index(x) + 1]])
@@ -79,7 +79,7 @@ def _for_all_queries(b: Rewriter, parts: list[Node]) -> Tensor | None:
 
 
 def _for_all_heads(b: Rewriter, parts: list[Node], axis: int) -> Tensor | None:
-    """The heads lie along the last axis, or have an axis of their own before the tokens."""
+    """One attention for all heads, which lie along the last axis or on their own before the tokens."""
     first, mask = parts[0], parts[0].optional(3)
     lead = first.output.shape[:-2]
     if not lead or lead[1:] not in ((), (1,)) or any(x.shape[:-2] != lead for x in first.operands[:3]):

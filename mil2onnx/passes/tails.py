@@ -66,7 +66,7 @@ class _Uses:
 
 
 def _is_single(node: Node) -> bool:
-    """fp16 has no digits to keep out there."""
+    """Whether the node computes in fp32. fp16 has no digits to keep in the tails."""
     return node[0].dtype == F32
 
 
@@ -106,13 +106,13 @@ def small_odd_result(b: Rewriter, node: Node) -> Tensor | None:
 def _with_series(b: Rewriter, node: Node) -> Tensor:
     x, (y,) = node[0], b.emit(node.op, node.inputs)
     if node.op == "Tanh":
-        y = b.Clip(y, -1, 1)  # The CPU's reaches 1.0000001, where log(1 - y) is NaN.
+        y = b.Clip(y, -1, 1)  # The CPU's tanh reaches 1.0000001, where log(1 - y) is NaN.
     series = b.Mul(x, _polynomial(b, b.Mul(x, x), _ODD_SERIES[node.op]))
     return b.Where(b.Less(b.Abs(x), _NEAR_ZERO), series, y)
 
 
 def _polynomial(b: Rewriter, x: Tensor, factors: tuple[float, ...]) -> Tensor:
-    """The factors start with the constant term."""
+    """A polynomial in `x`, whose factors start with the constant term."""
     result = b.tensor(factors[-1], F32)
     for factor in reversed(factors[:-1]):
         result = b.Add(b.Mul(x, result), factor)

@@ -89,7 +89,7 @@ def key_axes(node: Node) -> dict[int, int]:
 
 
 def operand_axes(node: Node, axes: Axes, with_keys: bool) -> dict[int, Axes] | None:
-    """`aligned_axes` for all of `axes`. `with_keys` adds the axes of the keys that the node weighs."""
+    """Each operand's aligned axes for all of `axes`. `with_keys` adds those of the keys that it weighs."""
     own = [axis for axis in axes if not (with_keys and node.op == "Softmax" and axis == -1)]
     mappings = [aligned_axes(node, axis) for axis in own] + ([key_axes(node)] if with_keys else [])
     found: dict[int, Axes] = {}

@@ -33,7 +33,7 @@ class Step:
 
 
 def places_of(graph: Graph) -> dict[Node, int]:
-    """Only of the main graph, so that no layer moves into a loop."""
+    """Each node's index. Only the main graph's nodes have one, so that no layer moves into a loop."""
     return {node: place for place, node in enumerate(graph.nodes)}
 
 
@@ -47,11 +47,11 @@ class Walk:
 
     @property
     def steps(self) -> list[Step]:
-        """In the graph's order."""
+        """The steps found so far, in the graph's order."""
         return self._steps[::-1]
 
     def note(self, reader: Node, x: Tensor, tokens: Tokens | None) -> None:
-        """None stands for a reader that needs all of `x`."""
+        """Records which tokens of `x` a reader wants. None means all of `x`."""
         if self._wanted[x].setdefault(reader, tokens) != tokens:
             self._wanted[x][reader] = None
 

@@ -15,7 +15,7 @@ from mil2onnx.mil import bits
 
 @rule("Unpack")
 def unpack(b: Rewriter, node: Node) -> Tensor:
-    """Bytes to sub-byte elements."""
+    """Expands bytes to sub-byte elements."""
     width, count = node.attributes["bits"], math.prod(node.attributes["shape"])
     period = math.lcm(width, 8)
     group_bytes, group_values = period // 8, period // width
@@ -34,7 +34,7 @@ def unpack(b: Rewriter, node: Node) -> Tensor:
 
 
 def _looked_up(b: Rewriter, data: Tensor, width: int, signed: bool) -> Tensor:
-    """A table has a row for each value of a byte, with the elements that the byte holds."""
+    """Unpacks bytes through a table that has, for each value of a byte, the elements that it holds."""
     table = bits.unpack(np.arange(256, dtype=np.uint8), width, 256 * 8 // width, signed).reshape(256, -1)
     return b.Gather(b.shared_constant(table), b.cast(data, I32))
 

@@ -23,7 +23,7 @@ def _filled(b: Rewriter, x: Tensor, axis: int) -> Tensor:
 
 
 def _is_read_in_threes(node: Node) -> bool:
-    """The kernel for colour pictures is chosen for any multiple of 3 channels, but is right only for 3."""
+    """Whether WebGPU would pick its kernel for 3 channels for a larger multiple of 3, and be wrong."""
     sizes = dims.static(node[1].shape[:2])
     if sizes is None or node.attributes["group"] != 1 or node[0].rank > 4:
         return False

@@ -19,7 +19,7 @@ def _is_last_step(b: Rewriter, weight: Tensor) -> bool:
 
 
 def _stored(b: Rewriter, weight: Tensor, dtype: ElementType) -> Tensor:
-    """It is expanded as it is written, so one weight at a time is in memory."""
+    """A weight that is stored dense. It is expanded as it is written, so only one is in memory."""
     return b.stored(dtype, weight.shape, lambda: folding.value_of(weight).astype(dtype, copy=False))
 
 

@@ -55,7 +55,7 @@ def _without(nodes: Sequence[Node], unwanted: Collection[Node]) -> list[Node]:
 
 
 def _reads(node: Node) -> list[Tensor]:
-    """Its operands, and those of its subgraphs."""
+    """A node's operands, and those of its subgraphs."""
     inner = [x for graph in node.subgraphs for each in graph.nodes for x in _reads(each)]
     return [*node.operands, *inner, *(x for graph in node.subgraphs for x in graph.outputs)]
 
@@ -71,7 +71,7 @@ def _input_arithmetic(graph: Graph) -> list[Node]:
     inputs, early = set(graph.inputs), set[Tensor]()
     for node in graph.nodes:
         read = {x for x in node.operands if not x.is_constant} - early
-        is_moved = node.op == "Reshape" and _is_refused(node)  # As by the check of the inputs' sizes.
+        is_moved = node.op == "Reshape" and _is_refused(node)  # The check of the inputs' sizes adds these.
         is_light = not node.output.is_float or (node.op in _ELEMENTWISE and not read) or is_moved
         if is_light and read <= inputs and not (node.output.is_constant or node.op.startswith(_LEFT_OUTSIDE)):
             early.update(node.outputs)

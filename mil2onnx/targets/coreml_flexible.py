@@ -19,7 +19,7 @@ from mil2onnx.graph.nodes import I64, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.passes.cache_writes import known_ranges, sliced
 
-_MOST_PARTS = 128  # Of a Split that stands for a Reshape. It has one for each head.
+_MOST_PARTS = 128  # The most parts of a Split that stands for a Reshape. It has one for each head.
 
 
 def _is_flexible(x: Tensor) -> bool:
@@ -56,7 +56,7 @@ def _in_parts(b: Rewriter, x: Tensor, source: int, count: int, destination: int)
 
 
 def _shape_as_used(b: Rewriter, y: Tensor) -> Shape:
-    """With the last size fixed, if a product needs that. A -1 in a Reshape can leave it a formula."""
+    """The shape of `y`, with its last size fixed if a product needs that. A -1 can leave it a formula."""
     weights = [user[1] for user in b.users(y) if user and user.op == "MatMul" and user[0] is y]
     rows = [weight.shape[0] for weight in weights if weight.rank == 2 and isinstance(weight.shape[0], int)]
     return (*y.shape[:-1], rows[0]) if rows else y.shape
@@ -146,7 +146,7 @@ def _written_axis(write: Node) -> int | None:
 
 
 def _gathered(b: Rewriter, write: Node, axis: int, read: Ranges) -> Tensor:
-    """A part of a write's result. Only the indices depend on the bounds, and the CPU makes those first."""
+    """Part of a write's result, as a Gather. Only its indices depend on bounds, and the CPU makes those."""
     x, update = write[0], write[5]
     written = b.slice(b.arange(x.shape[axis]), 0, *slice_ranges(write)[axis])
     nowhere = b.full([x.shape[axis]], -1, I64)

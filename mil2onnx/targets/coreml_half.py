@@ -32,7 +32,7 @@ def widen_large_pool_and_erf(b: Rewriter, node: Node) -> Tensor | None:
 
 
 def _inner_nodes(graph: Graph) -> set[Node]:
-    """Those in loops and branches, which the provider does not look into."""
+    """The nodes in loops and branches, which the provider does not look into."""
     return set(graph.walk()).difference(graph.nodes)
 
 

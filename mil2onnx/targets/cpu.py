@@ -61,7 +61,7 @@ def _is_x86(tuning: Tuning) -> bool:
 
 
 def _affords_blocked_weights(tuning: Tuning) -> bool:
-    """The blocked kernels work on a second copy of the weights."""
+    """Whether to use x86's blocked kernels, which work on a second copy of the weights."""
     return _is_x86(tuning) and not tuning.is_large
 
 
@@ -97,7 +97,7 @@ TARGET = Target(
         Sweep(Purpose.SPEED, [activations.fused_hardswish], when=_is_x86),
         Sweep(Purpose.SPEED, [convolution.two_dimensional], when=_is_x86),
         Sweep(Purpose.SPEED, [convolution.whole_channel_blocks], when=_is_x86),
-        # A model with state decodes token by token, so its fewest rows count. For others, their most do.
+        # A model with state decodes token by token, so it is judged by its fewest rows; others by their most.
         Sweep(
             Purpose.SPEED,
             [blocked_linear.convolution_rule(dims.low)],

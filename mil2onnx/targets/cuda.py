@@ -44,7 +44,7 @@ def fused_attention(b: Rewriter, node: Node) -> Tensor | None:
 
 
 def _keys_to_add(queries: Dim, keys: Dim) -> Dim:
-    """The runtime picks a kernel if the queries are aligned, and that kernel needs the mask's keys to be."""
+    """How many keys to pad with: the kernel that aligned queries select needs the mask's keys aligned."""
     is_never_picked = isinstance(queries, int) and queries % 4 != 0
     return 0 if is_never_picked or queries == keys else -keys % _KEY_ALIGNMENT
 

@@ -23,7 +23,7 @@ _LARGE = 2**20
 
 
 def possibly_empty(graph: Graph, never_empty: set[Tensor]) -> set[Tensor]:
-    """Of the main graph's tensors that have a flexible shape. `never_empty` has inputs that are not."""
+    """The main graph's flexible tensors that can be empty, if the inputs in `never_empty` are not."""
     trials, found = _Trials(graph), set[Tensor]()
 
     def look_at(x: Tensor, is_suspect: bool) -> None:
@@ -104,7 +104,7 @@ class _Trials:
 
 
 def _atoms_within(size: Dim, known: dict[Atom, int | None]) -> list[Atom]:
-    """Those that it is computed from and that are not known yet, each after its own operands."""
+    """The atoms that a size is computed from and that are not known yet, each after its own operands."""
     found: set[Atom] = set()
     waiting = list(dims.atoms(size))
     while waiting:
@@ -119,7 +119,7 @@ def _unknowns(size: Dim) -> list[Atom]:
 
 
 def _value(size: Dim, values: dict[Atom, int | None]) -> int | None:
-    """None if it depends on an unknown that has no value. `values` keeps what is worked out."""
+    """A size's value, or None if an unknown in it has none. `values` keeps what is worked out."""
     if not isinstance(size, Symbolic):
         return size
     for atom in _atoms_within(size, values):

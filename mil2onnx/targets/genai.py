@@ -20,7 +20,7 @@ from mil2onnx.targets import cpu
 from mil2onnx.targets.target import Purpose, Sweep
 
 _PAST, _PRESENT = "past_key_values.%d.{}", "present.%d.{}"
-_CACHE_OPERANDS = {"key": 3, "value": 4}  # Of GroupQueryAttention.
+_CACHE_OPERANDS = {"key": 3, "value": 4}  # Their indices among GroupQueryAttention's inputs.
 _MASK_OPERAND = 10
 
 

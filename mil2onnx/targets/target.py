@@ -46,7 +46,7 @@ class Sweep:
     purpose: Purpose
     rules: Sequence[Rule]
     when: Callable[[Tuning], bool] = lambda _: True
-    for_speed: Sequence[Rule] = ()  # More rules for the same pass, where its purpose is another.
+    for_speed: Sequence[Rule] = ()  # Rules for speed that share this pass, whatever its `purpose`.
 
     def purposes(self) -> dict[Rule, Purpose]:
         return dict.fromkeys(self.rules, self.purpose) | dict.fromkeys(self.for_speed, Purpose.SPEED)
@@ -54,7 +54,7 @@ class Sweep:
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    precision: str = "fp32"  # Unless the user chooses.
+    precision: str = "fp32"  # The default precision.
     own_options: Sequence[str] = ()  # Options that are errors with a target that does not list them.
 
     # Its sweeps, by where they go among those that every target has. `sweeps.py` has the order.

@@ -155,7 +155,7 @@ def _suppressed(b: GraphBuilder, scores: Tensor, boxes: Tensor, graph: Graph, in
 
 
 def _boxes(task: str, names: list[str], graph: Graph, interface: Interface) -> _Head:
-    """A raw head has a column for each anchor, and an end-to-end one has a row for each object."""
+    """A detector's head: raw, with a column for each anchor, or end-to-end, with a row for each object."""
     outputs = sorted(graph.outputs, key=lambda tensor: tensor.rank)  # A segmenter's prototypes come last.
     boxes, more_keys = outputs[0], dict[str, object]()
     if [tensor.rank for tensor in outputs] != [3, 4][: len(outputs)] or boxes.shape[0] != graph.inputs[
@@ -193,7 +193,7 @@ def _keypoint_names(interface: Interface) -> dict[str, object]:
 
 
 def _loader_keys(head: _Head, shape: tuple[int, ...], interface: Interface) -> dict[str, str]:
-    """Some loaders pass these to `eval`, so each is written anew from plain values."""
+    """The loader's metadata. Some loaders pass it to `eval`, so it is written anew from plain values."""
     batch, channels, height, width = shape
     keys = {
         "task": head.task,

@@ -24,7 +24,7 @@ _ALWAYS_ON_THE_GPU = (
     "ReduceSum",
     "Softmax",
     "Sub",
-)  # Of floats.
+)  # Where they compute on floats.
 
 
 @rule("InstanceNormalization")
@@ -78,7 +78,7 @@ def volume_by_planes(b: Rewriter, node: Node) -> Tensor | None:
 
 
 def _spread_planes(b: Rewriter, x: Tensor, stride: int) -> Tensor:
-    """With `stride - 1` planes of zeros after each plane."""
+    """`x` with `stride - 1` planes of zeros after each plane."""
     batch, channels, depth, height, width = x.shape
     planes = b.reshape(x, [batch * channels * depth, height * width])
     spread = b.Pad(planes, [0, 0, 0, (stride - 1) * height * width])

@@ -25,7 +25,7 @@ from .options import with_flags
 from .tables import table_lines
 
 _COLORS = {"error": "red", "warning": "yellow"}
-# A command to its clause's end, one of ours, a shape, and a figure with its unit.
+# Kept on one line: a command up to its clause's end, a mil2onnx command, a shape, a figure with its unit.
 _READ_AS_ONE = re.compile(
     r"\bpip (?:un)?install .*?(?=; |, | \(|$)|'mil2onnx [^']*'|\[[^\[\]]{0,60}\]|\d (?:[KMGT]i?B|m?s|dB|Hz)\b"
 )
@@ -99,7 +99,7 @@ def say_table(rows: Sequence[Sequence[object]], indent: str = "  ") -> None:
 
 
 def _fitted(text: str, stream: TextIO | None) -> str:
-    """Each of its lines, made printable and wrapped for the stream."""
+    """The text with each line made printable, and wrapped for the stream."""
     width = _width(stream)
     return "\n".join(wrapped(printable(line), width) for line in text.split("\n"))
 

@@ -19,7 +19,7 @@ def table_lines(rows: Sequence[Sequence[object]], width: int | None) -> list[str
     columns = [column for column in columns if any(column)]
     table = Table.grid(padding=(0, 2))
     for column in columns:
-        cells = [cell for cell in (column[1:] or column) if cell]  # The first may be their heading.
+        cells = [cell for cell in (column[1:] or column) if cell]  # The first may be a heading.
         is_figures = bool(cells) and all(map(_FIGURE.fullmatch, cells))
         table.add_column(justify="right" if is_figures else "left", overflow="fold")
     for row in zip(*columns):

@@ -164,7 +164,7 @@ def floor_div(b: Builder, x: Tensor, y: Tensor) -> Tensor:
 )
 def mod(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     if _is_known_natural(x) and _is_known_natural(y):
-        return b.Mod(x, y)  # The two kinds agree here, and this is the one that ONNX defines for integers.
+        return b.Mod(x, y)  # Both kinds of remainder agree here, and ONNX defines this one for integers.
     return b.Mod(x, y, fmod=1)
 
 

@@ -11,7 +11,7 @@ from mil2onnx.graph.nodes import F32, F64, Tensor
 from .builder import Builder
 from .registry import lowers
 
-Reducer = Callable[[Builder, Tensor, list[int], bool], Tensor]  # Of x, the axes and keep_dims.
+Reducer = Callable[[Builder, Tensor, list[int], bool], Tensor]  # It takes x, the axes and keep_dims.
 _SKIPS_NAN = "ONNX Runtime may ignore a NaN."
 
 

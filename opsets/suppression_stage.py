@@ -15,7 +15,7 @@ from .registry import lowers
 from .selection import ranked
 from .suppression import descending_ranks, without_overlaps
 
-_ANY_NUMBER = 2**31 - 1  # Of boxes.
+_ANY_NUMBER = 2**31 - 1  # Stands for no limit on the number of boxes.
 
 
 @lowers(SUPPRESSION_STAGE)

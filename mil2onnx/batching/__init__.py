@@ -57,7 +57,7 @@ def _define_inputs(b: BatchBuilder, graph: Graph, interface: Interface, batch: B
     for name, x in sources.items():
         b.origin = Origin(f"{name}/input", "reshape")
         tensor = _for_each_sample(b, inputs[name])
-        if b.size == 1:  # What is shared is computed as it was.
+        if b.size == 1:  # With one sample the input counts as shared, so its nodes stay as they were.
             b.define(x, b.standing_for(x, b.regroup(tensor, x.shape)), varies=False)
         else:
             b.define(x, tensor, varies=True)

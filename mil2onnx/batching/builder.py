@@ -17,7 +17,7 @@ from mil2onnx.graph.simplify import RESHAPES
 
 class Value(NamedTuple):
     tensor: Tensor
-    varies: bool  # From sample to sample.
+    varies: bool  # Whether it differs from sample to sample.
 
 
 def starts_with_one(x: Tensor) -> bool:

@@ -328,7 +328,7 @@ def _scatter_by_coordinates(b: BatchBuilder, node: Node) -> list[Tensor]:
     return b.redo(node, True, {**views, 1: b.Concat(column, views[1], axis=rank)})
 
 
-# Chance
+# Random ops
 
 
 @_rule("RandomNormal", "RandomUniform")

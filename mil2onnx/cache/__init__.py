@@ -108,7 +108,7 @@ def _filled(folder: HeldFolder, make: Maker) -> Entry:
         return Entry(folder, make(folder.path))
     except BaseException as error:
         was_deleted = isinstance(error, Mil2OnnxError) and not folder.path.exists()
-        folder.release()  # The traceback would keep it.
+        folder.release()  # Or the error's traceback would keep the folder held.
         if was_deleted:
             raise FileNotFoundError(errno.ENOENT, "its folder was deleted") from error
         raise

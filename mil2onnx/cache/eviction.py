@@ -8,7 +8,7 @@ from mil2onnx.cache.locations import cache_limit, entries_dir
 from mil2onnx.cache.records import Record, discard, is_recorded, size_of
 from mil2onnx.disk.held_folders import delete_unless_held
 
-_MOST_ENTRIES = 1000  # Each run reads the records of all.
+_MOST_ENTRIES = 1000  # Kept small, as each run reads the record of every entry.
 
 
 def tidy() -> None:

@@ -27,7 +27,7 @@ class Record:
     sources: dict[str, str]  # The digests of the user's files and folders that it was made from, by path.
     facts: Any
     converter: str
-    files: dict[str, str]  # The digests of the entry's own.
+    files: dict[str, str]  # The digests of the entry's own files, by name.
     size: int
 
     @classmethod

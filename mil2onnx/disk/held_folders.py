@@ -52,7 +52,7 @@ def delete_unless_held(folder: Path, is_kept: Callable[[Path], bool] = _never) -
             with FileLock(file, timeout=0):
                 pass
             file.unlink(missing_ok=True)
-        except OSError:  # A timeout is one too.
+        except OSError:  # The lock's Timeout is an OSError too.
             return
     if not is_kept(folder):  # Its maker may have finished it meanwhile.
         shutil.rmtree(folder, ignore_errors=True)

@@ -10,13 +10,13 @@ import xxhash
 from mil2onnx import limits
 
 _READ_WHOLE = 32 * limits.MIB
-_SAMPLES, _SAMPLE_BYTES = 64, 4096  # Of a larger file.
+_SAMPLES, _SAMPLE_BYTES = 64, 4096  # A larger file is sampled in this many places, of this size.
 
 
 @dataclass(frozen=True)
 class Snapshot:
     digest: str  # Of the content of small files, and of the time stamps and samples of large ones.
-    stamps: str  # These differ even after a change that was undone.
+    stamps: str  # A digest of the time stamps, which differs even after a change that was undone.
 
     @classmethod
     def of(cls, path: Path) -> "Snapshot":

@@ -68,7 +68,7 @@ def _for_core_ml(array: Array, port: Port, is_array: bool = True) -> Any:
         return array
     if port.shape == (1,):
         return array.item()
-    return array if port.dtype == "float64" else array.tolist()  # Only these others can be a sequence.
+    return array if port.dtype == "float64" else array.tolist()  # Only other types can be a sequence.
 
 
 def _from_core_ml(value: Any, port: Port, interface: Interface) -> Array:

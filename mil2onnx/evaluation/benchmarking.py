@@ -66,7 +66,7 @@ def bench(
             results.append(
                 _measure(runnable.file_for(provider, feeds), feeds, provider.name, settings, runs, top)
             )
-            settings = replace(settings, ep_options={})  # One provider's are errors to the next.
+            settings = replace(settings, ep_options={})  # One provider's options are errors to another.
     return results
 
 

@@ -35,7 +35,7 @@ class FirstRunCheck:
         from mil2onnx.evaluation.agreement import fault_of  # It needs `onnx`, which later runs do without.
         from mil2onnx.evaluation.sides import Side, with_state
 
-        before = state.arrays()  # Of every function that shares it.
+        before = state.arrays()  # The state of every function that shares it.
         own_state = {port.name: before[port.name] for port in engine.interface.states}
         ours = Side(engine.file, self._provider, self._settings, own_state, engine=engine)
         outputs = engine.run(feeds, state)

@@ -50,7 +50,7 @@ class Inspection:
     weights: Mapping[str, int]  # Bytes, by storage type.
     about: Mapping[str, str]
     metadata: Mapping[str, str]  # What the model's maker has added under keys of their own.
-    stages: list[str] = field(default_factory=list)  # Of a pipeline.
+    stages: list[str] = field(default_factory=list)  # A pipeline's stages.
     weights_problem: str | None = None
     notices: list[str] = field(default_factory=list)
     placement: Placement | None = None

@@ -23,7 +23,7 @@ class Side:
     settings: ProviderOptions
     state: Mapping[str, Array] = field(default_factory=dict)  # What every call starts from. Empty for zeros.
     given: Mapping[str, Array] = field(default_factory=dict)  # Values of the graph that it does not compute.
-    engine: Engine | None = None  # The file, if it is loaded already.
+    engine: Engine | None = None  # An engine that has the file loaded already.
 
     @classmethod
     def reference(cls, file: OnnxFile, threads: int | None = None) -> "Side":

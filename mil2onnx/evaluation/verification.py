@@ -142,7 +142,7 @@ def _compared(
     model: Runnable, ours: Side, reference: Reference, feeds: Mapping[str, Array], floor: float
 ) -> Verification:
     """The verdict, and after a failure its cause."""
-    if reference.side and reference.side.given:  # Random values.
+    if reference.side and reference.side.given:  # The reference's random draws, which both sides must use.
         ours = ours.giving(reference.side.given)
     result, inner = _measured(model, ours, reference, feeds, floor)
     failed = [each.name for each in result.outputs + result.suppression_inputs if not each.passed]

@@ -12,7 +12,7 @@ from mil2onnx.mil.shapes import shape_text
 
 _serials = itertools.count()
 _OPERATORS = ("floordiv", "max", "min", "formula")
-_MOST_TERMS, _MOST_FACTORS = 16, 8  # In an element of a tensor, or a product of sums.
+_MOST_TERMS, _MOST_FACTORS = 16, 8  # The limits for a tensor's element, or for a product of sums.
 # A larger formula becomes one atom, or else it could double with each axis and with each op.
 _MOST_OPEN_TERMS, _MOST_OPEN_FACTORS = 64, 16
 _HUGE = 2**512  # A bound is loosened beyond this, where Python could soon not mix it with a float.

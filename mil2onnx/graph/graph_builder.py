@@ -35,11 +35,7 @@ def _is_short_formula(size: Dim) -> bool:
 
 
 class GraphBuilder(Emitter):
-    """`b.Add(x, 1)` adds an ONNX node and returns its result.
-
-    An operand may be a tensor, None, a NumPy array, a number, a symbolic size or a list of numbers
-    and sizes. One that is not a tensor takes the type that the op gives it from the others.
-    """
+    """Builds a graph: `b.Add(x, 1)` adds an ONNX node and returns its result."""
 
     def __getattr__(self, op: str) -> Callable[..., Tensor]:
         if not op[:1].isupper():

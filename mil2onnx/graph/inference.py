@@ -264,7 +264,7 @@ def _range(node: Node) -> Sequence[Dim]:
             return [dims.unknown()]
         if not stride or not math.isfinite((last - first) / stride):
             raise Mil2OnnxError("the range has no end")
-        # In the element type, as ONNX's own inference has it.
+        # The span is rounded to the element type, as in ONNX's own inference.
         return [max(math.ceil(float(node[0].dtype.type(last - first)) / stride), 0)]
     start, limit, step = (items(tensor)[0] for tensor in node.operands)
     if step == 0:

@@ -132,7 +132,7 @@ class Graph:
     inputs: list[Tensor]
     nodes: list[Node]
     outputs: list[Tensor]
-    state_count: int = 0  # So many of the last inputs are states, and of the last outputs their new values.
+    state_count: int = 0  # The last N inputs are states, and the last N outputs their new values.
 
     @property
     def states(self) -> dict[Tensor, Tensor]:

@@ -48,7 +48,7 @@ def _reshape(b: GraphBuilder, node: Node) -> Tensor | None:
     inner = x.made_by(*RESHAPES)
     if inner and inner[0].shape == shape:
         return inner[0]
-    # A 0 or a -1 in the target would mean something else to another input.
+    # A 0 or a -1 in the target would mean something else if the inner reshape were skipped.
     if inner and node.op == "Reshape" and items(node[1]) == shape:
         return b.emit("Reshape", [inner[0], node[1]], node.attributes, [(x.dtype, shape)])[0]
     return None

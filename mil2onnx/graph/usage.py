@@ -23,9 +23,9 @@ def safe_integers(graph: Graph) -> dict[Tensor, int]:
     if not bits:
         return {}
     holds = dict(bits)  # The inputs whose own values a tensor holds.
-    depends_on = dict(bits)  # Those that it depends on in any way.
-    sensitive = 0  # Those that set a size or a choice, and are not only computed with.
-    # Those that index a table, by the largest value that is fit for it, or None if its length is flexible.
+    depends_on = dict(bits)  # The inputs that a tensor depends on in any way.
+    sensitive = 0  # The inputs that set a size or a choice, and are not only computed with.
+    # The inputs that index a table, by the largest value that fits it, or None if its length is flexible.
     indices: dict[int | None, int] = defaultdict(int)
     for node in graph.walk():
         if not (reaching := _union(depends_on, node.operands)):

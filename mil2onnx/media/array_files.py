@@ -74,7 +74,7 @@ def by_name(file: InputFile, content: Any) -> dict[str, Any]:
 
 
 def as_data(value: Any) -> Any:
-    """Text from a file goes into an array, where it cannot be taken for the path of another file."""
+    """A value from a file, with text put in an array so that it cannot be taken for a path."""
     is_text = isinstance(value, str) or (isinstance(value, list) and {*map(type, value)} == {str})
     return np.array(value) if is_text else value
 

@@ -43,7 +43,7 @@ class Context:
         return self.photos[sample] if sample < len(self.photos) else None
 
     def step_starts(self) -> tuple[str, list[float]]:
-        """What tells one step from another, and its value for each."""
+        """The unit that steps are counted in (row, sample or seconds), and where each step starts."""
         steps = range(self.steps or 0)
         if not self.windows:
             return "row", [step + 1 for step in steps]

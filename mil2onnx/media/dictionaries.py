@@ -21,7 +21,7 @@ def _places(keys: tuple[str | int, ...]) -> dict[str, int]:
 
 
 def with_name(interface: Interface, given: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A model whose only input is a dictionary also takes that dictionary in place of its inputs by name."""
+    """The inputs by name. A model whose only input is a dictionary also takes that dictionary alone."""
     if len(interface.inputs) != 1:
         return given
     (port,) = interface.inputs

@@ -84,7 +84,7 @@ def _windows(signals: Mapping[str, _Signal], settings: InputOptions) -> Windows:
 
 
 def _as_signal(port: Port, value: Any) -> _Signal | None:
-    """A recording always is one. An array is if it is too long on one axis, and fits otherwise."""
+    """An input as a signal to cut up: a recording, or an array that is too long on just one axis."""
     if isinstance(value, Recording):
         samples, axis = recording_inputs.signal(value, port)
         window = recording_inputs.longest(port, axis)
@@ -126,7 +126,7 @@ def _require_pairs(interface: Interface, feed_back: Mapping[str, str]) -> None:
 
 
 def _require_state_given(interface: Interface, given: set[str]) -> None:
-    """A missing input that an output matches is most likely state, so the error suggests the pair."""
+    """Refuses a missing input that an output matches, and suggests `feed_back`, as it is likely state."""
     flags = []
     missing = [port for port in interface.inputs if port.name not in given and port.default is None]
     for port in missing:

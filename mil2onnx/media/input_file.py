@@ -15,7 +15,7 @@ _HEAD_BYTES = 64
 
 @dataclass(frozen=True)
 class InputFile:
-    """It can be read any number of times. A pipe cannot, so what came through it is kept."""
+    """An input's file, which can be read many times. What came through a pipe is kept for that."""
 
     path: Path
     piped: bytes | None = field(default=None, repr=False)
@@ -53,7 +53,7 @@ class InputFile:
         return self.path.open("rb") if self.piped is None else io.BytesIO(self.piped)
 
     def head(self) -> bytes:
-        """Enough of its start to tell the format."""
+        """The start of the file, which is enough to tell its format."""
         with system_errors(), self.open() as stream:
             return stream.read(_HEAD_BYTES)
 

@@ -41,7 +41,7 @@ def arrays(interface: Interface, given: Mapping[str, Any], options: InputOptions
 
 
 def context_of_inputs(interface: Interface, loaded: Mapping[str, Loaded], options: InputOptions) -> Context:
-    """What results need to know. They are laid on the first input that has photos, in the model's order."""
+    """What results need of the inputs: the sample rate, and the photos of the first that has any."""
     values = [loaded[port.name] for port in interface.inputs if port.name in loaded]
     rates = {each.sample_rate for each in values if each.sample_rate}
     if len(rates) > 1:

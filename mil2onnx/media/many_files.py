@@ -28,7 +28,7 @@ class Item:
 
 
 def find_items(interface: Interface, inputs: Mapping[str, Any]) -> list[Item]:
-    """Empty unless an input is a folder or a pattern. The files of several such inputs match by name."""
+    """The files of each run, if an input is a folder or a pattern. Those of several match by name."""
     found = {
         port.name: _by_short_name(paths)
         for port in interface.inputs
@@ -117,6 +117,6 @@ def _by_short_name(paths: list[Path]) -> dict[str, Path]:
 
 
 def _natural_order(path: Path) -> tuple[list[int | str], str]:
-    """So that 2.jpg comes before 10.jpg."""
+    """A sort key by which 2.jpg comes before 10.jpg."""
     parts = re.split(r"([0-9]+)", str(path).casefold())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(path)

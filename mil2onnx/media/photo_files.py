@@ -54,7 +54,7 @@ def open_photo(file: InputFile) -> Image.Image:
 
 @contextmanager
 def _our_pixel_limit() -> Iterator[None]:
-    """Pillow's is below the size of a phone's photo, and can only be set for the whole process."""
+    """Sets Pillow's pixel limit, which is process-wide and below a phone's photo, to ours for a block."""
     with _LIMIT_LOCK:
         before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, limits.PHOTO_PIXELS
         try:
@@ -98,7 +98,7 @@ def _in_8_bit_range(image: Image.Image) -> np.typing.NDArray[np.float32]:
 
 
 def _opaque(image: Image.Image) -> Image.Image:
-    """On white, as a viewer shows it, unless what is drawn would vanish there."""
+    """The image on white, as a viewer shows it, or on black if what is drawn would vanish on white."""
     alpha = image.getchannel("A")
     least, most = alpha.getextrema()
     if least == 255:

@@ -67,7 +67,7 @@ def _has_planes_last(shape: Sequence[int]) -> bool:
 
 
 def of_output(array: Array, port: Port, photo: Photo | None) -> Image.Image:
-    """An image keeps its own size. A map gets the photo's, so that one lies on the other."""
+    """An output as a picture. An image keeps its size; a map gets the photo's, so that it lies on it."""
     if port.color and not _is_map_in_gray(array, port):
         image = photo_inputs.to_image(array, port)
     else:
@@ -78,7 +78,7 @@ def of_output(array: Array, port: Port, photo: Photo | None) -> Image.Image:
 
 
 def _is_map_in_gray(array: Array, port: Port) -> bool:
-    """Masks and depth maps are often declared as grey images, and would be black or white as such."""
+    """Whether a grey image is really a mask or a depth map, which would look all black or all white."""
     finite = array[np.isfinite(array)]
     if port.color != "GRAY" or not finite.any():
         return False
@@ -105,7 +105,7 @@ def _of_map(array: Array, port: Port) -> Image.Image:
 
 
 def _shades(values: Array, port: Port) -> Array:
-    """From black to white: 0 to 1 if the values lie there, and otherwise the least to the greatest."""
+    """Values as grey levels: from 0 to 1 if they lie there, and otherwise from least to greatest."""
     finite = values[np.isfinite(values)]
     black, white = 0.0, 1.0
     if finite.size and (finite.min() < 0 or finite.max() > 1):
@@ -119,7 +119,7 @@ def _shades(values: Array, port: Port) -> Array:
 
 
 def _on_photo(image: Image.Image, framing: Framing, keeps_scale: bool) -> Image.Image:
-    """Borders are cut off, and what a crop left out is black."""
+    """The image in the photo's frame. Borders are cut off, and what a crop left out is black."""
     extent = framing.extent * np.tile(np.divide(image.size, framing.input_size), 2)
     if keeps_scale:
         return image.crop(tuple(np.rint(extent).astype(int).tolist()))

@@ -23,7 +23,7 @@ class Label:
 
 @dataclass(frozen=True)
 class Box:
-    """In the pixels of the upright photo, and within its edges."""
+    """A box in the pixels of the upright photo, and within its edges."""
 
     left: float
     top: float
@@ -76,7 +76,7 @@ def _label(interface: Interface, index: int) -> str | int:
 
 
 def _scores(interface: Interface, outputs: Mapping[str, Array]) -> Array | None:
-    """A row for each sample."""
+    """A classifier's probabilities, with a row for each sample."""
     scores = _with_role(interface, outputs, "probabilities")
     if scores is None or not scores.size:
         return None

@@ -90,5 +90,5 @@ def _on_disk(file: InputFile) -> Iterator[Path]:
 
 
 def _name(path: Path) -> str | bytes:
-    """As text, the library takes only names that are UTF-8."""
+    """A path as soundfile needs it: bytes outside Windows, since as text it takes only UTF-8."""
     return str(path) if os.name == "nt" else os.fsencode(path.absolute())

@@ -33,7 +33,7 @@ def _bounds(port: Port, axis: int) -> tuple[int, float]:
 
 
 def layout_of(port: Port) -> Layout | None:
-    """The longest axis is time, and one other may be the channels. None if the shape has more to it."""
+    """A port's time axis, which is its longest, and any axis of channels. None for any other shape."""
     long_axes = [axis for axis in range(len(port.shape)) if _bounds(port, axis)[1] > _MOST_CHANNELS]
     if len(long_axes) > 1 and isinstance(port.shape[0], str) and long_axes[0] == 0:
         del long_axes[0]  # It is a batch.
@@ -115,7 +115,7 @@ def padded(samples: Array, axis: int, before: int, after: int) -> Array:
 
 
 def to_samples(array: Array, port: Port) -> Array:
-    """An output with a row for each moment, and a column for each channel."""
+    """An output as sound, with a row for each moment and a column for each channel."""
     sizes = [size for size in array.shape if size != 1]
     if len(sizes) > 2 or (len(sizes) == 2 and min(sizes) > _MOST_CHANNELS) or not array.size:
         raise Mil2OnnxError(f"output '{printable(port.name)}', {shape_text(array.shape)}, is not one sound")

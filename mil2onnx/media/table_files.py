@@ -142,7 +142,7 @@ class Table:
 
 
 def _is_heading(cells: Sequence[str], width: int) -> bool:
-    """A row of numbers with a slip in it is no heading, as it must not vanish."""
+    """Whether a row is a heading. A row of numbers with a typo in it is not, as it must not vanish."""
     filled = [cell for cell in cells if cell]
     words = [cell for cell in filled if _WORD.match(cell) and not numerals.is_number(cell)]
     if all(word.lower() in MISSING for word in words):

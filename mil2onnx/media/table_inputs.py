@@ -17,7 +17,7 @@ _DECIMAL_COMMA_COLUMN = re.compile(r"(?:[^\d,\n]*\n)?(?:\s*-?\d+(?:,\d+)?[ \t]*(
 
 
 def to_array(port: Port, table: Table) -> Array:
-    """A table has two axes whatever it stands for, so it takes the input's shape where that is plain."""
+    """A table as an input's array, in the input's shape where it is clear how the two match."""
     if port.dtype == "object":
         lines = np.array(table.text.strip("\r\n").splitlines())
         return lines if port.objection(lines.shape) is None else np.array(table.text.strip("\r\n"))

@@ -48,7 +48,7 @@ class Feature:
     dtype: DType | None = None
     shape: FlexibleShape = field(default_factory=FlexibleShape)
     color: str | None = None  # "RGB", "BGR" or "GRAY" for an image.
-    has_8_bit_pixels: bool = False  # Every image has, but a grey one of fp16 values.
+    has_8_bit_pixels: bool = False  # True of every image but a grey one of fp16 values.
     optional: bool = False
     default: float = 0.0  # What fills an optional input that is left out.
     description: str = ""

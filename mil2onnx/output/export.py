@@ -13,7 +13,7 @@ from mil2onnx.graph.nodes import Graph, Node, Origin, Tensor
 from mil2onnx.interface import STATE_SUFFIX, Interface, Port
 from mil2onnx.version import __version__
 
-_LARGEST_STORED_DEFAULT = 1 << 16  # Elements.
+_LARGEST_STORED_DEFAULT = 1 << 16  # In elements.
 
 
 class _Names:

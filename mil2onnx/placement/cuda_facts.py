@@ -51,7 +51,7 @@ _FIRST_SIZE_OPERAND = {
     **dict.fromkeys(("Expand", "Reshape", "Slice", "Squeeze", "Tile", "Unsqueeze"), 1),
 }
 _LONGEST_SMALL_CONSTANT = 100
-# The only ones that it takes, for one direction.
+# The only activations that the provider takes, for one direction.
 _ACTIVATIONS = {"RNN": [b"Tanh"], "GRU": [b"Sigmoid", b"Tanh"], "LSTM": [b"Sigmoid", b"Tanh", b"Tanh"]}
 
 

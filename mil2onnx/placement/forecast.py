@@ -18,7 +18,7 @@ class CpuNode:
 class Placement:
     provider: str
     is_forecast: bool
-    nodes: int  # On the provider.
+    nodes: int  # How many the provider runs.
     partitions: int
     cpu_nodes: list[CpuNode] = field(default_factory=list)
 

@@ -17,7 +17,7 @@ class ValueView:
     dtype: str = "an unknown type"
     shape: tuple[int | None, ...] | None = None
     is_constant: bool = False
-    items: tuple[int, ...] | None = None  # Of a short integer constant.
+    items: tuple[int, ...] | None = None  # The elements of a short integer constant.
 
     @property
     def sizes(self) -> tuple[int | None, ...]:

@@ -12,7 +12,7 @@ from mil2onnx.readers import compression
 from mil2onnx.readers.encoding import decode
 
 _LFS_POINTER = b"version https://git-lfs"
-# With the marks that reorder text, and the stand-ins for bytes that are no text.
+# Control characters, the marks that reorder text, and the stand-ins for bytes that are no text.
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 

@@ -38,7 +38,7 @@ def in_scratch_file(model: OnnxModel, options: Options) -> ConvertedFile:
             _save(model, scratch.path / "in-memory.onnx")
             return ConvertedFile(scratch.path / "in-memory.onnx", options, scratch)
         except BaseException:
-            scratch.release()  # The traceback would keep it.
+            scratch.release()  # Or the error's traceback would keep the folder held.
             raise
 
 

@@ -126,7 +126,7 @@ def _origins(
 
 
 def _copies(graph: GraphProto) -> dict[str, str]:
-    """For each end of an Identity, the other."""
+    """Maps each end of an Identity to the other."""
     pairs = [(*node.input, *node.output) for node in graph.node if node.op_type == "Identity"]
     return {pair[end]: pair[1 - end] for end in (0, 1) for pair in pairs if len(pair) == 2}
 

@@ -61,7 +61,8 @@ def _session_options(file: OnnxFile, provider: Provider, settings: ProviderOptio
     if settings.shares_weights:
         # Both give a session its own copy of the weights, in the order that its kernels like best.
         options.add_session_config_entry("optimization.disable_specified_optimizers", "NchwcTransformer")
-        if not any(node.op_type == "MatMulNBits" for node in file.read().graph.node):  # That one needs it.
+        # MatMulNBits needs prepacking.
+        if not any(node.op_type == "MatMulNBits" for node in file.read().graph.node):
             options.add_session_config_entry("session.disable_prepacking", "1")
     if file.interface.cache_layers:
         options.enable_mem_pattern = False  # It would make and keep a plan for each length of the text.

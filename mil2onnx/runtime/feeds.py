@@ -59,7 +59,7 @@ def default_shapes(
         default={},
     )
     known_sizes = dict(interface.required_sizes)
-    # Inputs that may take the same shapes, such as ids and their mask, nearly always must.
+    # Inputs that allow the same shapes, such as ids and their mask, nearly always need the same one.
     known_shapes: dict[FlexibleShape, tuple[int, ...]] = {}
 
     def learn(port: Port, shape: tuple[int, ...]) -> None:

@@ -22,7 +22,7 @@ class Trial:
     example: str
     precision: str
     passed: bool
-    snr_db: float | None = None  # That of the worst output.
+    snr_db: float | None = None  # The worst output's.
     min_snr: float | None = None
     placement: Mapping[str, int] = field(default_factory=dict)
     problem: str | None = None

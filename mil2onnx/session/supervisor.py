@@ -220,7 +220,7 @@ class Supervisor:
             warn(f"{error}; trying it at fp32")
         elif len(self._candidates) > 1:
             self._candidates.pop(0)
-            self._options = replace(self._options, ep_options={})  # One provider's are errors to the next.
+            self._options = replace(self._options, ep_options={})  # Another provider would reject them.
             warn(f"{error}; falling back to {self.provider.name}")
         else:
             cure = '`precision="fp32"` may agree, and ' if can_widen else ""

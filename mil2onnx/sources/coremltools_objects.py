@@ -32,7 +32,7 @@ class SavedSpecification:
     """A specification as it was when it was given, in a file that lasts as long as this object."""
 
     def __init__(self, specification: Any, name: str = "model", weights: Path | None = None) -> None:
-        self.weights = weights  # Their folder, if the model knows it.
+        self.weights = weights  # The weights' folder, if the model knows it.
         with system_errors():
             folder = tempfile.mkdtemp(prefix="mil2onnx-")
             weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)

@@ -21,7 +21,7 @@ _VERSION_TAG = b"\x08"
 @dataclass(frozen=True)
 class Source:
     kind: str  # "package", "compiled", "specification" or "text".
-    path: Path  # The folder for the first two, the file for the others.
+    path: Path  # A folder for "package" and "compiled", and otherwise a file.
     archive: Path | None = None  # What it was unpacked from.
 
 

@@ -64,7 +64,8 @@ def _parse(text: str) -> _Address:
         except ValueError as error:
             raise Mil2OnnxError(f"{complaint}: {_reason(error)}") from None
         address = _Address(uri.id, uri.revision, PurePosixPath(uri.path_in_repo), uri.type)
-    elif plain := _PLAIN_ADDRESS.fullmatch(tidy):  # transformers 4 holds the library at such a release.
+    # Older releases, which transformers 4 pins, lack the parser.
+    elif plain := _PLAIN_ADDRESS.fullmatch(tidy):
         address = _Address(plain[1], plain[2], PurePosixPath(plain[3] or ""))
     else:
         raise Mil2OnnxError(f"{complaint}; other forms need a newer huggingface_hub")

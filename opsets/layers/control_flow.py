@@ -14,7 +14,7 @@ from .integers import as_integers
 from .registry import as_blob, describe, is_unset, require_set
 
 _LEAST_TRUE = 1e-6
-_ATTEMPTS = 3  # At a loop's body: with the first shapes, with those that change left open, and with all open.
+_ATTEMPTS = 3  # A loop's body is lowered with the first shapes, then with changing sizes open, then all open.
 
 
 def _truth(b: Builder, x: Tensor) -> Tensor:

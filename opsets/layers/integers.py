@@ -17,7 +17,7 @@ from ..elementwise import floor_div
 from ..shaping import counted_items, only_item
 
 _ARITHMETIC = ("Add", "Concat", "Max", "Min", "Mul", "Neg", "Sub")  # Every operand is a value.
-_MOVES = (*RESHAPES, "Expand", "Gather", "Slice", "Transpose")  # The first operand is.
+_MOVES = (*RESHAPES, "Expand", "Gather", "Slice", "Transpose")  # Only the first operand is a value.
 _MOST_STEPS = 64
 
 

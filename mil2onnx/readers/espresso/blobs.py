@@ -36,7 +36,7 @@ class Blobs:
             if (rank := record.integer("_rank", least=-1)) > 0:
                 self.stated_ranks[name] = rank
         self.ranks: dict[str, int] = {}
-        self.constant_rank = FULL_RANK  # Of a constant that states none.
+        self.constant_rank = FULL_RANK  # The rank of a constant that states none.
         self.are_flexible = False  # If so, other inputs change the sizes that the file has.
         self.dynamic: set[str] = set()  # These follow a shape that is computed, which the file cannot know.
 

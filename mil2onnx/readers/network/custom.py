@@ -21,7 +21,7 @@ _PARAMETER_TYPES = {
 
 
 def custom_op(params: Any, refusal: Callable[[str], Mil2OnnxError]) -> tuple[str, Arguments]:
-    """Its kind, and its arguments other than its inputs."""
+    """A custom layer's op: its kind, and its arguments other than its inputs."""
     arguments: Arguments = {}
     for name, parameter in sorted(params.parameters.items()):
         form = parameter.WhichOneof("value")

@@ -6,7 +6,7 @@ import sys
 import onnxruntime as ort
 
 CPU, GPU = "onnxruntime", "onnxruntime-gpu"
-# The provider that each of the others is for.
+# The provider that each build other than the CPU's is for.
 _PROVIDERS = {
     GPU: "CUDAExecutionProvider",
     "onnxruntime-directml": "DmlExecutionProvider",

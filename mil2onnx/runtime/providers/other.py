@@ -10,7 +10,7 @@ from mil2onnx.runtime.providers.provider import Provider
 _SUFFIX = "ExecutionProvider"
 _SPELLINGS = {"dml": "directml"}
 
-# Those that are often asked for: what each needs, and the build that has it.
+# Providers that are often asked for: what each needs, and the build that has it.
 KNOWN = {
     "directml": ("on Windows", "onnxruntime-directml"),
     "openvino": ("with an Intel processor or GPU", "onnxruntime-openvino"),
@@ -27,7 +27,7 @@ def short_name(name: str) -> str:
 def registered_names() -> list[str]:
     """ONNX Runtime's names for the providers in this build, and for the plugins registered with it."""
     names = [*ort.get_available_providers(), *(device.ep_name for device in ort.get_ep_devices())]
-    # That one only calls web services, and takes no nodes.
+    # Azure's provider only calls web services, and takes no nodes.
     return [name for name in dict.fromkeys(names) if name != f"Azure{_SUFFIX}"]
 
 

@@ -53,7 +53,7 @@ class Provider:
     ort_name: str
     plugin: str | None = None  # The Python module that brings it, if ONNX Runtime does not.
     target: str = DEFAULT_TARGET  # What a source is converted for, unless the user names a target.
-    precision: str | None = None  # Likewise. None is the target's own.
+    precision: str | None = None  # The precision likewise. None is the target's own.
     own_settings: tuple[str, ...] = ()  # The fields of `ProviderOptions` that only some providers take.
     setup_words: tuple[str, ...] = ()  # An error with one of these is about the machine, and not the model.
     needs_fixed_shapes = False  # If so, a flexible source is converted for each set of input shapes.

@@ -44,7 +44,7 @@ class WebGpu(Provider):
     def prepare(self, file: OnnxFile, settings: ProviderOptions) -> dict[str, str]:
         if file.interface.target == self.target:
             return {}
-        # Other files do not avoid its faults: some convolutions in its default layout, and If.
+        # Files for other targets meet its faults: some convolutions in its default layout, and If.
         branches = [node.name for node in all_nodes(file.read().graph) if node.op_type == "If"]
         return {"preferredLayout": "NCHW"} | ({"forceCpuNodeNames": "\n".join(branches)} if branches else {})
 

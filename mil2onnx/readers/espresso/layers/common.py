@@ -65,7 +65,7 @@ def fill_weights(
         with np.errstate(all="ignore"):
             store_quantized(params.weights, codes, (high - low) / _LARGEST_CODE, low)
     else:
-        named.require_all_read()  # Names another form of weights, rather than miss the usual one.
+        named.require_all_read()  # First, so that the error names an unknown form of weights.
         store(params.weights, weights.floats(layer, "blob_weights", count, 0, spread))
     params.hasBias = layer.flag("has_biases")
     if params.hasBias:

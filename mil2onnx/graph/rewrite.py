@@ -94,7 +94,7 @@ class Rewriter(GraphBuilder):
     def __init__(self, graph: Graph, rules: dict[str, list[Rule]]) -> None:
         super().__init__()
         self._graph, self._rules = graph, rules
-        self._findings: dict[object, Any] = {}
+        self.memo: dict[object, Any] = {}  # What rules keep for the rest of the sweep, under their own keys.
         self._replaced: dict[Tensor, Tensor] = {}
         self._users = users_in(graph)
         self.marked: set[Tensor] = set()  # Results of this sweep's rules, which later nodes may reach past.
@@ -113,14 +113,14 @@ class Rewriter(GraphBuilder):
         return self._users.get(tensor, [])
 
     def private(self, tensor: Tensor, *ops: str) -> Node | None:
-        """The node that makes `tensor`, if it is one of `ops` and would go with its one user."""
+        """The node that makes `tensor`, if it is one of `ops` and the tensor has no second user."""
         return tensor.made_by(*ops) if len(self.users(tensor)) <= 1 else None
 
-    def survey(self, study: Callable[[Graph], Finding]) -> Finding:
-        """What `study` finds in the whole graph. It is called once for the sweep."""
-        if study not in self._findings:
-            self._findings[study] = study(self._graph)
-        finding: Finding = self._findings[study]
+    def analysis(self, analyze: Callable[[Graph], Finding]) -> Finding:
+        """What `analyze` finds in the whole graph. It is called once for the sweep."""
+        if analyze not in self.memo:
+            self.memo[analyze] = analyze(self._graph)
+        finding: Finding = self.memo[analyze]
         return finding
 
     def current(self, tensor: Tensor) -> Tensor:

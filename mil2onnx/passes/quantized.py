@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mil2onnx.graph import dims, folding
-from mil2onnx.graph.nodes import F32, Graph, Node, Tensor
+from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, Rule, rule
 from mil2onnx.passes import rounding
 from mil2onnx.passes.block_matrix import BlockMatrix, dequantization, stored_integers
@@ -32,23 +32,19 @@ MODES = [
 ]
 
 
-def _no_matrices(_: Graph) -> dict[Tensor, BlockMatrix]:
-    return {}
-
-
 def _held(b: Rewriter, weight: Tensor, width: int | None, rounds_activations: bool) -> BlockMatrix | None:
     """The kernel's tensors for a weight stored in `width` bits or, with None, one rounded to 8.
 
     Every use in a sweep gets the same tensors, so a tied table is held once.
     """
-    made = b.survey(_no_matrices)
+    matrices: dict[Tensor, BlockMatrix] = b.memo.setdefault(BlockMatrix, {})
     matrix = stored_integers(weight) if width else rounding.in_blocks(weight)
     if matrix is None or width not in (None, matrix.bits):
         return None
-    if weight not in made:
+    if weight not in matrices:
         # The 8-bit kernel has no fp32 form: it expands the whole weight on every call.
-        made[weight] = BlockMatrix(b, matrix, is_in_halves=matrix.bits == 8 and not rounds_activations)
-    return made[weight]
+        matrices[weight] = BlockMatrix(b, matrix, is_in_halves=matrix.bits == 8 and not rounds_activations)
+    return matrices[weight]
 
 
 def _product(b: Rewriter, node: Node, width: int | None, rounds_activations: bool) -> Tensor | None:

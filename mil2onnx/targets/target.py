@@ -30,7 +30,7 @@ class Storage(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Tuning:
-    """What decides whether a sweep runs."""
+    """The facts about a conversion that decide whether a sweep runs."""
 
     options: Options
     keeps_fp16: bool

@@ -89,10 +89,10 @@ def to_model(
     chosen, progress, owner = Options.from_keywords(options), progress or no_progress, ExitStack()
     with system_errors(), ExitStack() as files:
         opened = files.enter_context(open_model(on_disk(source), chosen))
-        chosen, tuning = with_fastest_rules(opened, chosen, progress)
+        chosen, tune_notices = with_fastest_rules(opened, chosen, progress)
         model, notices = build_in_memory(opened, chosen, progress, owner)
         weakref.finalize(owner, files.pop_all().close)
-    for notice in notices + tuning:
+    for notice in notices + tune_notices:
         warn(notice)
     return model
 

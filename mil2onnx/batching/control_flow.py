@@ -23,7 +23,7 @@ def carry_batch(b: BatchBuilder, node: Node, walk: WalkBlock) -> None:
         b.define(y, result if is_varying else b.standing_for(y, result), is_varying)
 
 
-def _found_more(b: BatchBuilder, values: Sequence[Tensor], varies: list[bool]) -> bool:
+def _mark_varying(b: BatchBuilder, values: Sequence[Tensor], varies: list[bool]) -> bool:
     """Marks the values that vary, and says whether any mark is new: the block must then be built again."""
     new = [index for index, x in enumerate(values) if b.varies(x) and not varies[index]]
     for index in new:
@@ -31,7 +31,7 @@ def _found_more(b: BatchBuilder, values: Sequence[Tensor], varies: list[bool]) -
     return bool(new)
 
 
-def _passed(b: BatchBuilder, x: Tensor, like: Tensor, varies: bool) -> Tensor:
+def _at_block_edge(b: BatchBuilder, x: Tensor, like: Tensor, varies: bool) -> Tensor:
     """`x` in the form that `like` has at the edge of a block."""
     return b.view(x, stacked=not starts_with_one(like)) if varies else b.shared(x)
 
@@ -47,9 +47,11 @@ def _branches(b: BatchBuilder, node: Node, walk: WalkBlock, varies: list[bool]) 
         block = node.attributes[name]
         with b.subgraph() as branches[name]:
             walk(block)
-            if _found_more(b, block.outputs, varies):
+            if _mark_varying(b, block.outputs, varies):
                 return None
-            branches[name].outputs = [_passed(b, *each) for each in zip(block.outputs, node.outputs, varies)]
+            branches[name].outputs = [
+                _at_block_edge(b, *each) for each in zip(block.outputs, node.outputs, varies)
+            ]
     return b.emit(
         "If", [b.shared(node[0])], branches, [_type(b, *each) for each in zip(node.outputs, varies)]
     )
@@ -64,7 +66,7 @@ def _loop(b: BatchBuilder, node: Node, walk: WalkBlock, varies: list[bool]) -> l
     first, carried = [x for x in node.inputs[2:] if x is not None], block.inputs[2:]
     condition, *following = block.outputs
     count = len(carried)
-    _found_more(b, first, varies)
+    _mark_varying(b, first, varies)
     with b.subgraph() as body:
         for x, is_varying in zip(block.inputs, [False, False, *varies]):
             tensor = b.input(*_type(b, x, is_varying), x.name)
@@ -73,11 +75,14 @@ def _loop(b: BatchBuilder, node: Node, walk: WalkBlock, varies: list[bool]) -> l
         walk(block)
         if b.varies(condition):
             raise Mil2OnnxError(VARYING_CONDITION)
-        if _found_more(b, following, varies):
+        if _mark_varying(b, following, varies):
             return None
         likes = [*carried, *following[count:]]
-        body.outputs = [b.shared(condition), *(_passed(b, *each) for each in zip(following, likes, varies))]
-    starts = {2 + index: _passed(b, *each) for index, each in enumerate(zip(first, carried, varies))}
+        body.outputs = [
+            b.shared(condition),
+            *(_at_block_edge(b, *each) for each in zip(following, likes, varies)),
+        ]
+    starts = {2 + index: _at_block_edge(b, *each) for index, each in enumerate(zip(first, carried, varies))}
     types = []
     for index, (y, like) in enumerate(zip(node.outputs, likes)):
         turns = y.shape[:1] if index >= count else ()

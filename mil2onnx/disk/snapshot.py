@@ -29,13 +29,13 @@ class Snapshot:
                     stamp = repr((status.st_ino, status.st_mtime_ns, status.st_ctime_ns)).encode()
                     stamps.update(stamp)
                     content.update(ascii((file.relative_to(path).parts, status.st_size)).encode())
-                    content.update(_essence(file, status, stamp))
+                    content.update(_bytes_to_hash(file, status, stamp))
             except (FileNotFoundError, PermissionError):
                 continue  # If the model needs this file, its reader will say so.
         return cls(content.hexdigest(), stamps.hexdigest())
 
 
-def _essence(file: Path, status: os.stat_result, stamp: bytes) -> bytes:
+def _bytes_to_hash(file: Path, status: os.stat_result, stamp: bytes) -> bytes:
     if file.is_symlink():  # A link may lead anywhere, so it stays unread.
         return stamp
     with file.open("rb") as stream:

@@ -46,7 +46,7 @@ def _placement(model: Runnable, provider: Provider, notices: list[str]) -> Place
     if not provider.has_forecast:
         provider.require_present()
         file = model.file_for(provider)
-        return _seen_alone(Engine(file, provider, ProviderOptions()))
+        return _observed_without_forecast(Engine(file, provider, ProviderOptions()))
     feeds = None
     if model.waits_for_inputs(provider) and model.interface(provider).outgrows_pinning:
         notices.append(
@@ -70,7 +70,7 @@ def _placement(model: Runnable, provider: Provider, notices: list[str]) -> Place
     if not provider.is_present():
         return expected
     try:
-        return _seen(Engine(file, provider, ProviderOptions()), expected)
+        return _observed(Engine(file, provider, ProviderOptions()), expected)
     except Mil2OnnxError as error:
         notices.append(f"only a forecast, as {error}")
         return expected
@@ -103,17 +103,17 @@ def _store_if_small(tensor: Tensor, proto: onnx.TensorProto) -> None:
         store_inline(tensor, proto)
 
 
-def _seen_alone(engine: Engine) -> Placement:
+def _observed_without_forecast(engine: Engine) -> Placement:
     """The placement on a provider that has no forecast, with partitions counted from where nodes are."""
     left = {name for where, nodes in engine.groups if where != engine.provider.name for name, _ in nodes}
 
     def objections(nodes: list[NodeView]) -> list[str | None]:
         return [_UNEXPLAINED if node.name in left else None for node in nodes]
 
-    return _seen(engine, forecast(read_onnx(engine.file.path), engine.provider.name, objections))
+    return _observed(engine, forecast(read_onnx(engine.file.path), engine.provider.name, objections))
 
 
-def _seen(engine: Engine, expected: Placement) -> Placement:
+def _observed(engine: Engine, expected: Placement) -> Placement:
     """The placement that the runtime reports, with the forecast's reasons for the nodes left to the CPU."""
     if not engine.knows_placement:
         raise Mil2OnnxError("ONNX Runtime says where it puts each node only from 1.24 on")

@@ -10,7 +10,7 @@ from mil2onnx.graph.nodes import I32, I64, Origin, Tensor
 from mil2onnx.onnx_format.assertions import NODE_NAME
 
 
-def unless(b: GraphBuilder, is_wrong: Tensor, complaint: str, x: Tensor) -> Tensor:
+def fail_if(b: GraphBuilder, is_wrong: Tensor, complaint: str, x: Tensor) -> Tensor:
     """Passes `x` on, but fails the run with `complaint` if any of `is_wrong` is true."""
     count = b.ReduceSum(b.reshape(b.cast(is_wrong, I32), [is_wrong.size]), [0])
     length = b.cast(b.Add(count, 1), I64)

@@ -55,11 +55,11 @@ class _Uses:
                 self._readers[name].append(op)
 
     def starts_a_roll(self, remainder: Operation) -> bool:
-        size, readers = _operands(remainder)[1], self._of(remainder)
+        size, readers = _operands(remainder)[1], self._readers_of(remainder)
         starts = [self._subtraction(reader, size, remainder) for reader in readers]
         return bool(starts) and all(start and self._splits_the_axis(start, size) for start in starts)
 
-    def _of(self, op: Operation) -> list[Operation]:
+    def _readers_of(self, op: Operation) -> list[Operation]:
         """The ops that read an op's result. None are given if the result also leaves the block."""
         name = _result(op)
         return [] if name is None or name in self._outputs else self._readers[name]
@@ -70,21 +70,21 @@ class _Uses:
             return reader if _operands(reader) == [size, _result(remainder)] else None
         if _kind(reader) == "activation" and not reader.is_mil:
             negates = (reader.params.linear.alpha, reader.params.linear.beta) == (-1, 0)
-            match self._of(reader):
+            match self._readers_of(reader):
                 case [add] if negates and _kind(add) == "add" and _operands(add) == [_result(reader), size]:
                     return add
         return None
 
     def _splits_the_axis(self, start: Operation, size: Operand) -> bool:
         """Whether `start` only bounds the two ranges, which are joined into a gather's indices."""
-        match self._of(start):
+        match self._readers_of(start):
             case [tail, head] if _kind(tail) == _kind(head) == "range_1d":
-                joins = self._of(tail)
+                joins = self._readers_of(tail)
                 return (
                     _operands(tail) == [size, _result(start)]
                     and _operands(head)[:1] == [_result(start)]
                     and bool(joins)
-                    and joins == self._of(head)
+                    and joins == self._readers_of(head)
                     and all(_kind(join) == "concat" and self._ends_in_gathers(join) for join in joins)
                 )
         return False
@@ -93,7 +93,7 @@ class _Uses:
         waiting, seen = [join], {join}
         while waiting:
             op = waiting.pop()
-            on_the_way = {reader for reader in self._of(op) if _kind(reader) != "gather"}
+            on_the_way = {reader for reader in self._readers_of(op) if _kind(reader) != "gather"}
             if _result(op) in self._outputs or any(x.kind not in _ON_THE_WAY_TO_GATHER for x in on_the_way):
                 return False
             waiting += on_the_way - seen

@@ -58,7 +58,7 @@ def _encoders(graph: Graph) -> dict[Node, list[Step]]:
 @rule(*ALONG_LAST_AXIS)
 def alike_padding_once(b: Rewriter, node: Node) -> Tensor | None:
     """Computes one row for all the hidden tokens that enter an encoder's layers with the same values."""
-    if (steps := b.survey(_encoders).get(node)) is None:
+    if (steps := b.analysis(_encoders).get(node)) is None:
         return None
     length = node.output.shape[-2]
     visible = dict.fromkeys(anywhere(b, visible_keys(b, each), -1) for each in masked_in(steps))

@@ -144,7 +144,7 @@ class _Decoder:
 @rule("Attention")
 def group_query_attention(b: Rewriter, node: Node) -> Replacement:
     """Runs a decoder layer's cache write and its attention as one node, which works in place."""
-    decoder = b.survey(_Decoder)
+    decoder = b.analysis(_Decoder)
     if node not in decoder.layers:
         return None
     keys, values = decoder.layers[node]

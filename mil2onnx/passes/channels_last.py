@@ -146,7 +146,7 @@ def _computed_by_token(b: Rewriter, node: Node) -> list[Tensor]:
 @rule(*_ELEMENTWISE, *REARRANGEMENTS, *REDUCTIONS, "BatchNormalization", "Concat", "Conv", "Slice", "Split")
 def channels_last(b: Rewriter, node: Node) -> list[Tensor] | None:
     """Turns a transformer in the Neural Engine's layout into linear layers over [batch, tokens, channels]."""
-    if node in b.survey(_Transformers).nodes and (node.op != "Transpose" or _channel_norm(node)):
+    if node in b.analysis(_Transformers).nodes and (node.op != "Transpose" or _channel_norm(node)):
         results = _computed_by_token(b, node)
         b.marked.update(results)
         return [b.reshape(b.transpose(y, [0, 2, 1]), old.shape) for y, old in zip(results, node.outputs)]

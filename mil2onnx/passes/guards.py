@@ -361,7 +361,7 @@ def _casts_read_by_subgraphs(graph: Graph) -> set[Node]:
 def cast_read_by_subgraph(b: Rewriter, node: Node) -> Tensor | None:
     """Hides a cast that a subgraph reads, as RemoveDuplicateCastTransformer drops it with its reverse."""
     x = node[0]
-    if x.is_constant or not any(_makers(x, "Cast")) or node not in b.survey(_casts_read_by_subgraphs):
+    if x.is_constant or not any(_makers(x, "Cast")) or node not in b.analysis(_casts_read_by_subgraphs):
         return None
     return b.Squeeze(b.cast(b.Unsqueeze(x, [0]), node.output.dtype), [0])
 

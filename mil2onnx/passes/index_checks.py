@@ -3,7 +3,7 @@
 from functools import reduce
 
 from mil2onnx.graph import dims, folding
-from mil2onnx.graph.assertions import unless
+from mil2onnx.graph.assertions import fail_if
 from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.inference import items
 from mil2onnx.graph.nodes import Node, Tensor
@@ -36,7 +36,7 @@ def checked_indices(b: Rewriter, node: Node) -> Tensor | None:
     known = dims.static(sizes)
     extent = f" for {' by '.join(map(str, known))} entries" if known else ""
     complaint = f"an index of '{node.origin.name}' is out of range{extent}"
-    inputs = [node[0], unless(b, is_wrong, complaint, indices), *node.inputs[2:]]
+    inputs = [node[0], fail_if(b, is_wrong, complaint, indices), *node.inputs[2:]]
     return b.emit(node.op, inputs, node.attributes, [(node.output.dtype, node.output.shape)])[0]
 
 

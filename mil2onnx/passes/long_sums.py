@@ -31,7 +31,7 @@ def _is_rounded(x: Tensor) -> bool:
     return x.dtype in (F16, F32)
 
 
-def _where_long(
+def _accurate_if_long(
     b: Rewriter, node: Node, axes: Sequence[int], most: int, accurate: Callable[[Tensor], Tensor]
 ) -> Tensor | None:
     """The node's result, by `accurate` if those axes have over `most` elements. That works in fp32.
@@ -98,7 +98,7 @@ _REDUCTIONS: dict[str, Callable[[Rewriter, Tensor, Sequence[int]], Tensor]] = {
 def long_reduction(b: Rewriter, node: Node) -> Tensor | None:
     """Adds the terms of a long sum, mean or norm in blocks, so that it does not drift."""
     axes = reduced_axes(node)
-    return _where_long(b, node, axes, _MOST_IN_REDUCTION, lambda x: _REDUCTIONS[node.op](b, x, axes))
+    return _accurate_if_long(b, node, axes, _MOST_IN_REDUCTION, lambda x: _REDUCTIONS[node.op](b, x, axes))
 
 
 @rule("AveragePool", concerns=lambda node: _window(node) > _MOST_IN_REDUCTION)
@@ -144,7 +144,7 @@ def long_norm(b: Rewriter, node: Node) -> Tensor | None:
         y = b.Mul(b.Div(centred, b.Sqrt(b.Add(variance, node.attributes["epsilon"]))), spread(node[1]))
         return b.Add(y, spread(node[2])) if node.optional(2) else y
 
-    return _where_long(b, node, axes, _MOST_IN_NORM, normalized)
+    return _accurate_if_long(b, node, axes, _MOST_IN_NORM, normalized)
 
 
 @rule("LogSoftmax", "Softmax", concerns=lambda node: dims.high(node[0].size) > _MOST_IN_SOFTMAX)
@@ -161,7 +161,7 @@ def long_softmax(b: Rewriter, node: Node) -> Tensor | None:
         total = _sum(b, powers, axes)
         return b.Div(powers, total) if node.op == "Softmax" else b.Sub(lowered, b.Log(total))
 
-    return _where_long(b, node, axes, _MOST_IN_SOFTMAX, softmax)
+    return _accurate_if_long(b, node, axes, _MOST_IN_SOFTMAX, softmax)
 
 
 @rule("MatMul", concerns=lambda node: dims.high(node[0].shape[-1]) > _MOST_IN_PRODUCT)
@@ -171,7 +171,7 @@ def long_product(b: Rewriter, node: Node) -> Tensor | None:
     if not isinstance(size, int) and node[0].made_by("Softmax"):
         return None  # This is attention, which should stay as runtimes know it.
 
-    return _where_long(b, node, [-1], _MOST_IN_PRODUCT, lambda x: _product(b, x, b.cast(node[1], F32)))
+    return _accurate_if_long(b, node, [-1], _MOST_IN_PRODUCT, lambda x: _product(b, x, b.cast(node[1], F32)))
 
 
 def _product(b: Rewriter, x: Tensor, y: Tensor) -> Tensor:

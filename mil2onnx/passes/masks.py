@@ -98,7 +98,7 @@ def other_triangle(b: Rewriter, node: Node) -> Tensor | None:
 @rule("Mul")
 def mask_product(b: Rewriter, node: Node) -> Tensor | None:
     """Reads `0 * -inf` in a mask as 0."""
-    masks = b.survey(Masks)
+    masks = b.analysis(Masks)
     if node not in masks.products:
         return None
     index = masks.products[node]
@@ -111,7 +111,7 @@ def mask_product(b: Rewriter, node: Node) -> Tensor | None:
 @rule("Sub")
 def mask_difference(b: Rewriter, node: Node) -> Tensor | None:
     """Reads `-inf - -inf` in a mask as 0."""
-    if node not in b.survey(Masks).differences:
+    if node not in b.analysis(Masks).differences:
         return None
     is_same = b.Equal(node[0], node[1])
     return b.Sub(b.Where(is_same, 0, node[0]), b.Where(is_same, 0, node[1]))
@@ -120,7 +120,7 @@ def mask_difference(b: Rewriter, node: Node) -> Tensor | None:
 @rule("Attention", "Softmax")
 def wholly_masked_row(b: Rewriter, node: Node) -> Tensor | None:
     """Gives equal weights, as the source does, to a row that a mask with `0 * -inf` in it hides whole."""
-    scores, left_infinite = _scores(node), {*map(b.current, b.survey(Masks).left_infinite)}
+    scores, left_infinite = _scores(node), {*map(b.current, b.analysis(Masks).left_infinite)}
     if scores is None or scores not in left_infinite:
         return None
     if node.op == "Attention":

@@ -112,7 +112,7 @@ def _unmovable(graph: Graph) -> set[Tensor]:
 
 def _computed_early(b: Rewriter, wanted: set[Tensor], now: Node) -> Callable[[Tensor], Tensor]:
     """Computes those of the values that the sweep has not reached, and says what stands for each."""
-    places, early = b.survey(places_of), dict[Tensor, Tensor]()
+    places, early = b.analysis(places_of), dict[Tensor, Tensor]()
     nodes, waiting = set[Node](), list(wanted)
     while waiting:
         node = b.current(waiting.pop()).node
@@ -161,13 +161,13 @@ def _unpadded(b: Rewriter, encoder: _Encoder) -> dict[Tensor, Tensor]:
     results = on_chosen_tokens(b, encoder.steps, kept, ready)
     pooled = {each.node[each.index]: each.axis for each in encoder.poolings}
     spread = {x: b.Gather(results[x], places, axis=x.rank + axis) for x, axis in pooled.items()}
-    b.survey(_Encoders).kept |= dict.fromkeys(spread.values(), kept)
+    b.analysis(_Encoders).kept |= dict.fromkeys(spread.values(), kept)
     return spread
 
 
 def _sum_of_kept(b: Rewriter, total: Node) -> Tensor | None:
     """A weighted sum of tokens, without those that were not computed, as they have no weight."""
-    product, kept = total[0].made_by("Mul"), b.survey(_Encoders).kept
+    product, kept = total[0].made_by("Mul"), b.analysis(_Encoders).kept
     if product is None or total[0].rank - 2 not in reduced_axes(total):
         return None
     for x, weights in either_way(product):
@@ -181,7 +181,7 @@ def _sum_of_kept(b: Rewriter, total: Node) -> Tensor | None:
 @rule(*POOLING_OPS, "ReduceSum")
 def unpadded_tokens(b: Rewriter, node: Node) -> Replacement:
     """Runs an encoder only on the tokens that its pooling reads, and those that its masks let them see."""
-    encoders = b.survey(_Encoders)
+    encoders = b.analysis(_Encoders)
     if (pooling := encoders.poolings.get(node)) is None:
         return _sum_of_kept(b, node) if node.op == "ReduceSum" else None
     spread = _unpadded(b, encoders.by_first_pooling[node]) if node in encoders.by_first_pooling else {}

@@ -99,7 +99,7 @@ def long_pooling(node: Node) -> Pooling | None:
 @rule("Gather", "Slice")
 def picked_tokens_only(b: Rewriter, node: Node) -> Tensor | None:
     """Computes the last layer only for the few tokens that are picked from it, such as the first."""
-    pooling, places = long_pooling(node), b.survey(places_of)
+    pooling, places = long_pooling(node), b.analysis(places_of)
     if pooling is None or node not in places or (maker := node[0].node) is None:
         return None
     count = node[1].size if node.op == "Gather" else node.output.shape[pooling.axis]

@@ -32,7 +32,9 @@ MODES = [
 ]
 
 
-def _held(b: Rewriter, weight: Tensor, width: int | None, rounds_activations: bool) -> BlockMatrix | None:
+def _kernel_matrix(
+    b: Rewriter, weight: Tensor, width: int | None, rounds_activations: bool
+) -> BlockMatrix | None:
     """The kernel's tensors for a weight stored in `width` bits or, with None, one rounded to 8.
 
     Every use in a sweep gets the same tensors, so a tied table is held once.
@@ -48,7 +50,7 @@ def _held(b: Rewriter, weight: Tensor, width: int | None, rounds_activations: bo
 
 
 def _product(b: Rewriter, node: Node, width: int | None, rounds_activations: bool) -> Tensor | None:
-    matrix = _held(b, node[1], width, rounds_activations) if _runs_in_fp32(node) else None
+    matrix = _kernel_matrix(b, node[1], width, rounds_activations) if _runs_in_fp32(node) else None
     return matrix.product(node, rounds_activations) if matrix else None
 
 
@@ -131,9 +133,8 @@ def kernel_rules(mode: Mode) -> list[Rule]:
         """Looks rows up in a 4-bit or 8-bit table as it is stored, and expands only those."""
         if not _is_lookup(node):
             return None
-        matrix = _held(b, node[0], 4, mode.rounds_activations) or _held(
-            b, node[0], 8, mode.rounds_activations
-        )
+        matrix = _kernel_matrix(b, node[0], 4, mode.rounds_activations)
+        matrix = matrix or _kernel_matrix(b, node[0], 8, mode.rounds_activations)
         return matrix.rows(node) if matrix else None
 
     @rule("Linear")
@@ -154,7 +155,7 @@ def kernel_rules(mode: Mode) -> list[Rule]:
         """For `quantize`, rounds a table of embeddings to 8 bits, in short blocks."""
         if not (_is_lookup(node) and _is_embedding(b, node[0])):
             return None
-        matrix = _held(b, node[0], None, rounds_activations=True)
+        matrix = _kernel_matrix(b, node[0], None, rounds_activations=True)
         return matrix.rows(node) if matrix else None
 
     if not mode.rounds_activations:

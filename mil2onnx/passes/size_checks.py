@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from mil2onnx import limits
 from mil2onnx.graph import dims
-from mil2onnx.graph.assertions import unless
+from mil2onnx.graph.assertions import fail_if
 from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.graph_builder import GraphBuilder
 from mil2onnx.graph.nodes import Graph, Node, Origin, Tensor
@@ -51,7 +51,7 @@ def _check(inputs: list[Tensor], x: Tensor, result: Tensor, complaint: str) -> l
     least, most = [int(dims.low(size)) for size in declared], [_most(size) for size in declared]
     first_alike = [given[declared.index(size)] for size in declared]
     is_wrong = b.Not(b.Equal(b.ints(given), b.Min(b.Max(b.ints(first_alike), least), most)))
-    shape = unless(b, is_wrong, complaint, b.Shape(stand_ins[x]))
+    shape = fail_if(b, is_wrong, complaint, b.Shape(stand_ins[x]))
     nodes = b.finish(list(stand_ins.values()), [shape]).nodes
 
     real = {stand_in: each for each, stand_in in stand_ins.items()}

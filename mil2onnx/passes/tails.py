@@ -65,39 +65,39 @@ class _Uses:
         self.seen = self.magnified | reached(given_out, sources)
 
 
-def _is_single(node: Node) -> bool:
+def _is_fp32(node: Node) -> bool:
     """Whether the node computes in fp32. fp16 has no digits to keep in the tails."""
     return node[0].dtype == F32
 
 
-@rule("Sigmoid", concerns=_is_single)
+@rule("Sigmoid", concerns=_is_fp32)
 def sigmoid_tail(b: Rewriter, node: Node) -> Tensor | None:
     """Writes out a sigmoid that is an output, or that a logarithm, a division or a ranking follows."""
-    if node.output not in b.survey(_Uses).seen:
+    if node.output not in b.analysis(_Uses).seen:
         return None
     return b.Reciprocal(b.Add(b.Exp(b.Neg(node[0])), 1))
 
 
-@rule("Softplus", concerns=_is_single)
+@rule("Softplus", concerns=_is_fp32)
 def softplus_tail(b: Rewriter, node: Node) -> Tensor | None:
     """Takes small values of softplus from a series where they matter, as GPU kernels round them to 0."""
-    if node.output not in b.survey(_Uses).seen:
+    if node.output not in b.analysis(_Uses).seen:
         return None
     power = b.Exp(b.Min(node[0], _SOFTPLUS_TAIL))
     series = _polynomial(b, power, (1, -1 / 2, 1 / 3, -1 / 4))
     return b.Where(b.Less(node[0], _SOFTPLUS_TAIL), b.Mul(power, series), b.Softplus(node[0]))
 
 
-@rule(*_ODD_SERIES, concerns=_is_single)
+@rule(*_ODD_SERIES, concerns=_is_fp32)
 def small_odd_function(b: Rewriter, node: Node) -> Tensor | None:
     """Keeps odd functions accurate near 0, and tanh within 1, before a logarithm or a division."""
-    return _with_series(b, node) if node.output in b.survey(_Uses).magnified else None
+    return _with_series(b, node) if node.output in b.analysis(_Uses).magnified else None
 
 
-@rule(*_ODD_SERIES, concerns=_is_single)
+@rule(*_ODD_SERIES, concerns=_is_fp32)
 def small_odd_result(b: Rewriter, node: Node) -> Tensor | None:
     """Keeps tanh, erf, sinh and atanh accurate near 0 in outputs too, as WebGPU's kernels are not."""
-    uses = b.survey(_Uses)
+    uses = b.analysis(_Uses)
     is_harmless = node.op in ("Erf", "Tanh") and node.output not in uses.seen  # As a layer's activation.
     # `small_odd_function` deals with those that are magnified.
     return None if is_harmless or node.output in uses.magnified else _with_series(b, node)

@@ -64,8 +64,7 @@ def _parse(text: str) -> _Address:
         except ValueError as error:
             raise Mil2OnnxError(f"{complaint}: {_reason(error)}") from None
         address = _Address(uri.id, uri.revision, PurePosixPath(uri.path_in_repo), uri.type)
-    # Older releases, which transformers 4 pins, lack the parser.
-    elif plain := _PLAIN_ADDRESS.fullmatch(tidy):
+    elif plain := _PLAIN_ADDRESS.fullmatch(tidy):  # The releases that transformers 4 pins lack that parser.
         address = _Address(plain[1], plain[2], PurePosixPath(plain[3] or ""))
     else:
         raise Mil2OnnxError(f"{complaint}; other forms need a newer huggingface_hub")

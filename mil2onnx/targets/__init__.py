@@ -13,7 +13,7 @@ from mil2onnx.interface import Interface
 from mil2onnx.options import ALL_TARGETS, Options
 from mil2onnx.passes.size_checks import with_size_checks
 from mil2onnx.targets.sweeps import sweeps_of
-from mil2onnx.targets.target import Purpose, Storage, Target, Tuning
+from mil2onnx.targets.target import Purpose, Storage, SweepContext, Target
 
 # ONNX Runtime keeps the copies of weights that it makes as it loads. Beyond this much, a file avoids them.
 MOST_COPIED_BYTES = 512 * limits.MIB
@@ -104,7 +104,7 @@ def _is_large(graph: Graph) -> bool:
 
 
 def _rewritten(graph: Graph, interface: Interface, options: Options, storage: Storage) -> Rewritten:
-    tuning = Tuning(
+    context = SweepContext(
         options=options,
         keeps_fp16=precision_of(options) == "source",
         has_state=bool(interface.states),
@@ -117,7 +117,7 @@ def _rewritten(graph: Graph, interface: Interface, options: Options, storage: St
 
     rounds = storage == Storage.DENSE and any(node.attributes.get("declared_half") for node in graph.walk())
     interface = replace(interface, target=options.target, rounded_weights=rounds)
-    sweeps = [sweep.purposes() for sweep in sweeps_of(find(options.target)) if sweep.when(tuning)]
+    sweeps = [sweep.purposes() for sweep in sweeps_of(find(options.target)) if sweep.when(context)]
     graph = rewrite(graph, ([rule for rule in sweep if wanted(rule, sweep[rule])] for sweep in sweeps))
     graph, interface = find(options.target).finish(graph, interface)
     if not options.is_for_running:  # A session checks the sizes itself.

@@ -181,7 +181,7 @@ TARGET = Target(
         Sweep(Purpose.SPEED, [coreml_flexible.never_empty_past, coreml_flexible.read_as_gather]),
         Sweep(Purpose.SPEED, [coreml_flexible.write_as_gather]),
     ],
-    fusions=[Sweep(Purpose.SPEED, [attention.grouped_queries], when=lambda tuning: tuning.has_state)],
+    fusions=[Sweep(Purpose.SPEED, [attention.grouped_queries], when=lambda context: context.has_state)],
     forms=[
         Sweep(Purpose.SAFETY, [power_of_two, indices_from_start, bounds_in_32_bits]),
         Sweep(

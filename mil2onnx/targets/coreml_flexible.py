@@ -12,7 +12,7 @@ from operator import mul
 import numpy as np
 
 from mil2onnx.graph import dims
-from mil2onnx.graph.assertions import unless
+from mil2onnx.graph.assertions import fail_if
 from mil2onnx.graph.dims import Dim, Shape
 from mil2onnx.graph.inference import Ranges, axis_index, slice_operands, slice_ranges
 from mil2onnx.graph.nodes import I64, Node, Tensor
@@ -67,7 +67,7 @@ def _with_size(b: Rewriter, x: Tensor, axis: int, size: Dim) -> Tensor:
     given, wanted = (b.Squeeze(b.ints_by_formula([each]), [0]) for each in (x.shape[axis], size))
     differs, indices = b.Not(b.Equal(given, wanted)), b.Range(0, wanted, 1)
     return b.Gather(
-        x, unless(b, differs, "the sizes of the inputs do not fit each other", indices), axis=axis
+        x, fail_if(b, differs, "the sizes of the inputs do not fit each other", indices), axis=axis
     )
 
 

@@ -17,7 +17,7 @@ _LARGEST_WINDOW = 64  # An fp16 sum of this many terms is still good to about 60
 @rule("AveragePool", "Conv", "Elu", "Erf", "Gemm", "MatMul", "Softmax", concerns=is_half)
 def widen_what_core_ml_leaves(b: Rewriter, node: Node) -> Tensor | None:
     """Computes in fp32 the sums and curves that Core ML's provider leaves to the CPU's fp16 kernels."""
-    is_left = node in b.survey(_inner_nodes) or any(coreml_facts.objections([_view(node)]))
+    is_left = node in b.analysis(_inner_nodes) or any(coreml_facts.objections([_view(node)]))
     return widened(b, node) if is_left else None
 
 

@@ -21,7 +21,7 @@ from mil2onnx.passes import (
     rotary,
     unused_rows,
 )
-from mil2onnx.targets.target import Purpose, Sweep, Target, Tuning
+from mil2onnx.targets.target import Purpose, Sweep, SweepContext, Target
 
 
 @rule("Add")
@@ -33,12 +33,12 @@ def unfused_residual(b: Rewriter, node: Node) -> Tensor | None:
     return b.emit("Sum", node.inputs, {}, [(F32, node.output.shape)])[0]
 
 
-def _kernel_mode(tuning: Tuning) -> quantized.Mode | None:
-    options = tuning.options
+def _kernel_mode(context: SweepContext) -> quantized.Mode | None:
+    options = context.options
     if options.expand_weights:
         return None
     return quantized.Mode(
-        has_state=tuning.has_state,
+        has_state=context.has_state,
         has_batch=options.batch not in (None, 1),
         rounds_activations=options.int8_activations or options.quantize is not None,
         rounds_weights=options.quantize is not None,
@@ -47,22 +47,22 @@ def _kernel_mode(tuning: Tuning) -> quantized.Mode | None:
 
 def _kernel_sweeps(mode: quantized.Mode) -> list[Sweep]:
     return [
-        Sweep(Purpose.SPEED, rules, when=lambda tuning: _kernel_mode(tuning) == mode)
+        Sweep(Purpose.SPEED, rules, when=lambda context: _kernel_mode(context) == mode)
         for rules in (quantized.convolution_rules(mode), quantized.kernel_rules(mode))
     ]
 
 
-def _is_stateless(tuning: Tuning) -> bool:
-    return not tuning.has_state
+def _is_stateless(context: SweepContext) -> bool:
+    return not context.has_state
 
 
-def _is_x86(tuning: Tuning) -> bool:
-    return tuning.options.arch == "x86"
+def _is_x86(context: SweepContext) -> bool:
+    return context.options.arch == "x86"
 
 
-def _affords_blocked_weights(tuning: Tuning) -> bool:
+def _affords_blocked_weights(context: SweepContext) -> bool:
     """Whether to use x86's blocked kernels, which work on a second copy of the weights."""
-    return _is_x86(tuning) and not tuning.is_large
+    return _is_x86(context) and not context.is_large
 
 
 TARGET = Target(
@@ -71,8 +71,8 @@ TARGET = Target(
         Sweep(
             Purpose.SPEED, [cached_attention.group_query_attention], when=lambda t: t.options.layers_caches
         ),
-        Sweep(Purpose.SPEED, [unused_rows.visible_keys_only], when=lambda tuning: tuning.has_state),
-        Sweep(Purpose.SPEED, [unused_rows.blend_as_write], when=lambda tuning: tuning.has_state),
+        Sweep(Purpose.SPEED, [unused_rows.visible_keys_only], when=lambda context: context.has_state),
+        Sweep(Purpose.SPEED, [unused_rows.blend_as_write], when=lambda context: context.has_state),
     ],
     tunable=[
         ["four_bit_matmul", "eight_bit_matmul"],

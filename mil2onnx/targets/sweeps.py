@@ -51,7 +51,7 @@ _USUAL_LAYOUT = (
 )
 # For the targets that otherwise leave padding alone. A file that takes any length is mostly padding inside.
 FOR_ANY_LENGTH = [
-    Sweep(Purpose.SPEED, [rule], when=lambda tuning: tuning.options.length is not None)
+    Sweep(Purpose.SPEED, [rule], when=lambda context: context.options.length is not None)
     for rule in (attention.otherwise_masked_attention, padding.unpadded_tokens)
 ]
 
@@ -75,7 +75,7 @@ def sweeps_of(target: Target) -> list[Sweep]:
         ),
         Sweep(Purpose.SPEED, [cache_writes.scattered_once]),
         *target.before_fp16,
-        Sweep(Purpose.SAFETY, fp16_rules, when=lambda tuning: tuning.keeps_fp16),
+        Sweep(Purpose.SAFETY, fp16_rules, when=lambda context: context.keeps_fp16),
         Sweep(Purpose.SAFETY, [long_sums.long_attention]),  # Before a target can fuse it.
         *target.fusions,
         Sweep(Purpose.SAFETY, tails.RULES),
@@ -85,17 +85,17 @@ def sweeps_of(target: Target) -> list[Sweep]:
         Sweep(
             Purpose.STORAGE,
             [weights.store_dense_in_source_type],
-            when=lambda tuning: tuning.storage == Storage.DENSE,
+            when=lambda context: context.storage == Storage.DENSE,
         ),
         Sweep(
             Purpose.STORAGE,
             [weights.gather_before_widening],
-            when=lambda tuning: not tuning.options.expand_weights,
+            when=lambda context: not context.options.expand_weights,
         ),
         Sweep(
             Purpose.STORAGE,
             [weights.store_dense],
-            when=lambda tuning: tuning.storage == Storage.EXPANDED,
+            when=lambda context: context.storage == Storage.EXPANDED,
         ),
         Sweep(Purpose.EXPANSION, unpacking.RULES),
         Sweep(Purpose.SAFETY, kernels.RULES),

@@ -29,7 +29,7 @@ class Storage(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tuning:
+class SweepContext:
     """The facts about a conversion that decide whether a sweep runs."""
 
     options: Options
@@ -45,7 +45,7 @@ class Sweep:
 
     purpose: Purpose
     rules: Sequence[Rule]
-    when: Callable[[Tuning], bool] = lambda _: True
+    when: Callable[[SweepContext], bool] = lambda _: True
     for_speed: Sequence[Rule] = ()  # Rules for speed that share this pass, whatever its `purpose`.
 
     def purposes(self) -> dict[Rule, Purpose]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph import dims
-from mil2onnx.graph.assertions import unless
+from mil2onnx.graph.assertions import fail_if
 from mil2onnx.graph.nodes import F64, I64, Tensor
 from mil2onnx.mil.enums import enum_name
 
@@ -35,7 +35,7 @@ def positions(b: Builder, x: Tensor, known: Sequence[Any]) -> Tensor:
 
 def _known_positions(b: Builder, x: Tensor, known: Sequence[Any]) -> Tensor:
     found = positions(b, x, known)
-    return unless(b, b.Equal(found, len(known)), f"'{x.name}' is not a category that the model knows", found)
+    return fail_if(b, b.Equal(found, len(known)), f"'{x.name}' is not a category that the model knows", found)
 
 
 @lowers("classic.oneHotEncoder")

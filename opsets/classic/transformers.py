@@ -8,7 +8,7 @@ import numpy as np
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.graph import dims
-from mil2onnx.graph.assertions import unless
+from mil2onnx.graph.assertions import fail_if
 from mil2onnx.graph.nodes import F64, I64, Tensor
 from mil2onnx.mil.enums import enum_name
 from mil2onnx.mil.types import Array
@@ -58,7 +58,7 @@ def scaler(b: Builder, inputs: list[Tensor]) -> Tensor:
         x = b.Mul(x, _for_each_element(params.scaleValue, x, "scales"))
     if (dtype := b.result_dtype()).kind == "i":
         is_lost = b.Not(b.Equal(b.cast(b.cast(x, dtype), F64), x))
-        x = unless(b, is_lost, f"the result of '{b.origin.name}' is not an integer", x)
+        x = fail_if(b, is_lost, f"the result of '{b.origin.name}' is not an integer", x)
     return as_result(b, b.reshape(x, given.shape))
 
 

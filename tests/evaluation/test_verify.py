@@ -149,12 +149,12 @@ def test_a_detector_that_finds_nothing_is_compared_before_its_suppression(tmp_pa
 
 def test_two_files_and_a_file_with_its_source(tmp_path):
     plain = mil2onnx.convert(example("tagger"), tmp_path / "a.onnx", external_data=True).path
-    tuned = mil2onnx.convert(example("tagger"), tmp_path / "b.onnx", target="cpu").path
+    fast = mil2onnx.convert(example("tagger"), tmp_path / "b.onnx", target="cpu").path
     other = mil2onnx.convert(example("tagger"), tmp_path / "c.onnx", synthetic_weights=True).path
-    assert "cosine 1.0000" in cli("verify", tuned, "--ep", "cpu", "--against", plain).stdout
-    assert "computed in fp64" in cli("verify", tuned, "--ep", "cpu", "--against", example("tagger")).stdout
+    assert "cosine 1.0000" in cli("verify", fast, "--ep", "cpu", "--against", plain).stdout
+    assert "computed in fp64" in cli("verify", fast, "--ep", "cpu", "--against", example("tagger")).stdout
     assert "first op to diverge" in cli("verify", other, "--ep", "cpu", "--against", plain, status=1).stdout
-    assert "--against" in cli("verify", tuned, status=1).stderr
+    assert "--against" in cli("verify", fast, status=1).stderr
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.onnx", "a.onnx.data", "b.onnx", "c.onnx"]
 
 

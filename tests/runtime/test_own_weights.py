@@ -84,9 +84,9 @@ def test_data_under_a_name_of_the_user_s_is_never_deleted(tmp_path):
 
 def test_a_model_refuses_data_that_differs_in_one_weight(tmp_path):
     report = convert(WEIGHT, tmp_path)
-    tuned = WEIGHT.copy()
-    tuned[40, 17] += 1
-    convert(tuned, tmp_path / "other").data_path.replace(report.data_path)
+    changed = WEIGHT.copy()
+    changed[40, 17] += 1
+    convert(changed, tmp_path / "other").data_path.replace(report.data_path)
     for opening in (mil2onnx.Session, mil2onnx.inspect):
         with pytest.raises(mil2onnx.Mil2OnnxError, match="belongs to another conversion"):
             opening(report.path)

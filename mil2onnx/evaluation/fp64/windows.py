@@ -39,7 +39,7 @@ def _with_bias(y: Array, bias: Array | None) -> Any:
     return y if bias is None else y + bias.reshape(-1, *[1] * (y.ndim - 2))
 
 
-def _mixed(matrices: Array, x: Array) -> Any:
+def _grouped_product(matrices: Array, x: Array) -> Any:
     """The channels of `x` times a matrix for each group: [groups, outputs, inputs]."""
     groups, outputs, inputs = matrices.shape
     columns = x.reshape(len(x), groups, inputs, math.prod(x.shape[2:]))
@@ -60,7 +60,7 @@ def convolve(
 ) -> Any:
     taps = _taps(_padded(x, pads), kernel_shape or weight.shape[2:], strides, dilations)
     matrices = np.moveaxis(weight.reshape(group, len(weight) // group, weight.shape[1], -1), -1, 0)
-    return _with_bias(reduce(np.add, map(_mixed, matrices, taps)), bias)
+    return _with_bias(reduce(np.add, map(_grouped_product, matrices, taps)), bias)
 
 
 def convolve_transposed(
@@ -80,7 +80,7 @@ def convolve_transposed(
     y = np.zeros((len(x), weight.shape[1] * group, *sizes))
     matrices = weight.reshape(group, len(weight) // group, weight.shape[1], -1).transpose(3, 0, 2, 1)
     for matrix, tap in zip(matrices, _taps(y, kernel, strides, dilations)):
-        tap += _mixed(matrix, x)  # It is a view of y.
+        tap += _grouped_product(matrix, x)  # It is a view of y.
     y, cuts = _padded(y, [*[0] * rank, *output_padding]), pads or [0] * 2 * rank
     return _with_bias(_cut(y, map(slice, cuts[:rank], np.subtract(y.shape[2:], cuts[rank:]))), bias)
 

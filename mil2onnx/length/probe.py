@@ -1,7 +1,6 @@
 """Computes a model's masks for a padded text, without running its layers."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 
 import numpy as np
 
@@ -39,14 +38,13 @@ class Probe:
         node = x.node
         if node is None or not steps or len(node.outputs) > 1 or dims.static(x.shape) is None:
             return None
+        values = {}
         # Weights come last, so that none is loaded for a node that cannot be computed.
         for operand in sorted(node.operands, key=lambda each: each.is_constant):
-            if self.value(operand, steps - 1) is None:
+            if (value := self.value(operand, steps - 1)) is None:
                 return None
-        operands = [value for operand in node.operands if (value := self._values[operand]) is not None]
-        with suppress(IndexError):
-            return _computed(node, *operands) if operands else None
-        return None
+            values[operand] = value
+        return _computed(node, *map(values.__getitem__, node.operands)) if values else None
 
     def hides_padding(self, node: Node) -> bool:
         """Whether an attention or a softmax hides the padding from each of the text's tokens."""

@@ -84,6 +84,9 @@ class Walk:
             return None
         if any(dims.low(size) < 1 for x in (*node.operands, *node.outputs) for size in x.shape):
             return None
+        # Where a flexible length first arises, the whole result is needed to know that length.
+        if not any(tokens.length in x.shape for x in node.operands):
+            return None
         masked = weighing(node) if self._leaves_out_keys and _has_keys(node, tokens) else None
         if masked and not masks_of(masked):
             masked = None

@@ -51,7 +51,7 @@ def test_any_mask_and_pooling(pooling, batch, rows, is_flexible):
         assert_close(y, encoders.encoded(pooling, x0, mask, weights), 1e-4, f"case {index}")
     ops = converted.ops()
     # The last layer of a few tokens is too small for the flash kernel.
-    assert (ops["If"], ops["CumSum"]) == (LAYERS - (pooling in PICK_FEW_TOKENS), 1)
+    assert (ops["If"], ops["NonZero"]) == (LAYERS - (pooling in PICK_FEW_TOKENS), 1)
     assert ("ArgMin" in ops) == (pooling in READ_EVERY_TOKEN)
 
 

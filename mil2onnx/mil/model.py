@@ -28,6 +28,17 @@ class NoWeights:
         raise Mil2OnnxError("this kind of model has no weight file")
 
 
+class InlinedWeights(NoWeights):
+    """For a stage whose weight file, or stand-ins for it, its reader has put into its ops."""
+
+    def __init__(self, is_synthetic: bool) -> None:
+        self.is_synthetic = is_synthetic
+
+
+def uses_weight_file(weights: Weights, function: Function) -> bool:
+    return isinstance(weights, InlinedWeights) or any(function.body.blobs())
+
+
 @dataclass(frozen=True)
 class Feature:
     """An input, output or state as the description has it."""

@@ -42,7 +42,7 @@ def looks_nested(text: str) -> bool:
 
 
 def parse(text: str) -> Any:
-    """The value that the text spells. Raises a ValueError that says where the text is wrong, and how."""
+    """Raises a ValueError that says where the text is wrong, and how."""
     try:
         try:
             return json.loads(text, object_pairs_hook=_without_repeats)
@@ -65,7 +65,7 @@ def is_value(text: str) -> bool:
 
 
 def number(text: str) -> int | float:
-    """Reads a number. An integer stays one, as a float would round a large one."""
+    """An integer stays one, as a float would round a large one."""
     try:
         return int(text)
     except ValueError:
@@ -83,7 +83,7 @@ class _Parser:
         self._text, self._at = text, 0
 
     def whole(self) -> Any:
-        """Parses the whole text. Several values make a list even with no brackets around them."""
+        """Several values make a list even with no brackets around them."""
         values = self._items("")
         if not values:
             self._fail("a value")
@@ -140,7 +140,7 @@ class _Parser:
             self._fail("a string with valid escapes")
 
     def _items(self, closer: str) -> list[Any]:
-        """The values up to `closer`. NumPy prints no commas, so a list may have none, but not only some."""
+        """NumPy prints no commas. A list has them all or none, so that a forgotten one is an error."""
         items: list[Any] = []
         has_commas = None
         while not self._take_mark(closer):

@@ -21,7 +21,7 @@ _PARAMETER_TYPES = {
 
 
 def custom_op(params: Any, refusal: Callable[[str], Mil2OnnxError]) -> tuple[str, Arguments]:
-    """A custom layer's op: its kind, and its arguments other than its inputs."""
+    """Its kind, and its arguments other than its inputs."""
     arguments: Arguments = {}
     for name, parameter in sorted(params.parameters.items()):
         form = parameter.WhichOneof("value")
@@ -36,13 +36,13 @@ def custom_op(params: Any, refusal: Callable[[str], Mil2OnnxError]) -> tuple[str
 
 
 def _kind(class_name: str) -> str:
-    """The kind of a custom layer's op: its class, with a prefix if one of our ops has that name too."""
+    """An app's class that shares the name of one of our ops need not share its meaning."""
     is_ours = any(lowering.is_built_in for lowering in LOWERINGS.get(class_name, {}).values())
     return f"custom.{class_name}" if is_ours or class_name in ("", "const", "custom_layer") else class_name
 
 
 def _weight(stored: Any) -> Literal:
-    """A custom layer's weight: flat, and raw bytes as they are, as only the app knows their meaning."""
+    """Flat, as the layer does not say their shape. What raw bytes mean is also the app's business."""
     if stored.float16Value:
         return literal(np.frombuffer(stored.float16Value, np.float16), DType.fp16)
     if stored.rawValue:

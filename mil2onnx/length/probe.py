@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph import dims, folding
 from mil2onnx.graph.graph_builder import GraphBuilder
 from mil2onnx.graph.nodes import Node, Tensor
@@ -19,7 +20,10 @@ def _computed(node: Node, x: Array, *others: Array) -> Array | None:
         return np.clip(x, *others)
     if node.op == "Trilu":
         return (np.triu if node.attributes["upper"] else np.tril)(x, int(others[0]) if others else 0)
-    return folding.compute(node, [x, *others])
+    try:
+        return folding.compute(node, [x, *others])
+    except Mil2OnnxError:  # A value that is only being tried may be no index of a table.
+        return None
 
 
 class Probe:

@@ -10,6 +10,7 @@ class ConvertKeywords(TypedDict, total=False):
     batch: int | str | None
     length: str | None
     outputs: Mapping[str, str] | Sequence[str] | None
+    from_stage: int | None
     io_type: str | None
     default: Mapping[str, float] | None
     target: str | None

@@ -22,7 +22,7 @@ _LOG_OFFSET = 0.01
 
 @lowers(VGGISH_SPECTROGRAM)
 def vggish_spectrogram(b: Builder, samples: Tensor) -> Tensor:
-    """The Fourier transform is a convolution, as few providers have ONNX's STFT."""
+    # The Fourier transform is a convolution, as few providers have ONNX's STFT.
     if samples.dtype.kind != "f":
         raise Mil2OnnxError(f"it takes samples as floats, and is given {samples}")
     dims.same(samples.size, _SAMPLES, "the numbers of samples that it is given and that it takes")

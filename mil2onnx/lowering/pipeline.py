@@ -47,7 +47,7 @@ class _Produced:
 def lower_model(
     model: Model, function: str, options: Options, precision: str, single_rows: Collection[str] = ()
 ) -> Lowered:
-    """The inputs named in `single_rows` get 1 for their flexible first size."""
+    """Lowers one function of a model. The inputs in `single_rows` get 1 for their flexible first size."""
     steps = model.steps(function)
     steps = cut_at(steps, list(options.outputs)) if options.outputs else steps
     refuse_opaque_stages(model, steps)

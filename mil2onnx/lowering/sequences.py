@@ -97,7 +97,7 @@ def _required_shapes(inputs: Sequence[Input]) -> dict[str, tuple[int, ...]]:
 
 
 def parted(b: Builder, x: Tensor, step: tuple[int, ...]) -> Tensor:
-    """As the network takes it: [steps, 1, *step]. Part of a step fails the run here."""
+    """Joined steps as the network takes them: [steps, 1, *step]. Part of a step fails the run here."""
     return b.Reshape(x, b.ints([x.shape[0] // step[0], 1, *step]))
 
 

@@ -10,7 +10,7 @@ OPAQUE_PREFIX = "opaque."  # The kind of such a stage's one op is this, then App
 
 @dataclass(frozen=True)
 class Opaque:
-    """The `params` of that op."""
+    """The `params` of the op that stands for a stage that cannot convert."""
 
     refusal: str
     stored_bytes: int = 0  # What it has learnt, so far as that is in the file.

@@ -166,7 +166,7 @@ def _identity(ports: _Ports, params: Any) -> None:
 
 
 def _classifier(ports: _Ports, params: Any) -> None:
-    """The label comes first, then any probabilities: one row of them, whatever their described type."""
+    """Orders a classifier's outputs: the label, then one row of probabilities, whatever their type."""
     labels = [x.name for x in ports.proto.output if x.type.WhichOneof("Type") in SCALARS]
     scores = [name for name in ports.outputs if name not in labels]
     if len(labels) != 1 or len(scores) > 1:

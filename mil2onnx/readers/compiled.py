@@ -96,7 +96,7 @@ def read_compiled(folder: Folder, weights: WeightChoice, depth: int = 0) -> Mode
 
 
 def _other_stage(folder: Folder, compiled: CompiledData) -> Stage:
-    """For most types other than programs, networks and trees, the compiler keeps the specification."""
+    """A stage that is no program or network. The compiler keeps most specifications, but not a tree's."""
     if compiled.specification is None and compiled.kind in compiled_trees.TYPES:
         return stage_of(
             compiled_trees.tree_specification(folder, compiled), "coremldata.bin", str(folder.root)

@@ -30,9 +30,10 @@ _Leaf = list[tuple[int, float]]  # The outputs that it adds to, and what it adds
 
 
 class _Layout(NamedTuple):
-    """A record is a tag and a threshold. From its lowest bit, the tag has a feature, flags and a comparison.
+    """The layout of a record, which is a tag and a threshold. Widths are in bits.
 
-    Its highest bits say where the children are. Widths are in bits.
+    From its lowest bit, the tag has a feature, flags and a comparison. Its highest bits say where the
+    children are.
     """
 
     record_bytes: int
@@ -107,7 +108,7 @@ def _padded(table: Cursor, size: int) -> memoryview:
 
 
 def _packed(table: Cursor) -> list[int]:
-    """Integers of any one width, from the lowest bit."""
+    """Reads a list of integers of any one width, packed from the lowest bit."""
     width, count = struct.unpack("<4xIQ", table.take(16))
     words = table.count()
     if not count:
@@ -122,7 +123,7 @@ def _packed(table: Cursor) -> list[int]:
 def _leaves(
     form: int, values: list[float], outputs: list[int], output_count: int, layout: _Layout
 ) -> Iterator[_Leaf]:
-    """In the order in which the records mention them."""
+    """The leaves, in the order in which the records mention them."""
     if form in (_SINGLE, _DENSE):
         _require(len(values) % output_count == 0 and (form == _DENSE or output_count == 1))
         for start in range(0, len(values), output_count):
@@ -173,7 +174,7 @@ def _branches(records: memoryview, layout: _Layout, number_type: str) -> Iterato
 
 
 def _add_tree(nodes: Any, tree: int, branches: list[_Branch], leaves: Iterator[_Leaf]) -> None:
-    """A branch has the number of its record, and the leaves have the numbers after those."""
+    """Adds a tree's nodes. A branch has the number of its record, and the leaves have those after."""
     unused = len(branches)
     for number, branch in enumerate(branches):
         _require(branch.false_is_leaf or not branch.true_is_leaf)  # The compiler swaps a lone true leaf.

@@ -39,7 +39,7 @@ def custom_stage(model: Any, filename: str) -> Stage:
 def custom_op(
     params: Any, weights: Sequence[Any], refusal: Callable[[str], Mil2OnnxError]
 ) -> tuple[str, Arguments]:
-    """Its kind, and its arguments other than its inputs."""
+    """A custom layer's op: its kind, and its arguments other than its inputs."""
     arguments: Arguments = {}
     for name, parameter in sorted(params.parameters.items()):
         form = parameter.WhichOneof("value")
@@ -56,13 +56,13 @@ def custom_op(
 
 
 def op_kind(class_name: str) -> str:
-    """An app's class that shares the name of one of our ops need not share its meaning."""
+    """The kind of a custom class's op: its name, with a prefix if one of our ops has that name too."""
     is_ours = any(lowering.is_built_in for lowering in LOWERINGS.get(class_name, {}).values())
     return f"custom.{class_name}" if is_ours or class_name in ("", "const", "custom_layer") else class_name
 
 
 def _weight(stored: Any) -> Literal:
-    """Flat, as the layer does not say their shape. What raw bytes mean is also the app's business."""
+    """A custom layer's weight: flat, and raw bytes as they are, as only the app knows their meaning."""
     if stored.float16Value:
         return literal(np.frombuffer(stored.float16Value, np.float16), DType.fp16)
     if stored.rawValue:

@@ -66,7 +66,7 @@ def _as_tensor(feature: Feature, proto: Any) -> Feature:
 
 
 def _input_type(feature: Feature) -> TensorType:
-    """An array that declares no shape is a vector of any length."""
+    """An input's type. An array that declares no shape is a vector of any length."""
     shape, dtype = feature.shape, feature.dtype or DType.fp64
     if shape.ranges or shape.enumerated:
         return TensorType(dtype, (None,) * len(shape.ranges or shape.enumerated[0]))

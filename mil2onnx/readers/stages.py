@@ -11,7 +11,7 @@ from mil2onnx.readers.suppression_model import SuppressionStage
 
 
 def stage_of(model: Any, filename: str, source: str) -> Stage:
-    """`filename` is the place of its ops. `source` is what a refusal calls the whole model."""
+    """A message as a stage. `filename` is its ops' place, and `source` what a refusal calls the model."""
     kind = model.WhichOneof("Type")
     if kind in NETWORK_TYPES:
         return NetworkStage(model, filename)

@@ -15,7 +15,7 @@ class MaximumEntropySize(NamedTuple):
 
 
 def maximum_entropy_size(data: bytes) -> MaximumEntropySize | None:
-    """None unless each weight belongs to a word, as it does not after transfer learning or damage."""
+    """A maximum-entropy model's size. None if a weight has no word, as after transfer learning."""
     if len(data) < _HEADER.size:
         return None
     weights_at, weights_size, words_at, words_size = _HEADER.unpack_from(data)

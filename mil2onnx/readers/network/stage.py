@@ -69,7 +69,7 @@ class NetworkStage:
         return found
 
     def _is_sequence(self, feature: Feature) -> bool:
-        """An array of [C, H, W] that is permuted is a picture whose columns become steps, and no sequence."""
+        """Whether an input is a sequence. A permuted [C, H, W] is not: it is a picture read by columns."""
         shape = _declared_shape(feature)
         if feature.color or feature.optional or len(shape) not in (1, 3) or not all(shape):
             return False

@@ -20,6 +20,7 @@ GENERATED_TENSOR_BYTES = 4 * GIB
 GENERATED_TOTAL_BYTES = 16 * GIB
 SYNTHETIC_TENSOR_BYTES = 4 * GIB
 SYNTHETIC_TOTAL_BYTES = 16 * GIB
+FRAMES_BYTES = 4 * GIB  # The outputs of all the frames of a recording or a video, where they are kept.
 RANDOM_INPUT_BYTES = GIB
 PHOTO_PIXELS = 400_000_000  # Twice what the largest phone cameras take.
 RECORDING_BYTES = 4 * GIB

@@ -33,7 +33,7 @@ def from_profile(image: Image.Image, profile: bytes) -> Image.Image:
 
 @functools.lru_cache(maxsize=4)
 def _transform(profile: bytes, mode: str) -> Any:
-    """None if the profile cannot be used, or is sRGB in all but rounding."""
+    """A transform from an ICC profile to sRGB, or None if the profile is unusable, or is sRGB already."""
     from PIL import ImageCms
 
     try:

@@ -119,7 +119,7 @@ def _our_pixel_limit() -> Iterator[None]:
 
 
 def as_shown(image: Image.Image, keeps_floats: bool = False) -> Image.Image:
-    """Upright, opaque and in sRGB, in the mode L or RGB. With `keeps_floats`, over 8 bits give the mode F."""
+    """The image upright, opaque and in sRGB, in mode L or RGB; with `keeps_floats`, F for over 8 bits."""
     tags: Mapping[int, Any] = getattr(image, "tag_v2", {})  # A TIFF's, which a turned copy lacks.
     if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         image = ImageOps.exif_transpose(image) or image

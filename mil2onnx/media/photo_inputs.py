@@ -125,7 +125,7 @@ def _refuse_as_one(clip: Clip, port: Port) -> NoReturn:
 
 
 def _is_video(value: Any, port: Port) -> bool:
-    """An input that may be a sound gets the video's sound instead."""
+    """Whether this is a video for its pictures. An input that may be a sound gets its sound instead."""
     return isinstance(value, InputFile) and not layout_of(port) and containers.is_video(value)
 
 

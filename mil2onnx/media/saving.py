@@ -38,7 +38,7 @@ _JPEG_QUALITY = 90
 
 
 def require_format(path: Path, interface: Interface, clip: Clip | None = None) -> None:
-    """What can be known before the model runs."""
+    """Refuses a format that cannot hold the outputs, so far as that shows before the model runs."""
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise Mil2OnnxError(f"cannot tell the format of {path}: end its name in one of {listing(SUFFIXES)}")
@@ -67,7 +67,7 @@ def save_outputs(path: Path, interface: Interface, outputs: Mapping[str, Array])
 
 
 def planned_files(path: Path, interface: Interface, outputs: Mapping[str, Array]) -> dict[Path, Writer]:
-    """Nothing is written yet. Several pictures or sounds go to a file each, named after `path`."""
+    """A writer for each file to save. Several pictures or sounds get a file each, named after `path`."""
     suffix, clip = path.suffix.lower(), _clip_of(context_of(outputs))
     require_format(path, interface, clip)
     if suffix == VIDEO_SUFFIX:

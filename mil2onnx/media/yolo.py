@@ -57,7 +57,7 @@ class Head:
 
 
 def head_of(interface: Interface) -> Head | None:
-    """None unless the metadata and the outputs' shapes agree on what the model gives."""
+    """A YOLO model's head, or None unless its metadata and its outputs' shapes agree on one."""
     return _head(interface.outputs, tuple(interface.user_metadata.items()))
 
 

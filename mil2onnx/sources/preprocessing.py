@@ -70,7 +70,7 @@ def _timm_fit(settings: Settings) -> tuple[str, float] | None:
 
 
 def _processor_fit(settings: Settings) -> tuple[str, float] | None:
-    """As transformers' image processors resize and crop. None for those that keep the whole photo's shape."""
+    """The fit of one of transformers' image processors. None if it keeps the whole photo's shape."""
     kind = settings.get("image_processor_type") or settings.get("feature_extractor_type")
     size, crops = settings.get("size"), settings.get("do_center_crop")
     side = _shorter_side(size)
@@ -87,7 +87,7 @@ def _processor_fit(settings: Settings) -> tuple[str, float] | None:
 
 
 def _shorter_side(size: Any) -> float:
-    """Of a size that is a number, a list or a dict. It is 0 for anything else."""
+    """The shorter side of a size that is a number, a list or a dict, and 0 for anything else."""
     if isinstance(size, dict):
         size = [size[key] for key in ("shortest_edge", "height", "width") if key in size]
     return min(map(_number, size if isinstance(size, list) else [size]), default=0)

@@ -27,7 +27,7 @@ class Framing:
     def of(
         cls, fit: str, size: tuple[int, int], input_size: tuple[int, int], crop_fraction: float | None = None
     ) -> Self:
-        """With `crop_fraction`, the photo is scaled further, to whole pixels, and its middle is cut out."""
+        """Places a photo. With `crop_fraction` it is scaled more, to whole pixels, and cut to its middle."""
         ratios = np.divide(input_size, size)
         if fit == "letterbox":
             shown = np.rint(ratios.min() * np.array(size)).clip(1)

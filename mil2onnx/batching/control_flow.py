@@ -23,15 +23,15 @@ def carry_batch(b: BatchBuilder, node: Node, walk: WalkBlock) -> None:
         b.define(y, result if is_varying else b.standing_for(y, result), is_varying)
 
 
-def _found_more(b: BatchBuilder, values: Sequence[Tensor], varies: list[bool]) -> bool:
-    """Marks the values that vary. If any is new, what was built on the old marks is of no use."""
+def _mark_varying(b: BatchBuilder, values: Sequence[Tensor], varies: list[bool]) -> bool:
+    """Marks the values that vary, and says whether any mark is new: the block must then be built again."""
     new = [index for index, x in enumerate(values) if b.varies(x) and not varies[index]]
     for index in new:
         varies[index] = True
     return bool(new)
 
 
-def _passed(b: BatchBuilder, x: Tensor, like: Tensor, varies: bool) -> Tensor:
+def _at_block_edge(b: BatchBuilder, x: Tensor, like: Tensor, varies: bool) -> Tensor:
     """`x` in the form that `like` has at the edge of a block."""
     return b.view(x, stacked=not starts_with_one(like)) if varies else b.shared(x)
 
@@ -41,27 +41,32 @@ def _type(b: BatchBuilder, x: Tensor, varies: bool) -> TensorInfo:
 
 
 def _branches(b: BatchBuilder, node: Node, walk: WalkBlock, varies: list[bool]) -> list[Tensor] | None:
-    """None if more results vary than `varies` said."""
+    """Builds an If for the batch. Returns None if more results vary than `varies` said."""
     branches = {}
     for name in ("then_branch", "else_branch"):
         block = node.attributes[name]
         with b.subgraph() as branches[name]:
             walk(block)
-            if _found_more(b, block.outputs, varies):
+            if _mark_varying(b, block.outputs, varies):
                 return None
-            branches[name].outputs = [_passed(b, *each) for each in zip(block.outputs, node.outputs, varies)]
+            branches[name].outputs = [
+                _at_block_edge(b, *each) for each in zip(block.outputs, node.outputs, varies)
+            ]
     return b.emit(
         "If", [b.shared(node[0])], branches, [_type(b, *each) for each in zip(node.outputs, varies)]
     )
 
 
 def _loop(b: BatchBuilder, node: Node, walk: WalkBlock, varies: list[bool]) -> list[Tensor] | None:
-    """The results are the carried values, and then those that are collected from every turn."""
+    """Builds a Loop for the batch. Returns None if more results vary than `varies` said.
+
+    The results are the carried values, and then those that are collected from every turn.
+    """
     block: Graph = node.attributes["body"]
     first, carried = [x for x in node.inputs[2:] if x is not None], block.inputs[2:]
     condition, *following = block.outputs
     count = len(carried)
-    _found_more(b, first, varies)
+    _mark_varying(b, first, varies)
     with b.subgraph() as body:
         for x, is_varying in zip(block.inputs, [False, False, *varies]):
             tensor = b.input(*_type(b, x, is_varying), x.name)
@@ -70,11 +75,14 @@ def _loop(b: BatchBuilder, node: Node, walk: WalkBlock, varies: list[bool]) -> l
         walk(block)
         if b.varies(condition):
             raise Mil2OnnxError(VARYING_CONDITION)
-        if _found_more(b, following, varies):
+        if _mark_varying(b, following, varies):
             return None
         likes = [*carried, *following[count:]]
-        body.outputs = [b.shared(condition), *(_passed(b, *each) for each in zip(following, likes, varies))]
-    starts = {2 + index: _passed(b, *each) for index, each in enumerate(zip(first, carried, varies))}
+        body.outputs = [
+            b.shared(condition),
+            *(_at_block_edge(b, *each) for each in zip(following, likes, varies)),
+        ]
+    starts = {2 + index: _at_block_edge(b, *each) for index, each in enumerate(zip(first, carried, varies))}
     types = []
     for index, (y, like) in enumerate(zip(node.outputs, likes)):
         turns = y.shape[:1] if index >= count else ()

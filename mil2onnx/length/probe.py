@@ -1,10 +1,10 @@
 """Computes a model's masks for a padded text, without running its layers."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 
 import numpy as np
 
+from mil2onnx.errors import Mil2OnnxError
 from mil2onnx.graph import dims, folding
 from mil2onnx.graph.graph_builder import GraphBuilder
 from mil2onnx.graph.nodes import Node, Tensor
@@ -20,7 +20,10 @@ def _computed(node: Node, x: Array, *others: Array) -> Array | None:
         return np.clip(x, *others)
     if node.op == "Trilu":
         return (np.triu if node.attributes["upper"] else np.tril)(x, int(others[0]) if others else 0)
-    return folding.compute(node, [x, *others])
+    try:
+        return folding.compute(node, [x, *others])
+    except Mil2OnnxError:  # A value that is only being tried may be no index of a table.
+        return None
 
 
 class Probe:
@@ -30,7 +33,7 @@ class Probe:
         self.count, self._values = count, dict[Tensor, Array | None](feeds)
 
     def value(self, x: Tensor, steps: int = _MOST_STEPS) -> Array | None:
-        """None if it depends on another input, or on an op that only a runtime has."""
+        """The value of `x`, or None if it depends on another input, or on an op that only a runtime has."""
         if x not in self._values:
             self._values[x] = x.load() if x.load else self._result(x, steps)
         return self._values[x]
@@ -39,14 +42,13 @@ class Probe:
         node = x.node
         if node is None or not steps or len(node.outputs) > 1 or dims.static(x.shape) is None:
             return None
+        values = {}
         # Weights come last, so that none is loaded for a node that cannot be computed.
         for operand in sorted(node.operands, key=lambda each: each.is_constant):
-            if self.value(operand, steps - 1) is None:
+            if (value := self.value(operand, steps - 1)) is None:
                 return None
-        operands = [value for operand in node.operands if (value := self._values[operand]) is not None]
-        with suppress(IndexError):
-            return _computed(node, *operands) if operands else None
-        return None
+            values[operand] = value
+        return _computed(node, *map(values.__getitem__, node.operands)) if values else None
 
     def hides_padding(self, node: Node) -> bool:
         """Whether an attention or a softmax hides the padding from each of the text's tokens."""

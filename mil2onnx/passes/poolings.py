@@ -27,8 +27,8 @@ class Pooling:
     """A node that picks tokens of one operand, or gives some of them no weight."""
 
     node: Node
-    index: int  # Of that operand.
-    axis: int  # Of its tokens, counted from the end.
+    index: int  # The operand that holds the tokens.
+    axis: int  # That operand's axis of tokens, counted from the end.
 
     @property
     def tokens(self) -> Tokens:
@@ -99,7 +99,7 @@ def long_pooling(node: Node) -> Pooling | None:
 @rule("Gather", "Slice")
 def picked_tokens_only(b: Rewriter, node: Node) -> Tensor | None:
     """Computes the last layer only for the few tokens that are picked from it, such as the first."""
-    pooling, places = long_pooling(node), b.survey(places_of)
+    pooling, places = long_pooling(node), b.analysis(places_of)
     if pooling is None or node not in places or (maker := node[0].node) is None:
         return None
     count = node[1].size if node.op == "Gather" else node.output.shape[pooling.axis]

@@ -53,7 +53,7 @@ class Provider:
     ort_name: str
     plugin: str | None = None  # The Python module that brings it, if ONNX Runtime does not.
     target: str = DEFAULT_TARGET  # What a source is converted for, unless the user names a target.
-    precision: str | None = None  # Likewise. None is the target's own.
+    precision: str | None = None  # The precision likewise. None is the target's own.
     own_settings: tuple[str, ...] = ()  # The fields of `ProviderOptions` that only some providers take.
     setup_words: tuple[str, ...] = ()  # An error with one of these is about the machine, and not the model.
     needs_fixed_shapes = False  # If so, a flexible source is converted for each set of input shapes.
@@ -78,12 +78,12 @@ class Provider:
             _register(self.plugin)
 
     def devices(self) -> list[Any]:
-        """Those that ONNX Runtime lists for it. Most built-in providers list none."""
+        """The devices that ONNX Runtime lists for it. Most built-in providers list none."""
         self.register()
         return [device for device in ort.get_ep_devices() if device.ep_name == self.ort_name]
 
     def plugin_devices(self) -> list[Any]:
-        """A provider from a library of its own is asked for by its device, and not by its name."""
+        """Its devices if it is a plugin, as one is asked for by its device and not by its name."""
         return [device for device in self.devices() if "library_path" in device.ep_metadata]
 
     def is_present(self) -> bool:

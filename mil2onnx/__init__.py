@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mil2onnx.session import Result, Session
     from mil2onnx.tasks.chat.conversation import Chat
     from mil2onnx.tasks.speech.transcriber import Transcriber
+    from mil2onnx.tasks.text.encoder import TextEncoder
 
 # These are loaded on first use, so that `mil2onnx --help` does not wait for NumPy. The rest are in `api`.
 _HOMES = {
@@ -26,6 +27,7 @@ _HOMES = {
     "Result": "session",
     "Session": "session",
     "Tensor": "graph.nodes",
+    "TextEncoder": "tasks.text.encoder",
     "Transcriber": "tasks.speech.transcriber",
     "lowers": "opsets",
 }
@@ -40,6 +42,7 @@ __all__ = [
     "Session",
     "SeveralModelsError",
     "Tensor",
+    "TextEncoder",
     "Transcriber",
     "VerificationError",
     "__version__",
@@ -55,6 +58,7 @@ __all__ = [
     "providers",
     "rules",
     "run",
+    "run_text",
     "selftest",
     "stop_on_signals",
     "to_model",

@@ -24,6 +24,7 @@ FRAMES_BYTES = 4 * GIB  # The outputs of all the frames of a recording or a vide
 RANDOM_INPUT_BYTES = GIB
 PHOTO_PIXELS = 400_000_000  # Twice what the largest phone cameras take.
 RECORDING_BYTES = 4 * GIB
+TEXT_CHARACTERS = 2_000_000  # Of one text for a tokenizer.
 SAMPLE_RATE = 768_000
 PIPED_BYTES = GIB
 STATE_BYTES = 16 * GIB

@@ -1,5 +1,6 @@
 """What a row of the table in `options.py` is made of, and how its values are read."""
 
+import codecs
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -70,13 +71,6 @@ class OptionGroup:
         return cls(given=frozenset(name for name, value in values.items() if value), **values, **others)
 
 
-def read_fraction(given: float | str) -> float:
-    with suppress(ValueError):
-        if 0 <= float(given) <= 1:
-            return float(given)
-    raise Mil2OnnxError(f"{given!r} is not a number from 0 to 1")
-
-
 def read_shapes(shapes: Mapping[str, Sequence[int] | str]) -> dict[str, tuple[int, ...]]:
     def sizes(shape: Sequence[int] | str) -> tuple[int, ...]:
         if not isinstance(shape, str):
@@ -101,6 +95,15 @@ def read_batch(value: int | str) -> int | str:
     if not re.fullmatch("[1-9][0-9]{0,8}", text):
         raise Mil2OnnxError(f"a batch is a number of samples, 1 or more, or '{ANY_SIZE}', and not {value!r}")
     return int(text)
+
+
+def read_encoding(name: str) -> str:
+    """Python's name for it. UTF-8 may always start with a byte-order mark."""
+    try:
+        "a".encode(name, "surrogateescape")
+    except (LookupError, ValueError):
+        raise Mil2OnnxError(f"{name!r} is not an encoding such as cp1252, shift_jis or mac_roman") from None
+    return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
 
 
 def read_outputs(outputs: Mapping[str, str] | Sequence[str]) -> dict[str, str]:
@@ -129,6 +132,10 @@ def read_defaults(defaults: Mapping[str, Any]) -> dict[str, float]:
         }
     except (OverflowError, TypeError, ValueError):
         raise Mil2OnnxError(f"a default is one number for an input, and not {dict(defaults)!r}") from None
+
+
+def read_labels(labels: Sequence[str]) -> tuple[str, ...]:
+    return tuple(name.strip() for name in _split(labels))
 
 
 def read_number(name: str, least: float = 0, most: float = 1000) -> Callable[[Any], float]:

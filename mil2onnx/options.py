@@ -18,7 +18,8 @@ from mil2onnx.option_table import (
     option,
     read_batch,
     read_defaults,
-    read_fraction,
+    read_encoding,
+    read_labels,
     read_number,
     read_outputs,
     read_rules,
@@ -65,6 +66,9 @@ class Options(OptionGroup):
     )
     batch: int | str | None = option(
         None, PORTS, "Take N samples in a call, or any number.", read=read_batch, metavar="N|any"
+    )
+    length: str | None = option(
+        None, PORTS, "Take texts that are shorter than the model's fixed length.", choices=["any"]
     )
     outputs: Mapping[str, str] = option(
         dict,
@@ -154,7 +158,7 @@ class Options(OptionGroup):
         return self if "target" in self.given else replace(self, target=target)
 
     def for_reference(self) -> "Options":
-        """The same inputs and outputs and no other choice, so that it shares none with what it checks."""
+        """The options for a reference: the same inputs and outputs, and no other choice in common."""
         ports = {name: getattr(self, name) for name, _, row in self.rows() if row.section == PORTS}
         return Options(**ports, is_for_running=True, is_plain=True)
 
@@ -179,15 +183,18 @@ class InputOptions(OptionGroup):
         None,
         MEDIA,
         "The least score of a box, for a YOLO with no NMS. Default: 0.25.",
-        read=read_fraction,
+        read=read_number("confidence", most=1),
         metavar="0..1",
     )
     iou: float | None = option(
         None,
         MEDIA,
         "The most overlap of two boxes, for a raw YOLO head. Default: 0.7.",
-        read=read_fraction,
+        read=read_number("iou", most=1),
         metavar="0..1",
+    )
+    encoding: str | None = option(
+        None, "Inputs", "Of tables and text files. Default: Unicode.", read=read_encoding, metavar="NAME"
     )
     sample_rate: int | None = option(
         None,
@@ -205,6 +212,25 @@ class InputOptions(OptionGroup):
     def __post_init__(self) -> None:
         if (self.hop or self.feed_back) and not self.frames:
             raise Mil2OnnxError(f"`{'hop' if self.hop else 'feed_back'}` applies only with `frames`")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextOptions(OptionGroup):
+    """The options that say what a text model's outputs mean."""
+
+    pool: str | None = option(
+        None,
+        "Text",
+        "How the tokens' vectors make an embedding. Default: as the model's source records.",
+        choices=["mean", "first", "last", "max"],
+    )
+    labels: Sequence[str] = option(
+        (),
+        "Text",
+        "The classes or tags, in order, if the model lacks them.",
+        read=read_labels,
+        metavar="NAME,...",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

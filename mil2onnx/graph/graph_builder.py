@@ -30,12 +30,12 @@ class UnreachableSizeError(Mil2OnnxError):
     """No tensor at hand has the size that was asked for."""
 
 
-class GraphBuilder(Emitter):
-    """`b.Add(x, 1)` adds an ONNX node and returns its result.
+def _is_short_formula(size: Dim) -> bool:
+    return all(atom.depth <= _MOST_FORMULA_DEPTH for atom in dims.atoms(size))
 
-    An operand may be a tensor, None, a NumPy array, a number, a symbolic size or a list of numbers
-    and sizes. One that is not a tensor takes the type that the op gives it from the others.
-    """
+
+class GraphBuilder(Emitter):
+    """Builds a graph: `b.Add(x, 1)` adds an ONNX node and returns its result."""
 
     def __getattr__(self, op: str) -> Callable[..., Tensor]:
         if not op[:1].isupper():
@@ -88,7 +88,7 @@ class GraphBuilder(Emitter):
         return self.Concat(*map(self._size_tensor, sizes), axis=0)
 
     def ints_by_formula(self, sizes: Sequence[Dim]) -> Tensor:
-        """As `ints`, but a size that has a formula is computed, and not read from a tensor that has it."""
+        """An int64 vector of sizes, each computed by its formula and not read from a tensor that has it."""
         sources = self._sources
         plain = (s for s in sources if isinstance(s, Symbolic) and s.atom and not s.atom.operands)
         self._sources = ChainMap({size: sources[size] for size in plain})
@@ -102,15 +102,14 @@ class GraphBuilder(Emitter):
         return list(inference.items(tensor))
 
     def _size_tensor(self, size: Dim, parts: dict[Dim, Tensor] | None = None) -> Tensor:
-        """`parts` has what is computed already, as a formula may hold one atom many times."""
+        """A size as a tensor of one element. `parts` keeps what is computed, as an atom may recur."""
         if not isinstance(size, Symbolic):
             return self.constant([size], I64)
         parts = {} if parts is None else parts
         if size in parts:
             return parts[size]
         is_input = size.atom is not None and size.atom.kind == "input"
-        is_short_formula = all(atom.depth <= _MOST_FORMULA_DEPTH for atom in dims.atoms(size))
-        if size in self._sources and (is_input or not is_short_formula):
+        if size in self._sources and (is_input or not _is_short_formula(size)):
             tensor, index, in_shape = self._sources[size]
             if in_shape:
                 result = self.Shape(tensor, start=index, end=index + 1)
@@ -158,12 +157,17 @@ class GraphBuilder(Emitter):
         return x if x.dtype == dtype else self.Cast(x, to=np.dtype(dtype))
 
     def reshape(self, x: Tensor, shape: Sequence[Dim]) -> Tensor:
-        """One size may be -1. A 0 means an empty axis, and not the input's size as in ONNX's Reshape."""
+        """Reshapes `x`. One size may be -1. A 0 is an empty axis, not the input's size as in ONNX."""
         target = inference.resolve_reshape(x.shape, shape)
         if target == x.shape:
             return x
+        # A -1 stays where its size would be read from a later tensor, which no rule could then fuse away.
+        keeps_rest = all(
+            not _is_short_formula(size) if given == -1 else dims.low(size) >= 1
+            for given, size in zip(shape, target)
+        )
         try:
-            sizes = self.ints(target)
+            sizes = self.ints(shape if keeps_rest else target)
         except UnreachableSizeError:
             sizes = self.ints(shape)
         may_be_empty = any(dims.low(size) < 1 for size in target)

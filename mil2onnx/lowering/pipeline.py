@@ -13,8 +13,8 @@ from mil2onnx.lowering import ports, sequences
 from mil2onnx.lowering.declared_types import conform
 from mil2onnx.lowering.dictionaries import Keys, with_keys_of
 from mil2onnx.lowering.interpreter import Interpreter
-from mil2onnx.lowering.problems import refuse_opaque_stages, require_lowerings
 from mil2onnx.lowering.last_token import last_position
+from mil2onnx.lowering.problems import refuse_opaque_stages, require_lowerings
 from mil2onnx.lowering.signature import Input, model_inputs
 from mil2onnx.lowering.state_writes import state_writes
 from mil2onnx.lowering.values import Value
@@ -48,7 +48,7 @@ class _Produced:
 def lower_model(
     model: Model, function: str, options: Options, precision: str, single_rows: Collection[str] = ()
 ) -> Lowered:
-    """The inputs named in `single_rows` get 1 for their flexible first size."""
+    """Lowers one function of a model. The inputs in `single_rows` get 1 for their flexible first size."""
     steps = model.steps(function)
     steps = cut_at(steps, list(options.outputs)) if options.outputs else steps
     refuse_opaque_stages(model, steps)
@@ -213,7 +213,7 @@ def _leaving_type(tensor: Tensor, declared: Type, described: Feature | None) -> 
 def _output_features(
     model: Model, function: str, last_results: list[str], chosen: list[str]
 ) -> list[Feature]:
-    """Those chosen, or else those described, unless a lone program disagrees on what they are."""
+    """The model's outputs: those chosen, or else those described, unless a lone program has others."""
     described = {feature.name: feature for feature in model.description.signature(function).outputs}
     if described and not chosen and (model.is_pipeline or described.keys() == set(last_results)):
         return list(described.values())

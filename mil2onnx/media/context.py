@@ -64,7 +64,7 @@ class Context:
         return self.photos[sample] if sample < len(self.photos) else None
 
     def step_starts(self) -> tuple[str, list[float]]:
-        """What tells one step from another, and its value for each."""
+        """The unit that steps are counted in (row, sample or seconds), and where each step starts."""
         steps = range(self.steps or 0)
         if self.is_of_clip:
             return self.photos[0].place[0], [photo.place[1] for photo in self.photos]

@@ -129,5 +129,5 @@ def write_wav(path: Path, parts: Sequence[Array], rate: int) -> None:
 
 
 def _name(path: Path) -> str | bytes:
-    """As text, the library takes only names that are UTF-8."""
+    """A path as soundfile needs it: bytes outside Windows, since as text it takes only UTF-8."""
     return str(path) if os.name == "nt" else os.fsencode(path.absolute())

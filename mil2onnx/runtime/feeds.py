@@ -24,7 +24,7 @@ def fit_given(interface: Interface, given: Mapping[str, Any]) -> dict[str, Array
 
 
 def fit_all(interface: Interface, given: Mapping[str, Any]) -> dict[str, Array]:
-    """As `fit_given`, and optional inputs that are left out get their defaults."""
+    """Every input as an array that the model accepts, with defaults for optional ones left out."""
     feeds = fit_given(interface, given)
     absent = [port for port in interface.inputs if port.name not in feeds]
     if missing := [port for port in absent if port.default is None]:
@@ -59,7 +59,7 @@ def default_shapes(
         default={},
     )
     known_sizes = dict(interface.required_sizes)
-    # Inputs that may take the same shapes, such as ids and their mask, nearly always must.
+    # Inputs that allow the same shapes, such as ids and their mask, nearly always need the same one.
     known_shapes: dict[FlexibleShape, tuple[int, ...]] = {}
 
     def learn(port: Port, shape: tuple[int, ...]) -> None:
@@ -103,7 +103,8 @@ def fit_type(port: Port, value: Any, what: str = "input") -> Array:
     if array.dtype == dtype:
         return np.asarray(array, order="C")
     if array.dtype.kind not in "biuf":
-        raise Mil2OnnxError(f"{name} must be numbers ({dtype}), not {_first_other_than_a_number(value)}")
+        found = _first_other_than_a_number(value) + (text_advice(port) if array.dtype.kind == "U" else "")
+        raise Mil2OnnxError(f"{name} must be numbers ({dtype}), not {found}")
     with np.errstate(all="ignore"):
         cast = array.astype(dtype, order="C")
     lost = np.isinf(cast) & ~np.isinf(array) if dtype.kind == "f" else cast != array
@@ -115,8 +116,15 @@ def fit_type(port: Port, value: Any, what: str = "input") -> Array:
     return cast
 
 
+def text_advice(port: Port) -> str:
+    """The end of a message about words that were given for an input, if it may take token ids."""
+    if port.table_rows is None and not port.name.lower().endswith("ids"):
+        return ""
+    return "; it takes token ids, so give a sentence as `text`, or in Python to a TextEncoder"
+
+
 def _as_strings(name: str, array: Array) -> Array:
-    """A whole number has one spelling, so a category such as 2020 needs no quotes."""
+    """An array as strings. Whole numbers pass too, so a category such as 2020 needs no quotes."""
     items = array.ravel().tolist()
     if others := [item for item in items if type(item) is not int and not isinstance(item, str)]:
         raise Mil2OnnxError(f"{name} must be strings, not {reprlib.repr(others[0])}: put it in quotes")
@@ -133,7 +141,7 @@ def _first_other_than_a_number(value: Any) -> str:
 
 
 def require_shape(port: Port, array: Array, what: str = "input") -> Array:
-    """A scalar passes for any shape with one element, and `[1]` for a scalar."""
+    """The array, if the port takes its shape. A scalar passes for one element, and `[1]` for a scalar."""
     if array.ndim == 0 or (array.shape == (1,) and not port.shape):
         array = array.reshape([1] * len(port.shape))
     if port.step and array.ndim != len(port.step):
@@ -179,7 +187,7 @@ def _combinations(interface: Interface) -> list[dict[str, tuple[int, ...]]]:
 def _fitting_combinations(
     interface: Interface, feeds: Mapping[str, Array]
 ) -> list[dict[str, tuple[int, ...]]]:
-    """Those that agree with the given inputs, with pinned shapes and with the sizes that the weights fix."""
+    """The enumerated shapes that agree with the given inputs, pinned shapes and sizes that weights fix."""
 
     def fits(port: Port, shape: tuple[int, ...]) -> bool:
         if port.name in feeds:

@@ -33,6 +33,13 @@ def is_name(text: str) -> bool:
     return bool(_NAME.fullmatch(text))
 
 
+def repository_of(text: str) -> str | None:
+    """The name of the repository that an address is in, or None if it is no address of a model."""
+    if not is_address(text) or (address := _parse(text)).kind != "model":
+        return None
+    return address.repository + (f"@{address.revision}" if address.revision else "")
+
+
 def download(text: str) -> Path:
     """Fetches only the model's own files, into the usual Hugging Face cache."""
     address = _parse(text)
@@ -79,7 +86,7 @@ def _parse(text: str) -> _Address:
         except ValueError as error:
             raise Mil2OnnxError(f"{complaint}: {_reason(error)}") from None
         address = _Address(uri.id, uri.revision, PurePosixPath(uri.path_in_repo), uri.type)
-    elif plain := _PLAIN_ADDRESS.fullmatch(tidy):  # transformers 4 holds the library at such a release.
+    elif plain := _PLAIN_ADDRESS.fullmatch(tidy):  # The releases that transformers 4 pins lack that parser.
         address = _Address(plain[1], plain[2], PurePosixPath(plain[3] or ""))
     else:
         raise Mil2OnnxError(f"{complaint}; other forms need a newer huggingface_hub")

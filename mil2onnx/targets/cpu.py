@@ -4,19 +4,24 @@ from mil2onnx.graph import dims
 from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.passes import (
+    activations,
+    alike_padding,
     attention,
+    blended_cache,
     blocked_linear,
     cached_attention,
     convolution,
+    few_queries,
     multi_head,
     normalization,
     packed_attention,
     padding,
+    poolings,
     quantized,
     rotary,
     unused_rows,
 )
-from mil2onnx.targets.target import Purpose, Sweep, Target, Tuning
+from mil2onnx.targets.target import Purpose, Sweep, SweepContext, Target
 
 
 @rule("Add")
@@ -28,12 +33,12 @@ def unfused_residual(b: Rewriter, node: Node) -> Tensor | None:
     return b.emit("Sum", node.inputs, {}, [(F32, node.output.shape)])[0]
 
 
-def _kernel_mode(tuning: Tuning) -> quantized.Mode | None:
-    options = tuning.options
+def _kernel_mode(context: SweepContext) -> quantized.Mode | None:
+    options = context.options
     if options.expand_weights:
         return None
     return quantized.Mode(
-        has_state=tuning.has_state,
+        has_state=context.has_state,
         has_batch=options.batch not in (None, 1),
         rounds_activations=options.int8_activations or options.quantize is not None,
         rounds_weights=options.quantize is not None,
@@ -42,22 +47,22 @@ def _kernel_mode(tuning: Tuning) -> quantized.Mode | None:
 
 def _kernel_sweeps(mode: quantized.Mode) -> list[Sweep]:
     return [
-        Sweep(Purpose.SPEED, rules, when=lambda tuning: _kernel_mode(tuning) == mode)
+        Sweep(Purpose.SPEED, rules, when=lambda context: _kernel_mode(context) == mode)
         for rules in (quantized.convolution_rules(mode), quantized.kernel_rules(mode))
     ]
 
 
-def _is_stateless(tuning: Tuning) -> bool:
-    return not tuning.has_state
+def _is_stateless(context: SweepContext) -> bool:
+    return not context.has_state
 
 
-def _is_x86(tuning: Tuning) -> bool:
-    return tuning.options.arch == "x86"
+def _is_x86(context: SweepContext) -> bool:
+    return context.options.arch == "x86"
 
 
-def _affords_blocked_weights(tuning: Tuning) -> bool:
-    """The blocked kernels work on a second copy of the weights."""
-    return _is_x86(tuning) and not tuning.is_large
+def _affords_blocked_weights(context: SweepContext) -> bool:
+    """Whether to use x86's blocked kernels, which work on a second copy of the weights."""
+    return _is_x86(context) and not context.is_large
 
 
 TARGET = Target(
@@ -66,8 +71,8 @@ TARGET = Target(
         Sweep(
             Purpose.SPEED, [cached_attention.group_query_attention], when=lambda t: t.options.layers_caches
         ),
-        Sweep(Purpose.SPEED, [unused_rows.visible_keys_only], when=lambda tuning: tuning.has_state),
-        Sweep(Purpose.SPEED, [unused_rows.blend_as_write], when=lambda tuning: tuning.has_state),
+        Sweep(Purpose.SPEED, [unused_rows.visible_keys_only], when=lambda context: context.has_state),
+        Sweep(Purpose.SPEED, [unused_rows.blend_as_write], when=lambda context: context.has_state),
     ],
     tunable=[
         ["four_bit_matmul", "eight_bit_matmul"],
@@ -81,14 +86,18 @@ TARGET = Target(
     fusions=[
         Sweep(Purpose.SPEED, [attention.otherwise_masked_attention], when=_is_stateless),
         Sweep(Purpose.SPEED, [padding.unpadded_tokens], when=_is_stateless),
+        Sweep(Purpose.SPEED, [alike_padding.alike_padding_once], when=_is_stateless),
+        Sweep(Purpose.SPEED, [poolings.picked_tokens_only, poolings.unexpanded_sum]),
+        Sweep(Purpose.SPEED, [few_queries.unprojected_frames, blended_cache.unblended_cache]),
         Sweep(Purpose.SPEED, [multi_head.flash_attention], when=_is_stateless),
         Sweep(Purpose.SPEED, [packed_attention.packed_projections], when=lambda t: bool(_kernel_mode(t))),
         Sweep(Purpose.SPEED, [rotary.rotary_embedding, unfused_residual]),
         *(sweep for mode in quantized.MODES for sweep in _kernel_sweeps(mode)),
         Sweep(Purpose.STORAGE, [convolution.large_convolution_as_matmul], when=lambda t: t.is_large),
+        Sweep(Purpose.SPEED, [activations.fused_hardswish], when=_is_x86),
         Sweep(Purpose.SPEED, [convolution.two_dimensional], when=_is_x86),
         Sweep(Purpose.SPEED, [convolution.whole_channel_blocks], when=_is_x86),
-        # A model with state decodes token by token, so its fewest rows count. For others, their most do.
+        # A model with state decodes token by token, so it is judged by its fewest rows; others by their most.
         Sweep(
             Purpose.SPEED,
             [blocked_linear.convolution_rule(dims.low)],

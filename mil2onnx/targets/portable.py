@@ -1,10 +1,11 @@
 """Standard ops only, for any runtime."""
 
 from mil2onnx.passes import attention, convolution, other_runtimes, webgpu_convolutions
+from mil2onnx.targets.sweeps import FOR_ANY_LENGTH
 from mil2onnx.targets.target import Purpose, Sweep, Target
 
 TARGET = Target(
-    before_fp16=[Sweep(Purpose.SPEED, [attention.grouped_queries])],
+    before_fp16=[*FOR_ANY_LENGTH, Sweep(Purpose.SPEED, [attention.grouped_queries])],
     forms=[Sweep(Purpose.SAFETY, [other_runtimes.coordinates_from_the_start, other_runtimes.backward_slice])],
     fusions=[
         Sweep(Purpose.STORAGE, [convolution.large_convolution_as_matmul], when=lambda t: t.is_large),

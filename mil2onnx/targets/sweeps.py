@@ -1,9 +1,10 @@
 """The order of all sweeps: those that every target has, with a target's own among them."""
 
 from mil2onnx.passes import (
+    activations,
     attention,
     cache_writes,
-    clamping,
+    channels_last,
     composites,
     convolution,
     guards,
@@ -14,8 +15,10 @@ from mil2onnx.passes import (
     long_sums,
     masks,
     normalization,
+    padding,
     reshapes,
     softmax,
+    split_heads,
     tails,
     unpacking,
     weights,
@@ -33,11 +36,30 @@ _RECOGNITION = (
     attention.written_out_attention,
     normalization.written_out_norm,
     normalization.norm_weights,
-    clamping.written_out_relu6,
+    activations.written_out_relu6,
+    activations.written_out_clip,
+    activations.written_out_hardswish,
+    activations.uniform_prelu,
     convolution.convolved_before_upsampling,
     convolution.summed_layers,
     cache_writes.merged_slices,
 )
+_USUAL_LAYOUT = (
+    (attention.transposed_attention, split_heads.joined_attention, normalization.mirrored_rms_norm),
+    (channels_last.channels_last,),
+    (normalization.written_out_norm, normalization.norm_weights),
+)
+# For the targets that otherwise leave padding alone. A file that takes any length is mostly padding inside.
+FOR_ANY_LENGTH = [
+    Sweep(Purpose.SPEED, [rule], when=lambda context: context.options.length is not None)
+    for rule in (attention.otherwise_masked_attention, padding.unpadded_tokens)
+]
+
+
+def normal_form(keeps_layout: bool = False) -> list[Sweep]:
+    """The first sweeps, after which the many spellings of a transformer are one."""
+    layout = [] if keeps_layout else [Sweep(Purpose.SPEED, rules) for rules in _USUAL_LAYOUT]
+    return [Sweep(Purpose.MEANING, _READINGS, for_speed=_RECOGNITION), *layout]
 
 
 def sweeps_of(target: Target) -> list[Sweep]:
@@ -45,13 +67,15 @@ def sweeps_of(target: Target) -> list[Sweep]:
     if not target.norms_accumulate_in_fp32:
         fp16_rules.append(half.widen_instance_norm)
     return [
-        Sweep(Purpose.MEANING, _READINGS, for_speed=_RECOGNITION),
+        *normal_form(target.suits_neural_engine_layout),
         Sweep(Purpose.SAFETY, [index_checks.checked_indices]),
         *target.on_caches,
-        Sweep(Purpose.SPEED, [attention.unexpanded_mask, cache_writes.forwarded_read]),
+        Sweep(
+            Purpose.SPEED, [attention.uniform_fill, attention.unexpanded_mask, cache_writes.forwarded_read]
+        ),
         Sweep(Purpose.SPEED, [cache_writes.scattered_once]),
         *target.before_fp16,
-        Sweep(Purpose.SAFETY, fp16_rules, when=lambda tuning: tuning.keeps_fp16),
+        Sweep(Purpose.SAFETY, fp16_rules, when=lambda context: context.keeps_fp16),
         Sweep(Purpose.SAFETY, [long_sums.long_attention]),  # Before a target can fuse it.
         *target.fusions,
         Sweep(Purpose.SAFETY, tails.RULES),
@@ -61,17 +85,17 @@ def sweeps_of(target: Target) -> list[Sweep]:
         Sweep(
             Purpose.STORAGE,
             [weights.store_dense_in_source_type],
-            when=lambda tuning: tuning.storage == Storage.DENSE,
+            when=lambda context: context.storage == Storage.DENSE,
         ),
         Sweep(
             Purpose.STORAGE,
             [weights.gather_before_widening],
-            when=lambda tuning: not tuning.options.expand_weights,
+            when=lambda context: not context.options.expand_weights,
         ),
         Sweep(
             Purpose.STORAGE,
             [weights.store_dense],
-            when=lambda tuning: tuning.storage == Storage.EXPANDED,
+            when=lambda context: context.storage == Storage.EXPANDED,
         ),
         Sweep(Purpose.EXPANSION, unpacking.RULES),
         Sweep(Purpose.SAFETY, kernels.RULES),

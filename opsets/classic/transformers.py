@@ -8,7 +8,7 @@ import numpy as np
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.graph import dims
-from mil2onnx.graph.assertions import unless
+from mil2onnx.graph.assertions import fail_if
 from mil2onnx.graph.nodes import F64, I64, Tensor
 from mil2onnx.mil.enums import enum_name
 from mil2onnx.mil.types import Array
@@ -21,7 +21,7 @@ from .values import as_result, doubles, feature_vector, only
 
 @lowers("classic.identity", "classic.dictVectorizer")
 def unchanged(b: Builder, inputs: list[Tensor]) -> list[Tensor]:
-    """A dictionary arrives as a vector in the order of its keys, which leaves a vectoriser nothing to do."""
+    """Passes the inputs on. A dictionary arrives as a vector already, so a vectoriser has no work."""
     return [as_result(b, x, index) for index, x in enumerate(inputs)]
 
 
@@ -42,7 +42,7 @@ def array_feature_extractor(b: Builder, inputs: list[Tensor]) -> Tensor:
 
 
 def _for_each_element(values: Sequence[float], x: Tensor, what: str) -> Array:
-    """One value serves them all."""
+    """A parameter with a value for each element of `x`, or with one value for them all."""
     if len(values) != 1:
         dims.same(x.size, len(values), f"the numbers of inputs and of {what}")
     return np.array(values)
@@ -58,13 +58,13 @@ def scaler(b: Builder, inputs: list[Tensor]) -> Tensor:
         x = b.Mul(x, _for_each_element(params.scaleValue, x, "scales"))
     if (dtype := b.result_dtype()).kind == "i":
         is_lost = b.Not(b.Equal(b.cast(b.cast(x, dtype), F64), x))
-        x = unless(b, is_lost, f"the result of '{b.origin.name}' is not an integer", x)
+        x = fail_if(b, is_lost, f"the result of '{b.origin.name}' is not an integer", x)
     return as_result(b, b.reshape(x, given.shape))
 
 
 @lowers("classic.normalizer")
 def normalizer(b: Builder, inputs: list[Tensor]) -> Tensor:
-    """A vector whose norm is 0 stays as it is."""
+    """Divides a vector by its norm. One whose norm is 0 stays as it is."""
     x = doubles(b, only(inputs))
     reduce = {"LMax": b.ReduceMax, "L1": b.ReduceL1, "L2": b.ReduceL2}
     norm = reduce[enum_name(b.operation.params, "normType")](x, keepdims=1)

@@ -29,7 +29,7 @@ class NetworkStage:
     weights = NoWeights()
 
     def __init__(self, model: Any, filename: str, blob_shapes: BlobShapes | None = None) -> None:
-        """`model` is Apple's message. The blobs in `blob_shapes` are checked against those shapes."""
+        """Reads `model`, Apple's message. The blobs in `blob_shapes` are checked against those shapes."""
         self.description = description.from_proto(model.description)
         self._filename, self._network = filename, getattr(model, model.WhichOneof("Type"))
         self._arrays_are_rank_5 = enum_name(self._network, "arrayInputShapeMapping") == "RANK5_ARRAY_MAPPING"
@@ -69,7 +69,7 @@ class NetworkStage:
         return found
 
     def _is_sequence(self, feature: Feature) -> bool:
-        """An array of [C, H, W] that is permuted is a picture whose columns become steps, and no sequence."""
+        """Whether an input is a sequence. A permuted [C, H, W] is not: it is a picture read by columns."""
         shape = _declared_shape(feature)
         if feature.color or feature.optional or len(shape) not in (1, 3) or not all(shape):
             return False
@@ -169,7 +169,7 @@ def _prediction_names(proto: Any) -> list[str]:
 
 
 def _declared_shape(feature: Feature) -> tuple[int | None, ...]:
-    """None for a size that may vary. A number is a vector of one."""
+    """A feature's shape, with None for a size that may vary. A number is a vector of one."""
     shape = feature.shape
     rank = len(shape.default or shape.ranges or next(iter(shape.enumerated), ()))
     if not (rank and shape.has_rank(rank) and (shape.ranges or shape.enumerated)):

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from mil2onnx.opsets import Builder, lowers
     from mil2onnx.session import Result, Session
     from mil2onnx.tasks.speech.transcriber import Transcriber
+    from mil2onnx.tasks.text.encoder import TextEncoder
 
 # These are loaded on first use, so that `mil2onnx --help` does not wait for NumPy. The rest are in `api`.
 _HOMES = {
@@ -25,6 +26,7 @@ _HOMES = {
     "Session": "session",
     "Tensor": "graph.nodes",
     "Transcriber": "tasks.speech.transcriber",
+    "TextEncoder": "tasks.text.encoder",
     "lowers": "opsets",
 }
 
@@ -37,6 +39,7 @@ __all__ = [
     "Session",
     "SeveralModelsError",
     "Tensor",
+    "TextEncoder",
     "Transcriber",
     "VerificationError",
     "__version__",
@@ -51,6 +54,7 @@ __all__ = [
     "providers",
     "rules",
     "run",
+    "run_text",
     "selftest",
     "stop_on_signals",
     "to_model",

@@ -8,6 +8,7 @@ class ConvertKeywords(TypedDict, total=False):
     function: str | None
     shapes: Mapping[str, Sequence[int]] | None
     batch: int | str | None
+    length: str | None
     outputs: Mapping[str, str] | Sequence[str] | None
     from_stage: int | None
     io_type: str | None
@@ -30,6 +31,7 @@ class EvaluationKeywords(ConvertKeywords, total=False):
     fit: str | None
     confidence: float | None
     iou: float | None
+    encoding: str | None
     sample_rate: int | None
     frames: bool | None
     hop: int | None
@@ -42,3 +44,7 @@ class EvaluationKeywords(ConvertKeywords, total=False):
 class SessionKeywords(EvaluationKeywords, total=False):
     allow_fallback: bool | None
     no_check: bool | None
+
+class TextKeywords(SessionKeywords, total=False):
+    pool: str | None
+    labels: Sequence[str] | None

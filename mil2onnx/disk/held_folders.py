@@ -32,7 +32,7 @@ class HeldFolder:
 
     @classmethod
     def create(cls, parent: Path, prefix: str, is_kept: Callable[[Path], bool] = _never) -> "HeldFolder":
-        """A new folder. It is held before it exists, so that no other run takes it for abandoned."""
+        """Makes a new folder. It is held before it exists, so that no other run takes it for abandoned."""
         held = cls(parent / f"{prefix}-{os.urandom(8).hex()}", is_kept)
         held.path.mkdir(mode=0o700)
         return held
@@ -52,7 +52,7 @@ def delete_unless_held(folder: Path, is_kept: Callable[[Path], bool] = _never) -
             with FileLock(file, timeout=0):
                 pass
             file.unlink(missing_ok=True)
-        except OSError:  # A timeout is one too.
+        except OSError:  # The lock's Timeout is an OSError too.
             return
     if not is_kept(folder):  # Its maker may have finished it meanwhile.
         shutil.rmtree(folder, ignore_errors=True)

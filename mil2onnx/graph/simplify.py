@@ -48,7 +48,7 @@ def _reshape(b: GraphBuilder, node: Node) -> Tensor | None:
     inner = x.made_by(*RESHAPES)
     if inner and inner[0].shape == shape:
         return inner[0]
-    # A 0 or a -1 in the target would mean something else to another input.
+    # A 0 or a -1 in the target would mean something else if the inner reshape were skipped.
     if inner and node.op == "Reshape" and items(node[1]) == shape:
         return b.emit("Reshape", [inner[0], node[1]], node.attributes, [(x.dtype, shape)])[0]
     return None
@@ -81,7 +81,7 @@ def _concat(b: GraphBuilder, node: Node) -> Tensor | None:
 
 
 def _tile(b: GraphBuilder, node: Node) -> Tensor | None:
-    """Repeating only axes of size 1 is a broadcast, which later ops may not need at all."""
+    """Writes a Tile of axes of size 1 as a broadcast, which later ops may not need at all."""
     repeats = items(node[1])
     if all((size == 1 and dims.low(count) >= 0) or count == 1 for size, count in zip(node[0].shape, repeats)):
         return b.Expand(node[0], node[1])

@@ -41,7 +41,7 @@ def arrays(interface: Interface, given: Mapping[str, Any], options: InputOptions
 
 
 def context_of_inputs(interface: Interface, loaded: Mapping[str, Loaded], options: InputOptions) -> Context:
-    """What results need to know. They are laid on the first input that has photos, in the model's order."""
+    """What results need of the inputs: the sample rate, and the photos of the first that has any."""
     values = [loaded[port.name] for port in interface.inputs if port.name in loaded]
     photos = next((each.photos for each in values if each.photos), ())
     return Context(photos=photos, sample_rate=options.sample_rate or interface.sample_rate)
@@ -75,4 +75,7 @@ def _meaning_of(text: str, port: Port) -> Any:
         return InputFile.at(path)
     if literals.looks_nested(text):
         raise Mil2OnnxError(f"cannot read the value of {printable(port.name)!r}: {problem}")
-    raise Mil2OnnxError(f"{text[:200]!r} is neither a file that exists nor a value such as 5 or [[1, 2]]")
+    raise Mil2OnnxError(
+        f"{text[:200]!r} is neither a file that exists nor a value such as 5 or [[1, 2]]"
+        + feeds.text_advice(port)
+    )

@@ -109,7 +109,7 @@ def _opened(file: InputFile) -> Iterator[Image.Image]:
 
 @contextmanager
 def _our_pixel_limit() -> Iterator[None]:
-    """Pillow's is below the size of a phone's photo, and can only be set for the whole process."""
+    """Sets Pillow's pixel limit, which is process-wide and below a phone's photo, to ours for a block."""
     with _LIMIT_LOCK:
         before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, limits.PHOTO_PIXELS
         try:
@@ -119,7 +119,7 @@ def _our_pixel_limit() -> Iterator[None]:
 
 
 def as_shown(image: Image.Image, keeps_floats: bool = False) -> Image.Image:
-    """Upright, opaque and in sRGB, in the mode L or RGB. With `keeps_floats`, over 8 bits give the mode F."""
+    """The image upright, opaque and in sRGB, in mode L or RGB; with `keeps_floats`, F for over 8 bits."""
     tags: Mapping[int, Any] = getattr(image, "tag_v2", {})  # A TIFF's, which a turned copy lacks.
     if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         image = ImageOps.exif_transpose(image) or image
@@ -169,7 +169,7 @@ def _in_8_bit_range(image: Image.Image, is_12_bit: bool) -> np.typing.NDArray[np
 
 
 def _opaque(image: Image.Image) -> Image.Image:
-    """On white, as a viewer shows it, unless what is drawn would vanish there."""
+    """The image on white, as a viewer shows it, or on black if what is drawn would vanish on white."""
     alpha = image.getchannel("A")
     least, most = alpha.getextrema()
     if least == 255:

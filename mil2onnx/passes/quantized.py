@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mil2onnx.graph import dims, folding
-from mil2onnx.graph.nodes import F32, Graph, Node, Tensor
+from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, Rule, rule
 from mil2onnx.passes import rounding
 from mil2onnx.passes.block_matrix import BlockMatrix, dequantization, stored_integers
@@ -32,27 +32,25 @@ MODES = [
 ]
 
 
-def _no_matrices(_: Graph) -> dict[Tensor, BlockMatrix]:
-    return {}
-
-
-def _held(b: Rewriter, weight: Tensor, width: int | None, rounds_activations: bool) -> BlockMatrix | None:
-    """A weight that is stored in `width` bits, or with None, one that is rounded to 8.
+def _kernel_matrix(
+    b: Rewriter, weight: Tensor, width: int | None, rounds_activations: bool
+) -> BlockMatrix | None:
+    """The kernel's tensors for a weight stored in `width` bits or, with None, one rounded to 8.
 
     Every use in a sweep gets the same tensors, so a tied table is held once.
     """
-    made = b.survey(_no_matrices)
+    matrices: dict[Tensor, BlockMatrix] = b.memo.setdefault(BlockMatrix, {})
     matrix = stored_integers(weight) if width else rounding.in_blocks(weight)
     if matrix is None or width not in (None, matrix.bits):
         return None
-    if weight not in made:
+    if weight not in matrices:
         # The 8-bit kernel has no fp32 form: it expands the whole weight on every call.
-        made[weight] = BlockMatrix(b, matrix, is_in_halves=matrix.bits == 8 and not rounds_activations)
-    return made[weight]
+        matrices[weight] = BlockMatrix(b, matrix, is_in_halves=matrix.bits == 8 and not rounds_activations)
+    return matrices[weight]
 
 
 def _product(b: Rewriter, node: Node, width: int | None, rounds_activations: bool) -> Tensor | None:
-    matrix = _held(b, node[1], width, rounds_activations) if _runs_in_fp32(node) else None
+    matrix = _kernel_matrix(b, node[1], width, rounds_activations) if _runs_in_fp32(node) else None
     return matrix.product(node, rounds_activations) if matrix else None
 
 
@@ -77,7 +75,7 @@ def _is_embedding(b: Rewriter, table: Tensor) -> bool:
 
 
 def convolution_rules(mode: Mode) -> list[Rule]:
-    """These go in a sweep before `kernel_rules`, as only linear layers have kernels."""
+    """Rules that turn convolutions into linear layers, for a sweep before that of `kernel_rules`."""
 
     @rule("Conv")
     def quantized_convolution_as_linear(b: Rewriter, node: Node) -> Tensor | None:
@@ -102,10 +100,10 @@ def convolution_rules(mode: Mode) -> list[Rule]:
 
 
 def kernel_rules(mode: Mode) -> list[Rule]:
-    """For one sweep, in order of preference."""
+    """The rules that use quantised kernels, for one sweep, in order of preference."""
 
     def decodes(node: Node) -> bool:
-        """A model with state runs mostly on one token, whatever its largest input."""
+        """Whether a layer mostly runs on one token, as it does with state whatever its largest input."""
         return _rows(node) == 1 or (mode.has_state and dims.low(_rows(node)) <= 1)
 
     @rule("Linear")
@@ -135,9 +133,8 @@ def kernel_rules(mode: Mode) -> list[Rule]:
         """Looks rows up in a 4-bit or 8-bit table as it is stored, and expands only those."""
         if not _is_lookup(node):
             return None
-        matrix = _held(b, node[0], 4, mode.rounds_activations) or _held(
-            b, node[0], 8, mode.rounds_activations
-        )
+        matrix = _kernel_matrix(b, node[0], 4, mode.rounds_activations)
+        matrix = matrix or _kernel_matrix(b, node[0], 8, mode.rounds_activations)
         return matrix.rows(node) if matrix else None
 
     @rule("Linear")
@@ -158,7 +155,7 @@ def kernel_rules(mode: Mode) -> list[Rule]:
         """For `quantize`, rounds a table of embeddings to 8 bits, in short blocks."""
         if not (_is_lookup(node) and _is_embedding(b, node[0])):
             return None
-        matrix = _held(b, node[0], None, rounds_activations=True)
+        matrix = _kernel_matrix(b, node[0], None, rounds_activations=True)
         return matrix.rows(node) if matrix else None
 
     if not mode.rounds_activations:

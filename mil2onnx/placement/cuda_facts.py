@@ -51,12 +51,12 @@ _FIRST_SIZE_OPERAND = {
     **dict.fromkeys(("Expand", "Reshape", "Slice", "Squeeze", "Tile", "Unsqueeze"), 1),
 }
 _LONGEST_SMALL_CONSTANT = 100
-# The only ones that it takes, for one direction.
+# The only activations that the provider takes, for one direction.
 _ACTIVATIONS = {"RNN": [b"Tanh"], "GRU": [b"Sigmoid", b"Tanh"], "LSTM": [b"Sigmoid", b"Tanh", b"Tanh"]}
 
 
 def objections(nodes: list[NodeView]) -> list[str | None]:
-    """Sizes start out in the CPU's memory, and what is computed from them alone stays there."""
+    """Why each node is left to the CPU, or None. Arithmetic on sizes stays there, where they start out."""
     sizes: set[str] = set()
     reasons = []
     for node in nodes:

@@ -29,8 +29,8 @@ class Storage(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tuning:
-    """What decides whether a sweep runs."""
+class SweepContext:
+    """The facts about a conversion that decide whether a sweep runs."""
 
     options: Options
     keeps_fp16: bool
@@ -45,8 +45,8 @@ class Sweep:
 
     purpose: Purpose
     rules: Sequence[Rule]
-    when: Callable[[Tuning], bool] = lambda _: True
-    for_speed: Sequence[Rule] = ()  # More rules for the same pass, where its purpose is another.
+    when: Callable[[SweepContext], bool] = lambda _: True
+    for_speed: Sequence[Rule] = ()  # Rules for speed that share this pass, whatever its `purpose`.
 
     def purposes(self) -> dict[Rule, Purpose]:
         return dict.fromkeys(self.rules, self.purpose) | dict.fromkeys(self.for_speed, Purpose.SPEED)
@@ -54,7 +54,7 @@ class Sweep:
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    precision: str = "fp32"  # Unless the user chooses.
+    precision: str = "fp32"  # The default precision.
     own_options: Sequence[str] = ()  # Options that are errors with a target that does not list them.
 
     # Its sweeps, by where they go among those that every target has. `sweeps.py` has the order.
@@ -68,6 +68,7 @@ class Target:
     finish: Callable[[Graph, Interface], tuple[Graph, Interface]] = lambda *unchanged: unchanged
     # The very last step, which keeps from its provider the nodes that it must not get.
     fenced: Callable[[Graph, Interface], Graph] = lambda graph, _: graph
+    suits_neural_engine_layout: bool = False  # If not, a transformer in that layout is given the usual one.
     norms_accumulate_in_fp32: bool = False
     kernels_compute_in_fp32: bool = False  # If so, sums and curves stay in fp16. See `half_kernels.py`.
 

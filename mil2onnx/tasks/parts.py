@@ -13,7 +13,6 @@ from mil2onnx.errors import Mil2OnnxError, SeveralModelsError, listing, system_e
 from mil2onnx.interface import Interface, Port
 from mil2onnx.options import PathLike
 from mil2onnx.readers.folder import Folder
-from mil2onnx.runnable.declared import declared_interfaces
 from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.sources import hub, search
 from mil2onnx.sources.finding import is_onnx, local_path, model_name, model_path, no_model_error
@@ -52,7 +51,7 @@ class Part:
 
     def open(self, ep: str = "auto", **options: Any) -> "Session":
         """A session that runs all of its functions. It takes `Session`'s keywords."""
-        from mil2onnx.session import Session  # `convert` reads parts too, and needs no runtime.
+        from mil2onnx.session import Session  # `convert` imports this file, and needs no runtime.
 
         return Session(self.path, ep, all_functions=len(self.interfaces) > 1, **options)
 
@@ -100,7 +99,7 @@ def open_parts(source: PathLike, uses_cache: bool = True) -> PartsFolder:
         model = path if is_onnx(path) else model_path(path)
         model = Path(os.path.abspath(model))  # noqa: PTH100 (it folds "..", and follows no link)
         try:
-            return PartsFolder(model.parent, [_part(model, declared_interfaces(model, uses_cache))])
+            return PartsFolder(model.parent, [_read_part(model, uses_cache)])
         except SeveralModelsError:
             raise Mil2OnnxError(f"{path} holds several models: unpack it, and give the folder") from None
 
@@ -126,7 +125,7 @@ def _read_parts(folder: Path, models: list[Path], uses_cache: bool) -> PartsFold
     unread = {}
     for model in models:
         try:
-            part = _part(model, declared_interfaces(model, uses_cache))
+            part = _read_part(model, uses_cache)
         except Mil2OnnxError as error:
             unread[model] = str(error)
             continue
@@ -137,7 +136,10 @@ def _read_parts(folder: Path, models: list[Path], uses_cache: bool) -> PartsFold
     return PartsFolder(folder, [parts[name] for name in sorted(parts)], lacking)
 
 
-def _part(path: Path, interfaces: list[Interface]) -> Part:
+def _read_part(path: Path, uses_cache: bool) -> Part:
+    from mil2onnx.runnable.declared import declared_interfaces  # It imports the runtime too.
+
+    interfaces = declared_interfaces(path, uses_cache)
     name, first = model_name(path), interfaces[0]
     if first.functions:  # One of several ONNX files, which have their functions in their names.
         endings = {function: ending for ending, function in file_names("", first.functions, "").items()}

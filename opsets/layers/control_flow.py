@@ -14,7 +14,7 @@ from .integers import as_integers
 from .registry import as_blob, describe, is_unset, require_set
 
 _LEAST_TRUE = 1e-6
-_ATTEMPTS = 3  # At a loop's body: with the first shapes, with those that change left open, and with all open.
+_ATTEMPTS = 3  # A loop's body is lowered with the first shapes, then with changing sizes open, then all open.
 
 
 def _truth(b: Builder, x: Tensor) -> Tensor:
@@ -74,7 +74,7 @@ def _turn(b: Builder, shapes: Sequence[Shape]) -> Graph:
 
 @lowers(LOOP)
 def loop(b: Builder, blobs: list[Tensor], count: Tensor | None = None) -> list[Tensor]:
-    """Nothing declares which sizes change from turn to turn, so the body is lowered until they are known."""
+    # Nothing declares which sizes change from turn to turn, so the body is lowered until they are known.
     most = b.reshape(as_integers(b, count), []) if count else None
     first = [x if is_unset(x) else as_blob(b, x) for x in blobs]
     names = [variable.name for variable in b.operation.outputs]

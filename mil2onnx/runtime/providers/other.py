@@ -10,7 +10,7 @@ from mil2onnx.runtime.providers.provider import Provider
 _SUFFIX = "ExecutionProvider"
 _SPELLINGS = {"dml": "directml"}
 
-# Those that are often asked for: what each needs, and the build that has it.
+# Providers that are often asked for: what each needs, and the build that has it.
 KNOWN = {
     "directml": ("on Windows", "onnxruntime-directml"),
     "openvino": ("with an Intel processor or GPU", "onnxruntime-openvino"),
@@ -19,15 +19,15 @@ KNOWN = {
 
 
 def short_name(name: str) -> str:
-    """As users write it, from that or from ONNX Runtime's spelling."""
+    """A provider's name as users write it, from that or from ONNX Runtime's spelling."""
     name = name.lower().removesuffix(_SUFFIX.lower())
     return _SPELLINGS.get(name, name)
 
 
 def registered_names() -> list[str]:
-    """In ONNX Runtime's spelling: those in this build, and the plugins that are registered with it."""
+    """ONNX Runtime's names for the providers in this build, and for the plugins registered with it."""
     names = [*ort.get_available_providers(), *(device.ep_name for device in ort.get_ep_devices())]
-    # That one only calls web services, and takes no nodes.
+    # Azure's provider only calls web services, and takes no nodes.
     return [name for name in dict.fromkeys(names) if name != f"Azure{_SUFFIX}"]
 
 

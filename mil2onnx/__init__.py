@@ -27,8 +27,8 @@ _HOMES = {
     "Result": "session",
     "Session": "session",
     "Tensor": "graph.nodes",
-    "TextEncoder": "tasks.text.encoder",
     "Transcriber": "tasks.speech.transcriber",
+    "TextEncoder": "tasks.text.encoder",
     "lowers": "opsets",
 }
 

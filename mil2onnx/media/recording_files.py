@@ -69,6 +69,13 @@ def _resampled(file: InputFile, found: Header, source: Iterator[Array], rate: in
     yield stream.resample_chunk(np.empty((0, found.channels), np.float32), last=True)
 
 
+def at_rate(samples: Array, own_rate: int, rate: int) -> Array:
+    """Resamples a recording that is in memory, with a column for each channel."""
+    if rate == own_rate:
+        return samples
+    return np.asarray(_library("soxr", "resampling an array").resample(samples, own_rate, rate))
+
+
 def _opened(file: InputFile) -> AbstractContextManager[tuple[Header, Iterator[Array]]]:
     return _sound_track(file) if containers.is_container(file) else _sound_file(file)
 

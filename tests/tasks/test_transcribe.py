@@ -114,6 +114,13 @@ def test_any_rate_and_channels_and_every_format():
     assert (printed["text"], printed["segments"][1]) == ("do re", {"start": 1.6, "end": 1.9, "text": "re"})
 
 
+def test_an_array_may_have_any_rate_and_its_channels_first():
+    with Transcriber(MODELS / "wav2vec2", "cpu") as transcriber:
+        assert transcriber.transcribe([spoken("mi re", 22_050)] * 2, sample_rate=22_050).text == "mi re"
+        with pytest.raises(Mil2OnnxError, match="needs its `sample_rate`"):
+            transcriber.transcribe(spoken("mi"))
+
+
 def test_a_damaged_recording_among_many_is_reported_and_the_rest_are_done():
     Path("calls").mkdir()
     recorded("calls/1.wav", "do")

@@ -143,9 +143,7 @@ def _sound_of(recording: Any, own_rate: int | None, rate: int) -> tuple[Generato
     # Libraries differ in which axis has the channels, and there are always fewer of those.
     channels = samples.reshape(len(samples), -1)
     channels = channels.T if channels.shape[0] < channels.shape[1] else channels
-    whole = (
-        recording_files.Recording("the array", channels.astype(np.float32), own_rate).at_rate(rate).samples
-    )
+    whole = recording_files.at_rate(channels.astype(np.float32), own_rate, rate)
     blocks = (whole[start : start + _BLOCK_SAMPLES] for start in range(0, len(whole), _BLOCK_SAMPLES))
     return _mixed(blocks, "the array"), len(whole) / rate
 

@@ -1,7 +1,6 @@
 """Makes flags of the table of options, and shows the options that a message names as those flags."""
 
 import re
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,6 @@ Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 PLACE = click.Path(readable=False)
 FILE = click.Path(path_type=Path, readable=False)
 EP_NAMES = "|".join(("auto", *PROVIDERS, "OTHER"))
-_PIPE = "-"
 _NAMED_OPTION = re.compile(r'`(\w+)(?:="?([\w.]+)"?)?`')
 
 
@@ -99,19 +97,6 @@ def _pairs(_: click.Context, parameter: click.Parameter, items: Sequence[str]) -
     return values
 
 
-def _or_the_pipe(context: click.Context, text: str | None) -> Any:
-    if text != _PIPE:
-        return text
-    if context.meta.get(_PIPE):
-        raise click.UsageError("only one input can come from the pipe")
-    context.meta[_PIPE] = True
-    return sys.stdin.buffer
-
-
-def _inputs(context: click.Context, parameter: click.Parameter, items: Sequence[str]) -> dict[str, Any]:
-    return {name: _or_the_pipe(context, text) for name, text in _pairs(context, parameter, items).items()}
-
-
 input_flags = together(
     flag(
         "Inputs",
@@ -120,7 +105,7 @@ input_flags = together(
         "inputs",
         multiple=True,
         metavar="NAME=FILE|VALUE",
-        callback=_inputs,
+        callback=_pairs,
         help="An input: an array, table, photo or recording, - for a pipe, or a value such as [[1, 2]].",
     ),
     flag(
@@ -128,7 +113,6 @@ input_flags = together(
         "--inputs",
         "inputs_file",
         type=PLACE,
-        callback=lambda context, _, text: _or_the_pipe(context, text),
         help="Inputs by name, in an .npz or a JSON object, or a CSV of rows.",
     ),
     flag("Inputs", "--seed", type=click.IntRange(0), metavar="N", help="For made-up inputs. Default: 0."),

@@ -2,18 +2,21 @@
 
 import json
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import click
 
 import mil2onnx
-from mil2onnx.display import counted, printable
+from mil2onnx.display import counted, json_ready, printable
 from mil2onnx.options import InputOptions, Options, SessionOptions
 
 from .options import FILE, PLACE, Command, ep_flag, flag, flags_of, input_flags
 from .output import for_json, progress_bar, reporting, say_as_is, say_json, tell
 from .run_screens import print_file, print_report, tell_provider
+
+_STEPS_AT_ONCE = 1000
 
 
 @click.command(cls=Command)
@@ -22,7 +25,7 @@ from .run_screens import print_file, print_report, tell_provider
     "-o",
     "--output",
     type=FILE,
-    help="Save the outputs as .npz, .npy, .json, .csv, .png, .jpg or .wav. For many inputs, a folder.",
+    help="Save as .npz, .npy, .json, .csv, .png, .jpg or .wav. For many inputs, a folder, .jsonl or .csv.",
 )
 @reporting
 @input_flags
@@ -37,25 +40,46 @@ def run(model: str, output: Path | None, as_json: bool, **options: Any) -> None:
     A Core ML model is converted once, and cached. An input may be a folder or a quoted pattern, to run
     each file. --inputs may be a CSV, to run each row.
     """
+    counts: Counter[str] = Counter()
+    last: dict[str, Any] = {}  # The latest report of a run that succeeded.
 
-    def show_file(report: dict[str, Any]) -> None:
-        if "error" in report:
-            path, error = printable(str(report["file"])), report["error"]
-            tell(error if path in error else f"{path}: {error}", "error")
-        if "file" in report and as_json:
-            say_as_is(json.dumps(for_json(report)))
-        elif "file" in report and "error" not in report:
-            print_file(report)
+    def show(report: dict[str, Any]) -> None:
+        nonlocal last
+        last = last if "error" in report else report
+        if "file" in report:
+            counts["failed" if "error" in report else "resumed" if "resumed" in report else "ran"] += 1
+            _show_file(report, as_json)
 
     with progress_bar() as progress:
-        reports = mil2onnx.run(model, output=output, on_report=show_file, progress=progress, **options)
-    done = [report for report in reports if "error" not in report]
-    if done:
-        tell_provider(done[-1])
-    if "file" not in reports[0]:
-        return say_json(reports[0]) if as_json else print_report(reports[0])
-    failures = len(reports) - len(done)
-    summary = f"ran {counted(len(done), 'file')}" + (f", and {failures:,} failed" if failures else "")
+        mil2onnx.run(model, output=output, on_report=show, progress=progress, **options)
+    if last:
+        tell_provider(last)
+    if not counts:
+        return _say_json_report(last) if as_json else print_report(last)
+    summary = f"ran {counted(counts['ran'], 'file')}"
+    summary += f" after the {counts['resumed']:,} of a stopped run" if counts["resumed"] else ""
+    summary += f", and {counts['failed']:,} failed" if counts["failed"] else ""
     tell(f"{summary}; saved {output}" if output else summary)
-    if failures:
+    if counts["failed"]:
         sys.exit(1)
+
+
+def _show_file(report: dict[str, Any], as_json: bool) -> None:
+    if "error" in report:
+        path, error = printable(str(report["file"])), report["error"]
+        tell(error if path in error else f"{path}: {error}", "error")
+    if as_json:
+        say_as_is(json.dumps(for_json(report)))
+    elif "error" not in report:
+        print_file(report)
+
+
+def _say_json_report(report: dict[str, Any]) -> None:
+    """Prints rows or frames a block at a time, as a table may have millions."""
+    if not (steps := report.get("steps")):
+        return say_json(report)
+    others = json.dumps(for_json({key: report[key] for key in report if key != "steps"}), indent=2)
+    say_as_is(others.removesuffix("\n}") + ',\n  "steps": [')
+    for start in range(0, len(steps), _STEPS_AT_ONCE):
+        lines = (f"    {json.dumps(json_ready(step))}" for step in steps[start : start + _STEPS_AT_ONCE])
+        say_as_is(",\n".join(lines) + ("," if start + _STEPS_AT_ONCE < len(steps) else "\n  ]\n}"))

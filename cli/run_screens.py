@@ -38,7 +38,9 @@ def print_report(report: Report) -> None:
 
 def print_file(report: Report) -> None:
     """One line for one of many files."""
-    if (detections := report["detections"]) is not None:
+    if report.get("resumed"):
+        gist = "done by an earlier run"
+    elif (detections := report["detections"]) is not None:
         found = [f"{each.label} {each.confidence:.2f}" for each in detections]
         gist = listing(found, most=4) if found else "no detections"
     elif report["labels"]:
@@ -84,7 +86,7 @@ def _print_steps(steps: Sequence[Report]) -> list[str]:
     """The first rows of a table, or all of a recording in a few spans. Returns the outputs that it shows."""
     what, names = next(iter(steps[0])), list(steps[0]["values"])
     span = 1 if what == "row" else math.ceil(len(steps) / _MOST_ROWS)
-    groups = [steps[start : start + span] for start in range(0, len(steps), span)][:_MOST_ROWS]
+    groups = [steps[start : start + span] for start in range(0, len(steps), span)[:_MOST_ROWS]]
     title = counted(len(steps), "row" if what == "row" else "frame")
     if not names:
         say(title)

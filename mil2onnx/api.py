@@ -115,16 +115,19 @@ def run(
 ) -> list[dict[str, Any]]:
     """Runs a model and saves its outputs, as `mil2onnx run` does. For the arrays themselves, use `Session`.
 
-    It returns a report on the run, or one for each file of a folder. `on_report` gets each as it is ready.
+    It returns a report on the run, or one for each file of a folder. Given `on_report`, it hands each
+    to that as it is ready, and keeps none.
     """
     from mil2onnx.session import Session
     from mil2onnx.session.job import Job, Request
 
     request = Request.of(
-        inputs or {}, inputs_file, seed if random_inputs else None, output, load_state, save_state
+        inputs or {}, inputs_file, seed if random_inputs else None, options, output, load_state, save_state
     )
+    reports: list[dict[str, Any]] = []
     with Session(model, ep, progress=progress, **options) as session:
-        return Job(session, request).run(on_report or (lambda _: None), progress or no_progress)
+        Job(session, request).run(on_report or reports.append, progress or no_progress)
+    return reports
 
 
 @checked

@@ -27,6 +27,7 @@ class ConvertKeywords(TypedDict, total=False):
 
 class EvaluationKeywords(ConvertKeywords, total=False):
     fit: str | None
+    encoding: str | None
     sample_rate: int | None
     frames: bool | None
     hop: int | None

@@ -1,5 +1,6 @@
 """What a row of the table in `options.py` is made of, and how its values are read."""
 
+import codecs
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -93,6 +94,15 @@ def read_batch(value: int | str) -> int | str:
     if not re.fullmatch("[1-9][0-9]{0,8}", text):
         raise Mil2OnnxError(f"a batch is a number of samples, 1 or more, or '{ANY_SIZE}', and not {value!r}")
     return int(text)
+
+
+def read_encoding(name: str) -> str:
+    """Python's name for it. UTF-8 may always start with a byte-order mark."""
+    try:
+        "a".encode(name, "surrogateescape")
+    except (LookupError, ValueError):
+        raise Mil2OnnxError(f"{name!r} is not an encoding such as cp1252, shift_jis or mac_roman") from None
+    return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
 
 
 def read_outputs(outputs: Mapping[str, str] | Sequence[str]) -> dict[str, str]:

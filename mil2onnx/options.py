@@ -17,6 +17,7 @@ from mil2onnx.option_table import (
     option,
     read_batch,
     read_defaults,
+    read_encoding,
     read_outputs,
     read_rules,
     read_shapes,
@@ -161,6 +162,9 @@ class InputOptions(OptionGroup):
         MEDIA,
         "How a photo gets the model's size. Default: letterbox for a detector, else stretch.",
         choices=["letterbox", "crop", "stretch"],
+    )
+    encoding: str | None = option(
+        None, "Inputs", "Of tables and text files. Default: Unicode.", read=read_encoding, metavar="NAME"
     )
     sample_rate: int | None = option(
         None, MEDIA, "The model's; recordings are resampled.", bounds=(1, 768_000), metavar="HZ"

@@ -12,7 +12,7 @@ from mil2onnx.errors import Mil2OnnxError
 class Reservations:
     def __init__(self) -> None:
         # The use of each real path. Those that a disk might take for one file are together.
-        self._uses: dict[str, dict[Path, str]] = defaultdict(dict)
+        self._uses: dict[str, dict[str, str]] = defaultdict(dict)
 
     def note(self, paths: Iterable[Path], use: str) -> None:
         for path in paths:
@@ -24,11 +24,11 @@ class Reservations:
         for path in paths:
             place, alike = self._find(path)
             for taken, other in alike.items():
-                if other != use and is_same_place(place, taken):
+                if other != use and is_same_place(Path(place), Path(taken)):
                     raise Mil2OnnxError(f"{path} cannot be both {other} and {use}: choose another name")
             alike[place] = use
 
-    def _find(self, path: Path) -> tuple[Path, dict[Path, str]]:
+    def _find(self, path: Path) -> tuple[str, dict[str, str]]:
         """Its real path, and the uses of the paths that differ from that at most in case and accents."""
         place = os.path.realpath(path)
-        return Path(place), self._uses[as_disks_compare(place)]
+        return place, self._uses[as_disks_compare(place)]

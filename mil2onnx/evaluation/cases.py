@@ -21,12 +21,13 @@ class Case:
 
     @classmethod
     def of(cls, inputs: Mapping[str, Any], inputs_file: Any, seed: int, keywords: Mapping[str, Any]) -> Self:
-        return cls(Given.of(inputs, inputs_file), InputOptions.from_keywords(keywords), seed)
+        options = InputOptions.from_keywords(keywords)
+        return cls(Given.of(inputs, inputs_file, options.encoding), options, seed)
 
     def feeds(self, interface: Interface) -> tuple[dict[str, Array], list[str]]:
         """Every input of the model, and the names of those that were made up."""
         with system_errors():
-            given = Steps(interface, self.given, self.options).first()
+            given = Steps(interface, self.given.with_pipes_read(interface), self.options).first()
         made_up = [port.name for port in interface.inputs if port.default is None and port.name not in given]
         return random_inputs.completed(interface, given, self.seed), made_up
 

@@ -1,8 +1,8 @@
-"""Arrays in .npy, .npz, JSON and text files. Nothing is ever unpickled."""
+"""Arrays in .npy, .npz, JSON and text files."""
 
-import tokenize
+import json
+import re
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,55 +11,50 @@ import numpy as np
 
 from mil2onnx.disk.staging import replacing
 from mil2onnx.errors import Mil2OnnxError, printable, system_errors
-from mil2onnx.media import literals, table_files
+from mil2onnx.media import literals, stored_arrays, table_files
 from mil2onnx.media.input_file import InputFile
-from mil2onnx.media.table_files import Table
+from mil2onnx.media.table_files import ENCODING_CURE, UNDECODED, Table
 from mil2onnx.mil.types import Array
-from mil2onnx.readers.encoding import decode
 
 SUFFIXES = (".npy", ".npz", ".json", *table_files.SUFFIXES)
+_SNIFFED_BYTES = 4096
+_BINARY = re.compile("[\0-\2]")
 DETECTIONS_KEY = "detections"  # What a detector's saved JSON holds beside its outputs.
 
 
-def read(file: InputFile) -> Any:
+def read(file: InputFile, encoding: str | None = None) -> Any:
     """One array or value, a dict of them, or a `Table`. The content decides the format."""
-    with system_errors(), file.open() as stream:
-        if not file.head().startswith((b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")):
-            return _read_text(file, decode(stream.read())[0])
-        try:
-            loaded = np.load(stream, allow_pickle=False)
-            content = loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-        except (
-            ValueError,
-            EOFError,
-            OverflowError,
-            RuntimeError,
-            SyntaxError,
-            TypeError,
-            tokenize.TokenError,
-            zipfile.BadZipFile,
-            zlib.error,
-        ) as error:
-            raise Mil2OnnxError(f"cannot read {file} as .npy or .npz: {printable(str(error))}") from None
-    if isinstance(content, dict) and any(isinstance(entry, bytes) for entry in content.values()):
-        raise Mil2OnnxError(f"cannot read {file}: it is a zip, but no .npz (save a spreadsheet as CSV)")
-    return content
-
-
-def _read_text(file: InputFile, text: str) -> Any:
-    if "\0" in text:
-        raise Mil2OnnxError(f"cannot read {file}: it is no array, JSON, table, image or recording")
+    if file.head().startswith(stored_arrays.MAGIC):
+        return stored_arrays.read(file)
+    text = _text_of(file, encoding)
     if file.suffix != ".json" and not literals.looks_nested(text):
         return Table.from_text(str(file), text)
     try:
-        return literals.parse(text)
+        value = literals.parse(text)
     except ValueError as error:
         raise Mil2OnnxError(f"cannot read {file} as JSON: {printable(str(error))}") from None
+    if UNDECODED.search(text) and UNDECODED.search(json.dumps(value, ensure_ascii=False)):
+        raise Mil2OnnxError(f"cannot read {file}: {ENCODING_CURE}")
+    return value
+
+
+def _text_of(file: InputFile, encoding: str | None) -> str:
+    """Without `encoding`, bytes that are not UTF-8 are kept, and refused only if the model would get them."""
+    name = encoding or json.detect_encoding(file.head())
+    with system_errors(), file.open() as stream:
+        try:
+            if not _BINARY.search(stream.read(_SNIFFED_BYTES).decode(name, "ignore")):
+                stream.seek(0)
+                return stream.read().decode(name, "strict" if encoding else "surrogateescape")
+        except UnicodeError as error:
+            raise Mil2OnnxError(f"cannot read {file} as {name} text ({error}): check `encoding`") from None
+    raise Mil2OnnxError(f"cannot read {file}: it is no array, JSON, table, image or recording")
 
 
 def read_arrays(path: Path) -> dict[str, Any]:
     file = InputFile.at(path)
-    return by_name(file, read(file))
+    arrays = by_name(file, read(file))
+    return {name: x.array if isinstance(x, stored_arrays.Unread) else x for name, x in arrays.items()}
 
 
 def by_name(file: InputFile, content: Any) -> dict[str, Any]:

@@ -10,14 +10,16 @@ from mil2onnx.interface import Interface, Port
 from mil2onnx.media import array_files, dictionaries, table_files, table_inputs
 from mil2onnx.media.input_file import InputFile
 from mil2onnx.media.input_kind import InputKind, Loaded
+from mil2onnx.media.stored_arrays import Unread
 from mil2onnx.media.table_files import Table
 from mil2onnx.options import InputOptions
+from mil2onnx.runtime import feeds
 
 
-def _load(value: Any, port: Port, _: Interface, __: InputOptions) -> Loaded:
+def _load(value: Any, port: Port, _: Interface, options: InputOptions) -> Loaded:
     if not isinstance(value, InputFile):
         return Loaded(value, _to_array)
-    content = array_files.read(value)
+    content = array_files.read(value, options.encoding)
     if port.color and isinstance(content, Table) and value.suffix not in table_files.SUFFIXES:
         raise Mil2OnnxError(f"{value} is not an image, which input '{printable(port.name)}' takes")
     return Loaded(_named(port, value, content), _to_array)
@@ -33,6 +35,9 @@ def _named(port: Port, file: InputFile, content: Any) -> Any:
 
 
 def _to_array(content: Any, port: Port) -> Any:
+    if isinstance(content, Unread):
+        feeds.require_shape(port, np.broadcast_to(0, content.shape))
+        return content.array
     if isinstance(content, Table):
         return table_inputs.to_array(port, content)
     if isinstance(content, Mapping) and port.keys:

@@ -3,7 +3,7 @@
 import functools
 import math
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -15,7 +15,7 @@ from mil2onnx.mil.types import Array
 
 
 @functools.lru_cache(maxsize=8)
-def _places(keys: tuple[str | int, ...]) -> dict[str, int]:
+def places(keys: tuple[str | int, ...]) -> dict[str, int]:
     """By the keys as text, since JSON has no others."""
     return {str(key): place for place, key in enumerate(keys)}
 
@@ -31,17 +31,26 @@ def with_name(interface: Interface, given: Mapping[str, Any]) -> Mapping[str, An
 
 def to_vector(port: Port, entries: Mapping[Any, Any]) -> Array:
     """Keys that the model does not know are ignored, as in Core ML."""
-    places, name = _places(port.keys), printable(port.name)
+    known, name = places(port.keys), printable(port.name)
     vector = np.full(len(port.keys), np.nan if port.absent_is_nan else 0.0)
     for key, value in entries.items():
         if not isinstance(value, Real) or (isinstance(value, int) and value.bit_length() > 64):
             raise Mil2OnnxError(f"input '{name}' needs a number for {key!r}, not {reprlib.repr(value)}")
-        if str(key) in places:
-            vector[places[str(key)]] = value
-    if entries and not any(str(key) in places for key in entries):
+        if str(key) in known:
+            vector[known[str(key)]] = value
+    if entries and not any(str(key) in known for key in entries):
         message = f"input '{name}' was given none of its keys, which are {listing(port.keys, most=5)}"
         warn(message)
     return vector.reshape([1] * (len(port.shape) - 1) + [-1])
+
+
+def to_vectors(port: Port, keys: Sequence[str], values: Array) -> Array:
+    """A vector for each row of `values`, which has a column for each of the keys. NaN is an absent key."""
+    absent = np.nan if port.absent_is_nan else 0.0
+    vectors = np.full((len(values), len(port.keys)), absent)
+    known = places(port.keys)
+    vectors[:, [known[key] for key in keys]] = np.where(np.isnan(values), absent, values)
+    return vectors.reshape(len(values), *[1] * (len(port.shape) - 1), -1)
 
 
 def from_vectors(port: Port, vectors: Array) -> Any:

@@ -15,6 +15,7 @@ from mil2onnx.media.context import Windows
 from mil2onnx.media.input_kind import Loaded
 from mil2onnx.media.recording_files import Recording
 from mil2onnx.media.table_files import Table
+from mil2onnx.media.table_inputs import numbers_of
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.mil.types import Array
 from mil2onnx.options import InputOptions
@@ -95,7 +96,7 @@ def _as_signal(port: Port, value: Any) -> _Signal | None:
         return _Signal(samples, axis, window)
     if port.color or port.keys or port.dtype == "object":
         return None
-    array = feeds.fit_type(port, value.numbers().squeeze() if isinstance(value, Table) else value)
+    array = feeds.fit_type(port, numbers_of(port, value).squeeze() if isinstance(value, Table) else value)
     open_axes = [axis for axis, size in enumerate(port.shape) if size != 1]
     if array.ndim == len(open_axes):
         array = np.expand_dims(array, [axis for axis, size in enumerate(port.shape) if size == 1])

@@ -57,7 +57,7 @@ def _load(value: Any, port: Port, interface: Interface, options: InputOptions) -
         return value
     from mil2onnx.media.kinds import KINDS  # A run on arrays does not wait for Pillow.
 
-    if isinstance(value, str) and (port.dtype != "object" or any(size != 1 for size in port.shape)):
+    if isinstance(value, str):
         value = _meaning_of(value, port)
     elif isinstance(value, os.PathLike | io.IOBase):
         value = InputFile.at(value)
@@ -65,16 +65,18 @@ def _load(value: Any, port: Port, interface: Interface, options: InputOptions) -
 
 
 def _meaning_of(text: str, port: Port) -> Any:
-    """Text for an input that is not one string: a value as it is typed, or else the path of a file."""
+    """What typed text stands for. The port's type decides: a string input never takes it for a path."""
     from mil2onnx.media import literals
 
-    if port.dtype == "object" and not literals.looks_nested(text):
-        return text
+    takes_text, takes_list = port.dtype == "object", any(size != 1 for size in port.shape)
+    if takes_text and not (takes_list and text.lstrip().startswith("[")):
+        return np.array(text, object)
     try:
         return literals.parse(text)
     except ValueError as error:
         problem = printable(str(error))
-    if os.path.lexists(path := os.path.expanduser(text)):  # noqa: PTH111 (a shell leaves a ~ after "=" alone)
+    path = os.path.expanduser(text)  # noqa: PTH111 (a shell leaves a ~ after "=" alone)
+    if not takes_text and os.path.lexists(path):
         return InputFile.at(path)
     if literals.looks_nested(text):
         raise Mil2OnnxError(f"cannot read the value of {printable(port.name)!r}: {problem}")

@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -57,13 +58,14 @@ def batch_size(interface: Interface, items: list[Item]) -> int:
 def _expanded(port: Port, value: Any) -> list[Path]:
     if isinstance(value, os.PathLike):
         return _in_folder(port, Path(value)) if os.path.isdir(value) else []  # noqa: PTH112
-    if not isinstance(value, str):
+    if not isinstance(value, str) or port.dtype == "object":
         return []
-    from mil2onnx.media import array_files, literals
+    from mil2onnx.media import literals
 
-    if port.dtype == "object" and not value.endswith(("/", os.sep, *array_files.SUFFIXES)):
-        return []  # It is text, which may well end in a question mark.
-    if literals.is_value(value) or (literals.looks_nested(value) and not glob.glob(value)):  # noqa: PTH207
+    with suppress(ValueError):
+        literals.parse(value)
+        return []  # It is a value.
+    if literals.looks_nested(value) and not glob.glob(value):  # noqa: PTH207
         return []
     value = os.path.expanduser(value)  # noqa: PTH111
     if os.path.isdir(value):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)

@@ -2,7 +2,8 @@
 
 import csv
 import dataclasses
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,59 @@ from mil2onnx.media import predictions
 from mil2onnx.media.context import context_of
 from mil2onnx.mil.types import Array
 
+Report = Mapping[str, Any]
+
+_STEP_KEYS = ("frame", "seconds", "sample")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def write_csv(path: Path, interface: Interface, outputs: Mapping[str, Array]) -> None:
     table = _boxes if predictions.is_detector(interface) else _values
-    header, rows = table(interface, outputs)
+    _write(path, *table(interface, outputs))
+
+
+def require_columns(interface: Interface) -> None:
+    """Refuses a model whose reports have nothing that fits in a table."""
+    is_single = [all(size == 1 or isinstance(size, str) for size in port.shape) for port in interface.outputs]
+    if not (
+        any(is_single) or any(port.role for port in interface.outputs) or predictions.is_detector(interface)
+    ):
+        raise Mil2OnnxError(
+            "one table for many files needs labels, boxes or single values, and this model gives arrays: "
+            'give `output` a folder, or a pattern such as "out/*.csv"'
+        )
+
+
+def write_reports(path: Path, interface: Interface, reports: Callable[[], Iterable[Report]]) -> None:
+    """Writes one table for the JSON reports of many files. It reads them twice, so as not to hold them."""
+    labels = {port.name for port in interface.outputs if port.role == "label"}
+
+    def records() -> Iterator[dict[str, Any]]:
+        return (record for report in reports() for record in _records(report, labels))
+
+    header = [*dict.fromkeys(key for record in records() for key in record if key != "error"), "error"]
+    _write(path, header, ([record.get(key, "") for key in header] for record in records()))
+
+
+def _records(report: Report, label_outputs: set[str]) -> Iterator[dict[str, Any]]:
+    """A record for the file, or for each of its frames or boxes."""
+    if "error" in report:
+        yield {"file": report["file"], "error": report["error"]}
+        return
+    singles = {
+        name: x["first_values"][0] for name, x in report["outputs"].items() if math.prod(x["shape"]) == 1
+    }
+    for part in report.get("steps") or report.get("samples") or [report]:
+        record = {"file": report["file"], **{key: part[key] for key in _STEP_KEYS if key in part}}
+        record |= part["labels"][0] if part.get("labels") else {}
+        for name, value in part.get("values", singles).items():
+            if not (part.get("labels") and name in label_outputs):
+                record[f"{name}[0]" if name in (*record, "error") else name] = value
+        for found in part.get("detections") or [{}]:
+            yield record | {key: x for key, x in found.items() if key != "box"} | (found.get("box") or {})
+
+
+def _write(path: Path, header: list[str], rows: Iterable[list[Any]]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(map(_cell, header))

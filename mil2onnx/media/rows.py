@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -10,76 +10,59 @@ import numpy as np
 
 from mil2onnx.errors import listing, printable, warn
 from mil2onnx.interface import Interface, Port
-from mil2onnx.media import literals, table_files, table_inputs
-from mil2onnx.media.table_files import Row, Table
+from mil2onnx.media import dictionaries, literals, table_inputs
+from mil2onnx.media.table_files import ENCODING_CURE, ONE_COLUMN, UNDECODED, Row, Table
+from mil2onnx.media.table_numbers import Numbers
 from mil2onnx.mil.shapes import shape_text
+from mil2onnx.mil.types import Array
 
-_LINES_ABOVE_HEADER = 20
+_MOST_TOP_ROWS = 20
 
 
 class Rows:
-    """The line and the inputs of each row."""
+    """The line of each row, and each input's values: an array whose first axis is the rows, or a list."""
 
-    def __init__(self, interface: Interface, table: Table, given: Mapping[str, Any]) -> None:
+    def __init__(self, interface: Interface, table: Table, given: Collection[str]) -> None:
         self._ports = {port.name: port for port in interface.inputs if port.name not in given}
-        self._table, self._given = table, given
-        self._header: list[str] = []
-        self._columns: dict[str, list[int]] = {}  # By input.
-        required = [port for port in self._ports.values() if port.default is None]
-        if not (
-            self._find_header(table) or self._find_header(replace(table, separator=table_files.ONE_COLUMN))
-        ):
-            self._take_all_columns(required)
-        elif missing := [port.name for port in required if port.name not in self._columns]:
-            problem = f"no column is named {listing(missing)}; there are {listing(self._header, most=30)}"
-            table.fail(self._header_line, problem)
-        used = {column for columns in self._columns.values() for column in columns}
-        if unused := [name for column, name in enumerate(self._header) if name and column not in used]:
+        # A model that was trained on a file with "a, b" knows its categories with their spaces.
+        known = [each for port in self._ports.values() for each in port.categories if isinstance(each, str)]
+        self._table = replace(table, keeps_spaces=any(each != each.strip() for each in known))
+        self._header, self._is_decoded = Row(0, []), not UNDECODED.search(table.text)
+        rows, columns = self._by_name() or self._whole_rows()
+        used = {column for found in columns.values() for column in found}
+        if unused := [name for column, name in enumerate(self._header.cells) if name and column not in used]:
             warn(f"{table.name}: unused columns: {listing(unused)}")
+        if empty := [row.line for row in rows if not any(row.cells)]:
+            warn(f"{table.name}: an empty line counts as a row of missing values: {listing(empty)}")
+        numeric = [c for name, found in columns.items() if self._ports[name].dtype != "object" for c in found]
+        self._numbers = Numbers(self._table, rows, numeric)
+        self.lines = [row.line for row in self._numbers.rows]
+        self.values = {name: self._values(self._ports[name], found) for name, found in columns.items()}
 
-    def __len__(self) -> int:
-        return len(self._rows)
+    def _by_name(self) -> tuple[list[Row], dict[str, list[int]]] | None:
+        """The header is the row that names the most inputs. A title may stand above it."""
+        one_column = replace(self._table, separator=ONE_COLUMN)
+        candidates = self._table.first_rows()[:_MOST_TOP_ROWS] + one_column.first_rows()[:_MOST_TOP_ROWS]
+        line, names = max(candidates, key=lambda row: len(self._named(row.cells)), default=self._header)
+        if not self._named(names):
+            return None
+        if len(names) == 1:  # Then a comma is part of a sentence or of a number.
+            self._table = one_column
+        rows, columns = self._rows_under(line), self._named(self._header.cells)
+        absent = [port for port in self._ports.values() if port.name not in columns]
+        if missing := [port.name for port in absent if port.default is None]:
+            self._table.fail(line, f"no column is named {listing(missing)}; there are {listing(names, 30)}")
+        self._require_decoded(self._header, "".join(port.name for port in absent))
+        return rows, columns
 
-    def __iter__(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        for row in self._rows:
-            values = {name: self._value(self._ports[name], row) for name in self._columns}
-            yield row.line, {**self._given, **{name: x for name, x in values.items() if x is not None}}
+    def _rows_under(self, line: int) -> list[Row]:
+        """Takes this line for the header, which files that were joined have more than once."""
+        self._header, *rest = (row for row in self._table.rows if row.line >= line)
+        names = self._header.cells
+        rows = self._table.samples([row for row in rest if row.cells != names or len(names) == 1], len(names))
+        return rows or self._table.fail(line, "no row follows the header")
 
-    def _find_header(self, table: Table) -> bool:
-        """It is the row that names the most inputs. A title may stand above it."""
-        candidates = [self._named_columns(row.cells) for row in table.rows[:_LINES_ABOVE_HEADER]]
-        columns = max(candidates, key=len)
-        if not columns:
-            return False
-        place = candidates.index(columns)
-        if len(table.rows[place].cells) == 1:  # Then a comma is part of a sentence or of a number.
-            table = replace(table, separator=table_files.ONE_COLUMN)
-        self._table, self._columns = table, columns
-        self._header_line, self._header = table.rows[place]
-        self._rows = [row for row in table.rows[place + 1 :] if row.cells != self._header]
-        if not self._rows:
-            table.fail(self._header_line, "no row follows the header")
-        table.require_width(self._rows, len(self._header))
-        self._keep_empty_rows()
-        counts = Counter(self._header)
-        for name in (self._header[column] for found in columns.values() for column in found):
-            if counts[name] > 1:
-                table.fail(self._header_line, f"two columns are named {name!r}")
-        return True
-
-    def _keep_empty_rows(self) -> None:
-        """One above the last row has every value missing. Where that cannot be, it is only a gap."""
-        empty = self._table.empty_rows(len(self._header))
-        empty = [row for row in empty if self._header_line < row.line < self._rows[-1].line]
-        if all(self._ports[name].dtype.startswith("float") for name in self._columns):
-            self._rows = sorted(self._rows + empty)
-        elif empty:
-            message = (
-                f"{self._table.name}: empty lines are not counted as rows: {listing(r.line for r in empty)}"
-            )
-            warn(message)
-
-    def _named_columns(self, header: list[str]) -> dict[str, list[int]]:
+    def _named(self, header: list[str]) -> dict[str, list[int]]:
         """A column has its input's name, in any case. An array may have x_0, x_1 and so on."""
         loose: dict[str, list[int]] = {}
         numbered: dict[str, list[tuple[int, int]]] = {}
@@ -90,60 +73,72 @@ class Rows:
         exact = {name: column for column, name in enumerate(header)}
         columns = {}
         for name, port in self._ports.items():
-            if name in exact:
-                columns[name] = [exact[name]]
-            elif len(alike := loose.get(_loosely(name), [])) == 1:
-                columns[name] = alike
+            if name in exact or len(loose.get(_loosely(name), [])) == 1:
+                columns[name] = [exact[name]] if name in exact else loose[_loosely(name)]
             elif _loosely(name) in numbered and port.shape != (1,) and not port.keys:
                 columns[name] = [column for _, column in sorted(numbered[_loosely(name)])]
         return columns
 
-    def _take_all_columns(self, required: list[Port]) -> None:
+    def _whole_rows(self) -> tuple[list[Row], dict[str, list[int]]]:
         """A model with one input takes the whole row: in order for an array, and by name for a dictionary."""
-        table = self._table
-        if len(required) != 1:
-            names = listing(port.name for port in required or self._ports.values())
-            table.fail(table.rows[0].line, f"it needs a header with the names of the inputs: {names}")
-        (port,) = required
-        if port.dtype == "object":
-            table.fail(table.rows[0].line, f"it needs a header with the name {port.name!r}")
-        if port.keys:  # Its header may be numbers, and its cells empty.
-            (self._header_line, self._header), *self._rows = table.rows
-            if not self._rows or not {*self._header} & {*map(str, port.keys)}:
-                table.fail(self._header_line, f"it needs a header with keys of {port.name!r}, then rows")
-            table.require_width(self._rows, len(self._header))
-            self._keep_empty_rows()
-        else:
-            self._header, self._rows = table.body()
-        self._columns = {port.name: list(range(len(self._rows[0].cells)))}
+        first = next(row for row in self._table.rows if any(row.cells))
+        required = [port for port in self._ports.values() if port.default is None]
+        if len(required) != 1 or required[0].dtype == "object" or required[0].keys:
+            self._require_decoded(first, "".join(first.cells))
+        if len(required) != 1 or required[0].dtype == "object":
+            self._table.fail(first.line, f"it needs a header that names the inputs: {listing(self._ports)}")
+        name, keys = required[0].name, dictionaries.places(required[0].keys)
+        if not keys:
+            rows, columns = self._table.body()
+            return rows, {name: list(columns)}
+        if not (found := [column for column, key in enumerate(first.cells) if key in keys]):
+            self._table.fail(first.line, f"it needs a header with keys of {name!r}, then rows")
+        return self._rows_under(first.line), {name: found}
 
-    def _value(self, port: Port, row: Row) -> Any:
-        """None leaves an optional input at its default."""
-        columns = self._columns[port.name]
-        cells = [row.cells[column] for column in columns]
-        if port.default is not None and not any(cells):
-            return None
-        takes_list = bool(port.keys) or any(size != 1 for size in port.shape)
-        if len(cells) == 1 and takes_list and literals.looks_nested(cells[0]):
-            try:
-                return literals.parse(cells[0])
-            except ValueError as error:
-                self._table.fail(row.line, f"in column {columns[0] + 1}, at its {error}")
-        if port.keys:
-            return {self._header[c]: self._table.number(row, c) for c in columns if row.cells[c]}
-        values = cells if port.dtype == "object" else [self._number(port, row, column) for column in columns]
-        shape = table_inputs.shape_for(port, (1, len(values)))
-        if shape is None:
+    def _values(self, port: Port, columns: list[int]) -> Array | list[Any]:
+        rows, names = self._numbers.rows, [self._header.cells[c] for c in columns if self._header.cells]
+        if twice := [name for name, n in Counter(self._header.cells).items() if n > 1 and name in names]:
+            self._table.fail(self._header.line, f"two columns are named {twice[0]!r}")
+        if port.keys and names[0] in dictionaries.places(port.keys):
+            return dictionaries.to_vectors(port, names, self._numbers.read(columns, "float", np.nan))
+        takes_list = len(columns) == 1 and any(size != 1 for size in port.shape)
+        if port.keys or (takes_list and any(literals.looks_nested(row.cells[columns[0]]) for row in rows)):
+            return [self._nested(port, row, columns[0]) for row in rows]
+        if (shape := table_inputs.shape_for(port, (1, len(columns)))) is None:
             takes = f"input '{printable(port.name)}' takes {shape_text(port.shape)}"
-            self._table.fail(row.line, f"{takes}, and the row has {len(values)} for it")
-        return np.reshape(values, shape)
+            self._table.fail(rows[0].line, f"{takes}, and the row has {len(columns)} for it")
+        values = (self._texts if port.dtype == "object" else self._figures)(port, columns).reshape(-1, *shape)
+        if takes_list and port.default is not None:  # Its default may have another length.
+            return [value if row.cells[columns[0]] else None for row, value in zip(rows, values)]
+        return values
 
-    def _number(self, port: Port, row: Row, column: int) -> float:
+    def _texts(self, port: Port, columns: list[int]) -> Array:
+        cells = [self._require_decoded(row, row.cells[c]) for row in self._numbers.rows for c in columns]
+        if port.categories and (unknown := sorted(set(cells).difference(port.categories))):
+            warn(f"{self._table.name}: input {port.name!r} does not know {listing(map(repr, unknown), 5)}")
+        return np.array(cells, object)
+
+    def _figures(self, port: Port, columns: list[int]) -> Array:
         """Trees and imputers have a rule for a missing value, which reaches them as NaN."""
-        if row.cells[column].lower() not in table_files.MISSING or not port.dtype.startswith("float"):
-            return self._table.number(row, column)
-        warn(f"{self._table.name}: missing values go in as NaN")
-        return np.nan
+        missing = np.nan if port.default is None and "float" in port.dtype else port.default
+        values = self._numbers.read(columns, port.dtype, missing)
+        if port.default is None and np.isnan(values).any():
+            warn(f"{self._table.name}: missing values go in as NaN")
+        return values
+
+    def _nested(self, port: Port, row: Row, column: int) -> Any:
+        """The list or the dictionary in a cell. None leaves an optional input at its default."""
+        cell = self._require_decoded(row, row.cells[column])
+        if not literals.looks_nested(cell) and (cell or port.default is None):
+            self._table.fail(row.line, f"column {column + 1} needs a list or an object, in brackets")
+        try:
+            return literals.parse(cell) if cell else None
+        except ValueError as error:
+            self._table.fail(row.line, f"in column {column + 1}, at its {error}")
+
+    def _require_decoded(self, row: Row, text: str) -> str:
+        """In a file of another encoding, only ASCII is sure to have been read rightly."""
+        return text if self._is_decoded or text.isascii() else self._table.fail(row.line, ENCODING_CURE)
 
 
 def _loosely(name: str) -> str:

@@ -50,11 +50,19 @@ def require_format(path: Path, interface: Interface) -> None:
         raise Mil2OnnxError("no output of this model has the shape of a sound: use .npz")
 
 
-def save_outputs(path: Path, interface: Interface, outputs: Mapping[str, Array]) -> list[Path]:
+def save_outputs(
+    path: Path,
+    interface: Interface,
+    outputs: Mapping[str, Array],
+    approve: Callable[[Path, Path], None] | None = None,
+) -> list[Path]:
+    """`approve` gets each file's place and the finished file before that is put there, and may raise."""
     writers = planned_files(path, interface, outputs)
     with system_errors(), staged(*writers) as staging:
         for file, write in writers.items():
             write(staging.folder / file.name)
+            if approve:
+                approve(file, staging.folder / file.name)
         staging.publish([file.name for file in writers])
     return list(writers)
 

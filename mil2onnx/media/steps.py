@@ -1,6 +1,6 @@
 """The calls of a model that one run stands for: a single one, or one for each frame or each row."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,20 +13,21 @@ from mil2onnx.mil.types import Array
 from mil2onnx.options import InputOptions, Progress
 
 Call = Callable[[Mapping[str, Any]], dict[str, Array]]  # Runs the model once, on array-likes by name.
+OpenBatched = Callable[[], tuple[Interface, Call] | None]  # Gives the model for any number of samples.
 
 
 class Steps:
     def __init__(self, interface: Interface, given: Given, options: InputOptions) -> None:
-        self._interface, self._options, self._table = interface, options, given.table
+        self._interface = interface
         self._loaded = loading.load_all(interface, given.named, options)
         self._context = loading.context_of_inputs(interface, self._loaded, options)
         self._frames = self._rows = None
         if given.table and options.frames:
             raise Mil2OnnxError("`frames` takes a signal from `inputs`, and no table of rows")
         if given.table:
-            from mil2onnx.media.rows import Rows
+            from mil2onnx.media.row_runs import RowRuns
 
-            self._rows = Rows(interface, given.table, self._loaded)
+            self._rows = RowRuns(interface, given.table, self._loaded, options)
         elif options.frames:
             from mil2onnx.media.frames import Frames
 
@@ -35,14 +36,16 @@ class Steps:
     def first(self) -> dict[str, Any]:
         """The inputs of the first call."""
         if self._rows is not None:
-            return next(self._row_inputs())[1]
+            return self._rows.inputs(0)
         return (
             loading.array_likes(self._interface, self._loaded)
             if self._frames is None
             else next(iter(self._frames))
         )
 
-    def run(self, call: Call, progress: Progress) -> tuple[dict[str, Array], Context]:
+    def run(
+        self, call: Call, progress: Progress, open_batched: OpenBatched
+    ) -> tuple[dict[str, Array], Context]:
         """The outputs, which have a new first axis for frames or rows."""
         results = []
         if self._frames is not None:
@@ -51,20 +54,8 @@ class Steps:
                 self._frames.feed_back(results[-1])
                 progress("Running frames", len(results), len(self._frames))
             return stacked(results), replace(self._context, steps=len(results), windows=self._frames.windows)
-        if self._rows is None or self._table is None:
+        if self._rows is None:
             return call(self.first()), self._context
-        for line, inputs in self._row_inputs():
-            try:
-                results.append(call(inputs))
-            except Mil2OnnxError as error:
-                raise Mil2OnnxError(f"{self._table.name}: line {line}: {error}") from error
-            progress("Running rows", len(results), len(self._rows))
-        photos = self._context.photos * len(results)
-        return stacked(results), replace(self._context, steps=len(results), photos=photos)
-
-    def _row_inputs(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        for line, cells in self._rows or ():
-            yield (
-                line,
-                loading.array_likes(self._interface, loading.load_all(self._interface, cells, self._options)),
-            )
+        count = len(self._rows)
+        context = replace(self._context, steps=count, photos=self._context.photos * count)
+        return self._rows.run(call, open_batched, progress), context

@@ -6,23 +6,21 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, NoReturn
 
-import numpy as np
-
-from mil2onnx.errors import Mil2OnnxError, counted, warn
+from mil2onnx.errors import Mil2OnnxError, counted
 from mil2onnx.media import numerals
-from mil2onnx.mil.types import Array
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 ONE_COLUMN = "\x1f"  # As a separator, it splits no line of text.
+UNDECODED = re.compile("[\udc80-\udcff]")  # What decoding leaves of a byte that is not in the encoding.
+ENCODING_CURE = "the file is not UTF-8: name its `encoding`, such as cp1252"
 _SPACES = " "
-_SEPARATORS = ("\t", ";", ",", "|", _SPACES)
-_SAMPLED_ROWS = 50
-MISSING = ("", "na", "n/a", "#n/a", "null", "none", "?")  # What stands for no value, in lower case.
-_SPREADSHEET_ERROR = r"#(?:N/A|[A-Z/0]+[!?])"  # As in #DIV/0!
+_SAMPLED_LINES = 60
+_SPREADSHEET_ERROR = r"#(?:N/A|[A-Z/0]+[!?]|##+$)"  # As in #DIV/0! and ####
 _COMMENT = re.compile(rf"(?!{_SPREADSHEET_ERROR})#")
 _WORD = re.compile(rf"(?!{_SPREADSHEET_ERROR})[^\d.,+-]")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\r?$', re.IGNORECASE | re.MULTILINE)
@@ -38,19 +36,18 @@ class Table:
     name: str
     text: str
     separator: str
+    keeps_spaces: bool = False  # Around cells that have no quotes.
 
     @classmethod
     def from_text(cls, name: str, text: str) -> "Table":
+        text = text.replace("\r\r\n", "\r\n")  # Python's csv module often ends lines so on Windows.
         if hint := _EXCEL_HINT.match(text):
             return cls(name, text[hint.end() :], hint[1])
-        return max((cls(name, text, separator) for separator in _SEPARATORS), key=cls._plausibility)
+        return max((cls(name, text, separator) for separator in f"\t;,|{_SPACES}"), key=cls._plausibility)
 
     def _plausibility(self) -> tuple[float, float]:
         """The right separator gives rows of one width, and leaves the numbers whole."""
-        try:
-            rows = [row.cells for row in itertools.islice(self._split(), _SAMPLED_ROWS) if any(row.cells)]
-        except Mil2OnnxError:
-            return 0, 0
+        rows = [row.cells for row in self.first_rows()]
         filled = [cell for cells in rows for cell in cells if cell]
         numbers = sum(map(numerals.is_number, filled)) / max(len(filled), 1)
         widths = Counter(len(cells) for cells in rows if len(cells) > 1)
@@ -58,99 +55,80 @@ class Table:
             return 0, 0
         return max(widths.values()) / len(rows), numbers
 
-    def _split(self) -> Iterator[Row]:
-        lines = io.StringIO(self.text, newline=None)
+    def first_rows(self) -> list[Row]:
+        """The filled rows at the top, as far as they can be read."""
+        top = itertools.islice(re.finditer(r"[^\r\n]+[\r\n]*|[\r\n]+", self.text), _SAMPLED_LINES)
+        rows: list[Row] = []
+        with suppress(Mil2OnnxError):
+            rows.extend(row for row in self._split("".join(line[0] for line in top)) if any(row.cells))
+        return rows
+
+    def _split(self, text: str) -> Iterator[Row]:
         if self.separator == _SPACES:
-            yield from (
-                Row(number, re.findall("[^ \t\n]+", line))
-                for number, line in enumerate(lines, 1)
-                if line.strip()
-            )
+            lines = enumerate(io.StringIO(text, newline=None), 1)
+            yield from (Row(number, re.findall("[^ \t\n]+", line)) for number, line in lines)
             return
-        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
+        ends = rf"\r\n{re.escape(self.separator)}"
+        space, start, end = rf"[^\S{ends}]", f"(?<![^{ends}])", f"(?![^{ends}])"
+        if not self.keeps_spaces and re.search(space, text):  # csv cannot tell which cells had quotes.
+            padding = f'{start}{space}*+("(?:[^"]++|"")*+")?{space}*+|(?<!{space}){space}++{end}'
+            text = re.sub(padding, lambda found: found[1] or "", text)
+        reader, line = csv.reader(io.StringIO(text, newline=""), delimiter=self.separator, strict=True), 1
         try:
             for cells in reader:
-                yield Row(reader.line_num, [cell.strip() for cell in cells])
+                yield Row(line, cells)
+                line = reader.line_num + 1
         except csv.Error as error:
-            self.fail(reader.line_num, str(error))
+            self.fail(line, f"a quote is not closed at the end of its cell, or a cell is too long ({error})")
 
     @cached_property
     def rows(self) -> list[Row]:
-        """Without empty rows, and the empty columns that a spreadsheet leaves on either side."""
-        rows = [row for row in self._split() if any(row.cells)]
-        used = {index for row in rows for index, cell in enumerate(row.cells) if cell}
+        """Every row, without the empty columns that a spreadsheet leaves on either side."""
+        rows = list(self._split(self.text))
+        width = max((len(row.cells) for row in rows), default=0)
+        used = [i for i in range(width) if any(i < len(row.cells) and row.cells[i] for row in rows)]
         if not used:
             raise Mil2OnnxError(f"{self.name} is empty")
-        return [Row(row.line, row.cells[min(used) : max(used) + 1]) for row in rows]
+        is_whole = (used[0], used[-1]) == (0, width - 1)
+        return rows if is_whole else [Row(row.line, row.cells[used[0] : used[-1] + 1]) for row in rows]
 
-    def empty_rows(self, width: int) -> list[Row]:
-        """Lines such as `,,` that have this many cells or more, all empty."""
-        found = (row for row in self._split() if len(row.cells) >= width and not any(row.cells))
-        return [Row(row.line, [""] * width) for row in found]
-
-    @cached_property
-    def _decimal_mark(self) -> str | None:
-        return numerals.decimal_mark_of(cell for row in self.rows for cell in row.cells)
-
-    def number(self, row: Row, column: int) -> int | float:
-        cell, mark = row.cells[column], self._decimal_mark
-        value = numerals.value_of(cell, mark or ".")
-        if value is None:
-            decimals = f" with a decimal {'comma' if mark == ',' else 'point'}, as the others have"
-            what = f"{cell[:40]!r} is not a number{decimals if numerals.is_number(cell) else ''}"
-            self.fail(row.line, f"in column {column + 1}, {what if cell else 'a number is missing'}")
-        if mark is None and "," in cell:
-            choices = f"{cell.replace(',', '.')} or {cell.replace(',', '')}"
-            self.fail(row.line, f"{cell!r} could mean {choices}: write it in one of those ways")
-        if mark is None and "." in cell and self.separator == ";":
-            warn(f"{self.name}: points are read as decimal points, and not as marks of thousands")
-        return value
-
-    def body(self) -> tuple[list[str], list[Row]]:
-        """The names of the columns, if it has any, and the rows of numbers under them.
-
-        Comments, a title and the index that pandas and R write are left out.
-        """
-        rows = [row for row in self.rows if not _COMMENT.match(row.cells[0])]
-        width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0] if rows else 0
-        above = list(itertools.takewhile(lambda row: _is_heading(row.cells, width), rows))
-        rows = rows[len(above) :]
-        if not rows:
-            raise Mil2OnnxError(f"{self.name} has no row of numbers")
-        self.require_width(rows, len(rows[0].cells))
-        header = above[-1].cells if above and len(above[-1].cells) == len(rows[0].cells) else []
-        counting = list(map(str, range(width)))
-        if not header and width > 1 and rows[0].cells == counting:
-            warn(f"{self.name}: line {rows[0].line} is read as numbers; remove it if it is a header")
-        if header and not header[0] and _counts_up(rows):
-            return header[1:], [Row(row.line, row.cells[1:]) for row in rows]
-        if header and not header[0] and any(map(numerals.is_number, header)):
-            self.fail(above[-1].line, "in column 1, a number is missing")
-        return header, rows
-
-    def numbers(self) -> Array:
-        _, rows = self.body()
-        return np.array([[self.number(row, column) for column in range(len(row.cells))] for row in rows])
-
-    def require_width(self, rows: Sequence[Row], width: int) -> None:
-        for row in rows:
-            if len(row.cells) != width:
+    def samples(self, rows: Sequence[Row], width: int) -> list[Row]:
+        """The rows of data among these. One of empty cells counts, unless no filled one follows it."""
+        found = [row for row in rows if any(row.cells) or len(row.cells) >= width or width == 1]
+        while found and not any(found[-1].cells):
+            found.pop()
+        for row in found:
+            if len(row.cells) != width and any(row.cells):
                 self.fail(row.line, f"it has {counted(len(row.cells), 'column')}, and those above {width}")
+        return [row if len(row.cells) == width else Row(row.line, [""] * width) for row in found]
+
+    def body(self) -> tuple[list[Row], range]:
+        """The rows and columns of a table of numbers, less its comments, title, header and index."""
+        rows = [row for row in self.rows if not (row.cells and _COMMENT.match(row.cells[0]))]
+        filled = [row for row in rows if any(row.cells)]
+        width = Counter(len(row.cells) for row in reversed(filled)).most_common(1)[0][0] if filled else 0
+        above = list(itertools.takewhile(lambda row: _is_heading(row.cells, width), filled))
+        if len(above) == len(filled):
+            raise Mil2OnnxError(f"{self.name} has no row of numbers")
+        first, width = filled[len(above)], len(filled[len(above)].cells)
+        header = next((row for row in above if len(row.cells) == width and all(row.cells[1:])), None)
+        rows = self.samples(rows[rows.index(header) + 1 if header else rows.index(first) :], width)
+        may_be_header = len(rows) > 1 and (width > 1 or all("." in row.cells[0] for row in rows[1:]))
+        if not header and may_be_header and first.cells == list(map(str, range(width))):
+            self.fail(first.line, "it may be pandas' header: remove it, or write its 0 as 0.0 if it is a row")
+        has_index = header is not None and header.cells[0] in ("", "Unnamed: 0")
+        return rows, range(1 if has_index else 0, width)
 
     def fail(self, line: int, problem: str) -> NoReturn:
-        raise Mil2OnnxError(f"cannot read {self.name}: line {line}: {problem}")
+        cure = f"; {ENCODING_CURE}" if "\\udc" in ascii(problem) else ""
+        raise Mil2OnnxError(f"cannot read {self.name}: line {line}: {problem}{cure}")
 
 
 def _is_heading(cells: Sequence[str], width: int) -> bool:
     """A row of numbers with a slip in it is no heading, as it must not vanish."""
     filled = [cell for cell in cells if cell]
     words = [cell for cell in filled if _WORD.match(cell) and not numerals.is_number(cell)]
-    if all(word.lower() in MISSING for word in words):
+    if all(word.lower() in numerals.MISSING for word in words):
         words = []
     is_title = bool(words) and words[0] == cells[0] and len(cells) != width
-    return len(words) == len(filled) or is_title or (not cells[0] and len(filled) == width - 1)
-
-
-def _counts_up(rows: Sequence[Row]) -> bool:
-    firsts = [row.cells[0] for row in rows]
-    return any(firsts == [str(start + index) for index in range(len(rows))] for start in (0, 1))
+    return len(words) == len(filled) or is_title or list(cells) == ["", *map(str, range(width - 1))]

@@ -9,8 +9,8 @@ import numpy as np
 
 from mil2onnx.errors import Mil2OnnxError, printable, warn
 from mil2onnx.interface import Port
-from mil2onnx.media import table_files
-from mil2onnx.media.table_files import Table
+from mil2onnx.media.table_files import ENCODING_CURE, ONE_COLUMN, UNDECODED, Table
+from mil2onnx.media.table_numbers import Numbers
 from mil2onnx.mil.types import Array
 
 _DECIMAL_COMMA_COLUMN = re.compile(r"(?:[^\d,\n]*\n)?(?:\s*-?\d+(?:,\d+)?[ \t]*(?:[\r\n]|\Z))++\s*")
@@ -19,16 +19,17 @@ _DECIMAL_COMMA_COLUMN = re.compile(r"(?:[^\d,\n]*\n)?(?:\s*-?\d+(?:,\d+)?[ \t]*(
 def to_array(port: Port, table: Table) -> Array:
     """A table has two axes whatever it stands for, so it takes the input's shape where that is plain."""
     if port.dtype == "object":
+        if found := UNDECODED.search(table.text):
+            table.fail(table.text.count("\n", 0, found.start()) + 1, ENCODING_CURE)
         lines = np.array(table.text.strip("\r\n").splitlines())
         return lines if port.objection(lines.shape) is None else np.array(table.text.strip("\r\n"))
     # Lines such as 0,5 are two columns, unless only one column makes sense.
     may_be_one_column = "," in table.text and _DECIMAL_COMMA_COLUMN.fullmatch(table.text)
-    column = replace(table, separator=table_files.ONE_COLUMN)
-    is_vector = sum(size != 1 for size in port.shape) <= 1
+    column, is_vector = replace(table, separator=ONE_COLUMN), sum(size != 1 for size in port.shape) <= 1
     if may_be_one_column and is_vector and not _fits(port, table) and _fits(port, column):
         warn(f"{table.name} is read as one column, with decimal commas")
         table = column
-    numbers = table.numbers()
+    numbers = numbers_of(port, table)
     shape = shape_for(port, numbers.shape)
     if shape is None and shape_for(port, (1, numbers.shape[1])) is not None:
         raise Mil2OnnxError(
@@ -38,9 +39,14 @@ def to_array(port: Port, table: Table) -> Array:
     return numbers.reshape(numbers.shape if shape is None else shape)
 
 
+def numbers_of(port: Port, table: Table) -> Array:
+    rows, columns = table.body()
+    return Numbers(table, rows, columns).read(columns, port.dtype)
+
+
 def _fits(port: Port, table: Table) -> bool:
     try:
-        return shape_for(port, table.numbers().shape) is not None
+        return shape_for(port, numbers_of(port, table).shape) is not None
     except Mil2OnnxError:
         return False
 

@@ -9,7 +9,6 @@ from typing import Any
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.readers import compression
-from mil2onnx.readers.encoding import decode
 
 _LFS_POINTER = b"version https://git-lfs"
 # With the marks that reorder text, and the stand-ins for bytes that are no text.
@@ -44,7 +43,7 @@ class Folder:
 
     def read_json(self, relative: str) -> Any:
         try:
-            return json.loads(decode(self.read(relative, limits.JSON_BYTES))[0])
+            return json.loads(self.read(relative, limits.JSON_BYTES))
         except json.JSONDecodeError as error:
             excerpt = error.doc[error.pos : error.pos + 32].split("\n")[0]
             found = f"at '{printable(excerpt)}'" if excerpt else "but the text ends here: is it cut short?"

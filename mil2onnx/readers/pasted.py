@@ -1,11 +1,11 @@
 """Undoes what web pages, editors and chat windows do to MIL text. Lines keep their numbers."""
 
 import html
+import json
 import re
 from dataclasses import dataclass
 
 from mil2onnx.errors import Mil2OnnxError
-from mil2onnx.readers.encoding import decode
 
 _START = re.compile(r"\bprogram\s*+\(\s*+[0-9]++\.[0-9]++\s*+\)")
 _BODY_FOLLOWS = re.compile(r"\s*+(?:[\[{]|//|/\*|\Z)")
@@ -18,6 +18,9 @@ _QUOTED = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?')
 _RULE_ROW = re.compile(r"[|:\s]*+-[-|:\s]*+")
 _NUMBER_CELL = re.compile(r"[0-9]++\s*+\|")
 _INVISIBLE = re.compile(rf"({_QUOTED.pattern})|[\u200b-\u200d\u2060\ufeff]")
+_UNDECODED = re.compile("[\udc80-\udcff]")  # What decoding leaves of a byte that is not UTF-8.
+_WINDOWS_SPACE = re.compile(rf"({_QUOTED.pattern})|\udca0")
+_COMMENT = re.compile(rf"({_QUOTED.pattern})|//.*")
 _STRIPPED = re.compile(r"\bfunc\s++\w++\s*+\(")
 
 
@@ -29,7 +32,11 @@ class CleanText:
 
 
 def clean(data: bytes, filename: str) -> CleanText:
-    text, encoding = decode(data)
+    encoding = json.detect_encoding(data)
+    try:
+        text = data.decode(encoding, "surrogateescape")
+    except UnicodeDecodeError:
+        raise Mil2OnnxError(f"{filename} is not a Core ML model, or its {encoding} text is damaged") from None
     repairs = []
 
     def repair(what: str, repaired: str) -> str:
@@ -47,8 +54,12 @@ def clean(data: bytes, filename: str) -> CleanText:
     if not text.isascii():
         if '"' not in text:
             text = repair("curly quotes", re.sub("[\u201c\u201d]", '"', text))
+        text = repair("Windows' no-break spaces", _WINDOWS_SPACE.sub(lambda found: found[1] or " ", text))
         text = repair("invisible characters", _INVISIBLE.sub(lambda found: found[1] or "", text))
     text = repair("text around the program", _without_surroundings(text))
+    if not text.isascii() and (found := _UNDECODED.search(_COMMENT.sub(lambda found: found[1] or "", text))):
+        line = found.string.count("\n", 0, found.start()) + 1
+        raise Mil2OnnxError(f"line {line} of {filename} is not UTF-8: save the file in that encoding")
     return CleanText(text, repairs, bool(_STRIPPED.search(_QUOTED.sub("", text[: 1 << 16]))))
 
 

@@ -60,6 +60,10 @@ class Runnable(ABC):
         """A file for each function, the default first. They share one file of weights."""
         return self.file_for(provider).with_other_functions()
 
+    def with_batch(self, function: str) -> "Runnable | None":
+        """The function for any number of samples, if it can be converted again. It closes with this one."""
+        return None
+
     def can_choose_precision(self, provider: Provider) -> bool:
         """Whether the precision of the provider's file is still open."""
         return False

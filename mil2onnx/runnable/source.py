@@ -16,6 +16,7 @@ from mil2onnx.disk.snapshot import Snapshot, identity
 from mil2onnx.errors import system_errors, warn
 from mil2onnx.interface import Interface
 from mil2onnx.mil.types import Array
+from mil2onnx.option_table import ANY_SIZE
 from mil2onnx.options import Options, PathLike, Progress
 from mil2onnx.runnable.base import Runnable
 from mil2onnx.runtime.onnx_file import OnnxFile
@@ -53,6 +54,7 @@ class SourceModel(Runnable):
         self._digests: dict[str, str] = {}
         self._entries: dict[object, cache.Entry] = {}
         self._files: dict[Path, OnnxFile] = {}
+        self._batched: list[SourceModel] = []
 
     @property
     def opened(self) -> OpenModel:
@@ -102,6 +104,13 @@ class SourceModel(Runnable):
     def reference_file(self, function: str) -> OnnxFile:
         return self._file(replace(self.options.for_reference(), function=function))
 
+    def with_batch(self, function: str) -> SourceModel:
+        options = replace(self.options, batch=ANY_SIZE, function=function, all_functions=False)
+        self._batched.append(
+            SourceModel(self._source, options, self._convert, self._progress, self._uses_cache)
+        )
+        return self._batched[-1]
+
     def waits_for_inputs(self, provider: Provider) -> bool:
         return provider.needs_fixed_shapes and self.interface(provider).is_flexible
 
@@ -124,6 +133,8 @@ class SourceModel(Runnable):
         for entry in self._entries.values():
             entry.folder.release()
         self._entries = {}
+        for model in self._batched:
+            model.close()
 
     def _file(self, options: Options) -> OnnxFile:
         def write(folder: Path) -> dict[str, Any]:

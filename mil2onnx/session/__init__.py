@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -15,7 +16,7 @@ from mil2onnx.media import loading, predictions
 from mil2onnx.media.context import context_of
 from mil2onnx.media.given import Given
 from mil2onnx.media.many_files import find_items
-from mil2onnx.media.steps import Steps
+from mil2onnx.media.steps import Call, Steps
 from mil2onnx.mil.types import Array
 from mil2onnx.options import InputOptions, Options, PathLike, Progress, SessionOptions, no_progress
 from mil2onnx.runnable import OnnxModel, open_runnable
@@ -48,17 +49,18 @@ class Session:
     ) -> None:
         self.input_options, self._progress = InputOptions.from_keywords(options), progress or no_progress
         chosen = Options.from_keywords(options, all_functions=all_functions)
-        settings = SessionOptions.from_keywords(options)
+        self._settings = SessionOptions.from_keywords(options)
+        self._batched: dict[str, Supervisor | None] = {}  # By function, once a table has needed it.
         self._model = open_runnable(model, chosen, convert, self._progress, uses_cache=True)
         try:
-            self._running: Supervisor | None = Supervisor(self._model, ep, settings)
+            self._running: Supervisor | None = Supervisor(self._model, ep, self._settings)
         except BaseException:
             self._model.close()  # The traceback would keep its files.
             raise
 
     def close(self) -> None:
         """Frees the model's memory and files. The session cannot be used afterwards."""
-        self._running = None
+        self._running, self._batched = None, {}
         self._model.close()
 
     def __enter__(self) -> Self:
@@ -106,11 +108,16 @@ class Session:
         interface, supervisor = self._interface_of(function), self._supervisor
         with system_errors():
             if not isinstance(inputs, Given):
-                inputs = Given.of({}, inputs) if isinstance(inputs, str | os.PathLike) else Given(inputs)
+                encoding = self.input_options.encoding
+                inputs = (
+                    Given.of({}, inputs, encoding) if isinstance(inputs, str | os.PathLike) else Given(inputs)
+                )
             steps = Steps(interface, inputs, self.input_options)
             with supervisor.as_one_call(bool(inputs.table) or self.input_options.frames):
                 arrays, context = steps.run(
-                    lambda given: supervisor.run(interface.function, given), self._progress
+                    partial(supervisor.run, interface.function),
+                    self._progress,
+                    partial(self._with_batch, interface.function),
                 )
         # A fallback may have brought another precision.
         return Result(arrays, self._interface_of(function), context, self.paths)
@@ -192,6 +199,14 @@ class Session:
     ) -> list[predictions.Detection] | None:
         """Does `Result.detections`. A plain dict is refused if it may have lost its photo."""
         return self._as_result(outputs).detections(sample)
+
+    def _with_batch(self, function: str) -> tuple[Interface, Call] | None:
+        from mil2onnx.session.batched import with_batch
+
+        if function not in self._batched:
+            self._batched[function] = with_batch(self._model, self._supervisor, function, self._settings)
+        batched = self._batched[function]
+        return (batched.interfaces[function], partial(batched.run, function)) if batched else None
 
     def _as_result(self, outputs: Mapping[str, Array]) -> Result:
         if isinstance(outputs, Result):

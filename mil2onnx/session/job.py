@@ -1,53 +1,63 @@
 """All that `run` does with a session: one run or one for each file, and the files that it saves."""
 
-import json
+import errno
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from mil2onnx.disk.reservations import Reservations
-from mil2onnx.disk.staging import replacing, require_outside
-from mil2onnx.display import json_ready
+from mil2onnx.disk.snapshot import Snapshot
+from mil2onnx.disk.staging import require_outside
 from mil2onnx.errors import Mil2OnnxError, system_errors
 from mil2onnx.media.given import Given
 from mil2onnx.media.input_file import InputFile
-from mil2onnx.media.many_files import find_items
+from mil2onnx.media.many_files import Item, find_items
 from mil2onnx.mil.types import Array
-from mil2onnx.options import PathLike, Progress
+from mil2onnx.options import InputOptions, PathLike, Progress
 from mil2onnx.runtime.random_inputs import advising
 from mil2onnx.session import Result, Session, reports
 from mil2onnx.session.each_file import results_by_file
+from mil2onnx.version import __version__
+
+if TYPE_CHECKING:
+    from mil2onnx.session.folder_outputs import FolderOutputs
 
 Report = dict[str, Any]
 
-_RESULTS_FILE = "results.jsonl"
 _INPUT, _OUTPUT, _STATE = "an input", "an output", "the state"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @dataclass(frozen=True)
 class Request:
     given: Given
     seed: int | None  # With one, the inputs that are not given are made up.
+    options: Mapping[str, Any]  # The session's keywords.
     output: Path | None
     load_state: Path | None
     save_state: Path | None
 
     @classmethod
     def of(
-        cls, inputs: Mapping[str, Any], inputs_file: Any, seed: int | None, *paths: PathLike | None
+        cls,
+        inputs: Mapping[str, Any],
+        inputs_file: Any,
+        seed: int | None,
+        options: Mapping[str, Any],
+        *paths: PathLike | None,
     ) -> Self:
-        return cls(
-            Given.of(inputs, inputs_file), seed, *(None if path is None else Path(path) for path in paths)
-        )
+        given = Given.of(inputs, inputs_file, InputOptions.from_keywords(options).encoding)
+        return cls(given, seed, options, *(None if path is None else Path(path) for path in paths))
 
 
 class Job:
     """Carries out a request. Whatever can be found wrong with it is refused before the model runs."""
 
     def __init__(self, session: Session, request: Request) -> None:
+        request = replace(request, given=request.given.with_pipes_read(session.interface))
         self._session, self._request = session, request
         self._items = find_items(session.interface, request.given.named)
         if request.given.table and (self._items or request.seed is not None):
@@ -63,13 +73,14 @@ class Job:
         self._reservations.note(filter(None, [request.load_state]), _STATE)
         self._take(filter(None, [request.save_state]), _STATE)
 
-    def run(self, on_report: Callable[[Report], None], progress: Progress) -> list[Report]:
-        found = []
-        with system_errors(), ExitStack() as files:
-            for report in self._run_each(files, progress) if self._items else [self._run_once()]:
-                found.append(report)
+    def run(self, on_report: Callable[[Report], None], progress: Progress) -> None:
+        with system_errors():
+            if not self._items:
+                on_report(self._run_once())
+                return
+            for done, report in enumerate(self._run_and_keep_each(), 1):
+                progress("Running files", done, len(self._items))
                 on_report(report)
-        return found
 
     def _run_once(self) -> Report:
         output = self._request.output
@@ -80,34 +91,69 @@ class Job:
 
             saving.require_format(output, self._session.interface)
             self._take([output], _OUTPUT)
-        report = self._finish(self._predict({}), [output] if output else [], _OUTPUT)
+        result, saved = self._predict({}), []
+        if output:
+            self._take(saving.planned_files(output, result.interface, result), _OUTPUT)
+            saved = result.save(output)
+        report = reports.describe(self._session, result, saved)
         if self._request.save_state:
             self._session.save_state(self._request.save_state)
         return report
 
-    def _run_each(self, files: ExitStack, progress: Progress) -> Iterator[Report]:
-        """A report for each file. One that fails has an `error`, and does not stop the others."""
-        folder, suffixes, results_path = self._destinations()
-        self._take(filter(None, [results_path]), "the results")
-        planned = {
-            item.name: [folder / f"{item.name}{suffix}" for suffix in suffixes] for item in self._items
-        }
+    def _run_and_keep_each(self) -> Iterator[Report]:
+        """A report for each file, once it is on the disk. Those that a stopped run finished do not run."""
+        if self._request.output is None:
+            yield from self._run_each(self._items, None)
+            return
+        from mil2onnx.session.folder_outputs import FolderOutputs
+
+        outputs = FolderOutputs(self._request.output, self._session.interface)
+        self._take([outputs.results, outputs.journal.path], "the results")
         for item in self._items:
-            self._take(planned[item.name], f"the output for {item.path}")
-        scratch = files.enter_context(replacing(results_path)) if results_path else os.devnull
-        results = files.enter_context(Path(scratch).open("w", encoding="utf-8"))  # noqa: SIM115
-        outcomes = results_by_file(self._predict, self._session.interface, self._items)
-        for done, (item, outcome) in enumerate(zip(self._items, outcomes), 1):
+            self._take(outputs.paths(item), f"the output for {item.path}")
+        outputs.require_free(self._items)
+        fingerprints = self._fingerprints()
+        is_left = [not outputs.finished(each) for each in fingerprints]
+        new_reports = self._run_each(list(itertools.compress(self._items, is_left)), outputs)
+        for item, fingerprint, must_run in zip(self._items, fingerprints, is_left):
+            if must_run:
+                outputs.journal.add(fingerprint, report := next(new_reports))
+                yield report
+            else:
+                yield {**(outputs.journal.earlier(fingerprint) or {}), "file": item.path, "resumed": True}
+        outputs.complete(fingerprints)
+
+    def _fingerprints(self) -> list[str]:
+        """For each file, a digest of all that its result depends on."""
+        from mil2onnx.session.journal import fingerprint_of
+
+        request, model = self._request, [Snapshot.of(path).digest for path in self._session.paths]
+        varying = {name for item in self._items for name in item.files}
+        shared = {name: value for name, value in request.given.named.items() if name not in varying}
+        settings = __version__, self._session.provider, request.options, request.seed, request.load_state
+        common = fingerprint_of(model, shared, settings, ascii(request.output))
+        return [fingerprint_of(common, item.name, item.files) for item in self._items]
+
+    def _run_each(self, items: list[Item], outputs: "FolderOutputs | None") -> Iterator[Report]:
+        """A file that fails has an `error`, and does not stop the others. A full disk does."""
+        for item, outcome in zip(items, results_by_file(self._predict, self._session.interface, items)):
             try:
                 if isinstance(outcome, Mil2OnnxError):
                     raise outcome
-                report = self._finish(outcome, planned[item.name], f"the output for {item.path}")
+                saved = self._save(outcome, item, outputs) if outputs else []
+                report = reports.describe(self._session, outcome, saved)
             except Mil2OnnxError as error:
+                if getattr(error.__cause__, "errno", None) in _NO_ROOM:
+                    raise
                 report = {"error": str(error)}
-            report = {"file": item.path, **report}
-            results.write(json.dumps(json_ready(report)) + "\n")
-            progress("Running files", done, len(self._items))
-            yield report
+            yield {"file": item.path, **report}
+
+    def _save(self, result: Result, item: Item, outputs: "FolderOutputs") -> list[Path]:
+        from mil2onnx.media import saving
+
+        for path in outputs.paths(item):
+            self._take(saving.planned_files(path, result.interface, result), f"the output for {item.path}")
+        return [file for path in outputs.paths(item) for file in outputs.save(result, path)]
 
     def _predict(self, files: Mapping[str, Any]) -> Result:
         if self._request.load_state:
@@ -119,14 +165,6 @@ class Job:
         with advising(bool(made_up)):
             return self._session.run(replace(self._request.given, named={**named, **made_up}))
 
-    def _finish(self, result: Result, paths: list[Path], use: str) -> Report:
-        """Saves the outputs, and reports on them."""
-        for path in paths:
-            from mil2onnx.media import saving
-
-            self._take(saving.planned_files(path, result.interface, result), use)
-        return reports.describe(self._session, result, [file for path in paths for file in result.save(path)])
-
     def _random_inputs(self, given: Mapping[str, Any]) -> dict[str, Array]:
         if self._request.seed is None:
             return {}
@@ -136,27 +174,14 @@ class Job:
         inputs = self._session.random_inputs(self._request.seed, hints)
         return {name: x for name, x in inputs.items() if name not in (*given, *options.feed_back.values())}
 
-    def _destinations(self) -> tuple[Path, list[str], Path | None]:
-        """The folder for outputs, the formats to save there, and the file of JSON lines."""
-        from mil2onnx.media import saving
-
-        output, interface = self._request.output, self._session.interface
-        if output is None or output.suffix.lower() == ".jsonl":
-            return Path(), [], output
-        if output.stem == "*":
-            saving.require_format(output, interface)
-            return output.parent, [output.suffix], output.parent / _RESULTS_FILE
-        if output.is_file() or (output.suffix.lower() in saving.SUFFIXES and not output.is_dir()):
-            raise Mil2OnnxError(
-                f"{output} is one file, and each input has outputs of its own: "
-                'give `output` a folder, a pattern such as "out/*.json", or a .jsonl file'
-            )
-        suffixes = [".npz", ".png"] if saving.has_own_pictures(interface) else [".npz"]
-        return output, suffixes, output / _RESULTS_FILE
-
     def _input_paths(self) -> Iterator[Path]:
         yield from (path for item in self._items for path in item.files.values())
-        for value in (self._request.given.file, *self._request.given.named.values()):
+        given, texts = (
+            self._request.given,
+            {p.name for p in self._session.interface.inputs if p.dtype == "object"},
+        )
+        values = [x for name, x in given.named.items() if name not in texts or not isinstance(x, str)]
+        for value in (given.file, *values):
             for each in value if isinstance(value, list) else [value]:
                 if isinstance(each, InputFile):
                     yield each.path

@@ -1,13 +1,10 @@
 """What `run` says about a result: the keys of its JSON."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mil2onnx.interface import Interface
 from mil2onnx.media import dictionaries, predictions
-from mil2onnx.media.context import context_of
-from mil2onnx.mil.types import Array
 from mil2onnx.session import Result, Session
 
 _TOP_LABELS = 5
@@ -16,50 +13,59 @@ _TOP_LABELS = 5
 def describe(session: Session, outputs: Result, saved: Sequence[Path]) -> dict[str, Any]:
     """Reports on a run. Labels and detections are under `steps` or `samples` if there are several."""
     interface, context = outputs.interface, outputs.context
-    samples = [
-        {
-            "labels": predictions.top_labels(interface, outputs, _TOP_LABELS, sample),
-            "detections": predictions.detections(interface, outputs, sample),
-            "photo": photo.framing if (photo := context.photo(sample)) else None,
-        }
-        for sample in range(predictions.sample_count(interface, outputs))
-    ]
-    is_single = len(samples) == 1 and not context.steps
+    count = predictions.sample_count(interface, outputs)
+    is_single = count == 1 and not context.steps
     report: dict[str, Any] = {
         "provider": session.provider,
         "precision": interface.precision,
         "placement": session.placement,
         "synthetic_weights": interface.synthetic_weights,
         "outputs": {name: predictions.summarize(array) for name, array in outputs.items()},
-        **(samples[0] if is_single else {"labels": None, "detections": None, "photo": None}),
+        **(_sample(outputs, 0) if is_single else {"labels": None, "detections": None, "photo": None}),
         "saved": list(saved),
     }
     for port in interface.outputs:
         if port.keys and not context.steps:
             report["outputs"][port.name]["entries"] = dictionaries.from_vectors(port, outputs[port.name])
     if context.steps:
-        report["steps"] = _steps(interface, outputs, samples)
+        report["steps"] = _Steps(outputs)
     elif not is_single:
-        report["samples"] = samples
+        report["samples"] = [_sample(outputs, sample) for sample in range(count)]
     return report
 
 
-def _steps(
-    interface: Interface, outputs: Mapping[str, Array], samples: Sequence[Mapping[str, Any]]
-) -> list[dict[str, Any]]:
-    """Each frame or row, with the outputs that are a single value."""
-    context = context_of(outputs)
-    what, starts = context.step_starts()
-    columns = {
-        port.name: outputs[port.name].ravel().tolist()
-        for port in context.result_ports(interface)
-        if outputs[port.name].size == len(starts) and outputs[port.name].dtype != object
+def _sample(outputs: Result, sample: int) -> dict[str, Any]:
+    return {
+        "labels": predictions.top_labels(outputs.interface, outputs, _TOP_LABELS, sample),
+        "detections": predictions.detections(outputs.interface, outputs, sample),
+        "photo": photo.framing if (photo := outputs.context.photo(sample)) else None,
     }
-    return [
-        {
-            what: start,
-            "values": {name: column[step] for name, column in columns.items()},
-            "labels": samples[step]["labels"] if len(samples) == len(starts) else None,
+
+
+class _Steps(Sequence[dict[str, Any]]):
+    """Each frame or row, with its outputs that are a single value. An entry is made only when it is read."""
+
+    def __init__(self, outputs: Result) -> None:
+        self._outputs = outputs
+        self._what, self._starts = outputs.context.step_starts()
+        self._columns = {
+            port.name: outputs[port.name].ravel()
+            for port in outputs.context.result_ports(outputs.interface)
+            if outputs[port.name].size == len(self) and outputs[port.name].dtype != object
         }
-        for step, start in enumerate(starts)
-    ]
+        self._has_samples = predictions.sample_count(outputs.interface, outputs) == len(self)
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[step] for step in range(len(self))[index]]
+        step, outputs = range(len(self))[index], self._outputs
+        labels = (
+            predictions.top_labels(outputs.interface, outputs, _TOP_LABELS, step)
+            if self._has_samples
+            else None
+        )
+        values = {name: column[step].item() for name, column in self._columns.items()}
+        return {self._what: self._starts[step], "values": values, "labels": labels}

@@ -1,5 +1,6 @@
 """Finds the model in whatever a user points at, by what it holds and not by its name."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,6 @@ from pathlib import Path
 from mil2onnx.errors import Mil2OnnxError, SeveralModelsError, listing, system_errors
 from mil2onnx.options import PathLike
 from mil2onnx.readers import compression
-from mil2onnx.readers.encoding import detect_encoding
 from mil2onnx.readers.folder import without_controls
 from mil2onnx.sources import archive, hub, search
 
@@ -113,7 +113,7 @@ def _of_file(path: Path) -> Source:
     if is_onnx(path):
         raise Mil2OnnxError(f"{path} is an ONNX model already; this needs the Core ML source")
     head = compression.head(path)
-    looks_like_text = b"program(" in head or detect_encoding(head) != "utf-8"
+    looks_like_text = b"program(" in head or json.detect_encoding(head) != "utf-8"
     is_text = not head.startswith(_VERSION_TAG) and (looks_like_text or path.suffix.lower() != ".mlmodel")
     if not is_text and folder.parent.name == "Data" and (folder.parents[1] / "Manifest.json").exists():
         return Source("package", folder.parents[1])

@@ -28,7 +28,9 @@ def rows_a_second(model: Path, table: Path, rows: int) -> tuple[float, float]:
             seconds.append(time.perf_counter() - started)
         return rows / min(seconds)
 
-    return best(lambda: session.run(table)), best(lambda: subprocess.run(command, check=True, capture_output=True))
+    return best(lambda: session.run(table)), best(
+        lambda: subprocess.run(command, check=True, capture_output=True)
+    )
 
 
 def main() -> None:

@@ -50,8 +50,13 @@ def run(model: str, output: Path | None, as_json: bool, **options: Any) -> None:
             counts["failed" if "error" in report else "resumed" if "resumed" in report else "ran"] += 1
             _show_file(report, as_json)
 
-    with progress_bar() as progress:
-        mil2onnx.run(model, output=output, on_report=show, progress=progress, **options)
+    try:
+        with progress_bar() as progress:
+            mil2onnx.run(model, output=output, on_report=show, progress=progress, **options)
+    except BaseException:
+        if counts and output:
+            tell(f"the results of {counted(counts.total(), 'file')} are kept: run the same command to go on")
+        raise
     if last:
         tell_provider(last)
     if not counts:

@@ -13,13 +13,13 @@ import numpy as np
 import pytest
 
 import mil2onnx
+from mil2onnx import limits
+from mil2onnx.cli import main
 from mil2onnx.evaluation.benchmarking import Benchmark
 from mil2onnx.evaluation.inspection import Inspection
 from mil2onnx.evaluation.verification import Verification, VerifiedReport
-from mil2onnx.selftesting import SelfTest
-from mil2onnx import limits
-from mil2onnx.cli import main
 from mil2onnx.opsets.registry import LOWERINGS
+from mil2onnx.selftesting import SelfTest
 from tests.examples import EXAMPLES, cli
 from tests.programs import Input, run_and_compare
 
@@ -84,6 +84,13 @@ def test_a_recording_to_speech_probabilities():
     seconds, speech = np.loadtxt("speech.csv", delimiter=",", skiprows=1).T
     assert (speech[(seconds > 0.1) & (seconds < 0.3)] > 0.9).all()  # The hum lasts from 0.1 to 0.3 s.
     assert (speech[(seconds < 0.07) | (seconds > 0.4)] < 0.1).all()
+
+
+@pytest.mark.usefixtures("_beside_the_models")
+def test_predictions_for_a_csv():
+    name = "docs/guide/tables.md"
+    first, *_ = (cli(*shlex.split(command)[1:]).stdout for command in blocks(name, "sh"))
+    assert first.split() == blocks(name, "text")[0].split()
 
 
 def test_commands_have_no_single_quotes_which_cmd_exe_lacks():

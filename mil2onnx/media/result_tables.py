@@ -100,7 +100,9 @@ def _values(interface: Interface, outputs: Mapping[str, Array]) -> tuple[list[st
     header = [
         name for port, block in blocks.items() for name in _column_names(interface, port, block.shape[1])
     ]
-    rows = ([value for block in blocks.values() for value in block[row]] for row in range(count))
+    # Python prints its own numbers faster, and with the same digits unless they had fewer bits.
+    columns = [x.tolist() if x.dtype == float else x for block in blocks.values() for x in block.T]
+    rows = map(list, zip(*columns))
     if not context.steps:
         return header, rows
     what, starts = context.step_starts()

@@ -1,4 +1,4 @@
-"""Runs the rows of a table: one by one, or many in a call where that gives the same bits."""
+"""Runs the rows of a table: one by one, or many in a call where that gives the same values."""
 
 import time
 from collections.abc import Mapping
@@ -24,8 +24,8 @@ Arrays = dict[str, Array]
 _BLOCK_ROWS = 1024
 _FEWEST_ROWS_FOR_BATCHES = 2000  # Fewer run alone in the time that a second conversion takes.
 _MOST_SECONDS_A_ROW = 0.002  # A slower model gains little from a batch, and would need much memory for it.
-_TIMED_ROWS = 8
-_FIRST_COMPARED, _COMPARED_A_BLOCK = 64, 4
+_TIMED_ROWS = 8  # The first calls may be slow for other reasons.
+_FIRST_COMPARED, _COMPARED_EVERY = 64, 256  # Which rows also run alone, to check the batches.
 
 
 class RowRuns:
@@ -93,20 +93,19 @@ class RowRuns:
             return None
         results = []
         for block in blocks:
-            together = self._together(*batched, block, alone[0])
-            step = max(len(block) // _COMPARED_A_BLOCK, 1)
-            compared = (*(index for index in alone if index in block), *block[::-step])
-            if not together or not all(
-                _is_row_of(together, index - block.start, alone.get(index) or self._alone(call, index))
-                for index in compared
-            ):
-                return None
+            together = self._together(*batched, block, alone[0]) or self._one_by_one(call, block, progress)
+            samples = (*(index for index in alone if index in block), *block[::-_COMPARED_EVERY])
+            for index in samples:
+                if not _is_row_of(
+                    together, index - block.start, alone.get(index) or self._alone(call, index)
+                ):
+                    return None
             results.append(together)
             progress("Running rows", block.stop, len(self))
         return results
 
     def _together(self, batched: Interface, call: Call, block: range, example: Arrays) -> Arrays | None:
-        """None if the call fails. The rows then run alone, which finds the line to blame."""
+        """None if the call fails. The block then runs row by row, which finds the line to blame."""
         shared = feeds.fit_given(self._interface, self._shared)
         stacks = {name: np.broadcast_to(x, (len(block), *x.shape)) for name, x in shared.items()}
         stacks |= {name: np.asarray(x[block.start : block.stop]) for name, x in self._rows.values.items()}

@@ -62,6 +62,7 @@ class Numbers:
             what = f"{cell[:40]!r} is not a number{decimals if numerals.is_number(cell) else ''}"
             self._table.fail(row.line, f"in column {column + 1}, {what if cell else 'a number is missing'}")
         if any(mark in row.cells[column] for mark in doubtful):
-            decimal, whole = cell.replace(",", "."), cell.replace(",", "").replace(".", "")
-            self._table.fail(row.line, f"{cell!r} could mean {decimal} or {whole}: write {cell}0 or {whole}")
+            meanings = f"{cell.replace(',', '.')} or {cell.replace(',', '').replace('.', '')}"
+            spellings = f"{cell}0 or {cell}{'.' if ',' in cell else ','}0"
+            self._table.fail(row.line, f"{cell!r} could mean {meanings}: write {spellings}")
         return value

@@ -50,7 +50,8 @@ class Request:
         *paths: PathLike | None,
     ) -> Self:
         given = Given.of(inputs, inputs_file, InputOptions.from_keywords(options).encoding)
-        return cls(given, seed, options, *(None if path is None else Path(path) for path in paths))
+        chosen = {name: value for name, value in options.items() if value is not None}
+        return cls(given, seed, chosen, *(None if path is None else Path(path) for path in paths))
 
 
 class Job:

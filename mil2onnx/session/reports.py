@@ -46,7 +46,9 @@ class _Steps(Sequence[dict[str, Any]]):
     """Each frame or row, with its outputs that are a single value. An entry is made only when it is read."""
 
     def __init__(self, outputs: Result) -> None:
-        self._outputs = outputs
+        # A report may outlive its run, so it keeps only the arrays that it shows.
+        roles = {port.name: outputs[port.name] for port in outputs.interface.outputs if port.role}
+        self._outputs = outputs.with_arrays(roles, outputs.context)
         self._what, self._starts = outputs.context.step_starts()
         self._columns = {
             port.name: outputs[port.name].ravel()

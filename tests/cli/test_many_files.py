@@ -1,5 +1,7 @@
 """`run` over a folder or a pattern, and the files that it may not write over."""
 
+import csv
+import errno
 import json
 from pathlib import Path
 
@@ -7,7 +9,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.examples import cli, example, needs_links
+import mil2onnx
+from mil2onnx.disk.own_files import RECORD_NAME
+from mil2onnx.media import array_files
+from tests.examples import EXAMPLES, cli, example, needs_links
 from tests.media import echo, with_images
 from tests.programs import main_function, program, write_program
 
@@ -27,7 +32,8 @@ def write(files):
 
 
 def names_in(folder):
-    return sorted(path.relative_to(folder).as_posix() for path in Path(folder).rglob("*") if path.is_file())
+    files = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != RECORD_NAME)
+    return sorted(path.relative_to(folder).as_posix() for path in files)
 
 
 def counter():
@@ -120,3 +126,92 @@ def test_state_may_replace_the_state_that_it_started_from():
     cli("run", counter(), "-i", "x=2", "--save-state", "s.npz")
     cli("run", counter(), "-i", "x=3", "--load-state", "s.npz", "--save-state", "s.npz")
     assert np.load("s.npz")["s"].tolist() == [5]
+
+
+@pytest.mark.parametrize(
+    ("output", "name"),
+    [
+        ("out", "out/b.npz"),
+        ("out", "out/results.jsonl"),
+        ("out", "out/results.partial.jsonl"),
+        ("out/*.json", "out/b.json"),
+        ("all.csv", "all.csv"),
+    ],
+)
+def test_only_the_files_of_an_earlier_run_are_replaced(output, name):
+    write({"in/a.txt": "1", "in/b.txt": "2"})
+    run = "run", echo(".", "1"), "-i", "x=in", "-o", output
+    cli(*run)
+    assert "ran 2 files;" in cli(*run).stderr
+    write({name: "the user's"})
+    assert "move it" in cli(*run, status=1).stderr
+    assert Path(name).read_text() == "the user's"
+
+
+def stop_at_the_third_file(model, **options):
+    def stop(report):
+        if report["file"].stem == "3":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        mil2onnx.run(model, {"x": "in"}, output="out", on_report=stop, **options)
+
+
+def test_a_stopped_run_goes_on_with_what_is_left_or_has_changed():
+    write({f"in/{n}.txt": str(n) for n in range(1, 5)})
+    model = echo(".", "1")
+    stop_at_the_third_file(model)
+    journal = Path("out/results.partial.jsonl")
+    assert len(journal.read_text().splitlines()) == 3
+    journal.write_text(journal.read_text() + '{"fingerprint": "cut sho')
+    write({"in/2.txt": "20"})
+    Path("out/3.npz").unlink()
+    assert "ran 3 files after the 1 of a stopped run" in cli("run", model, "-i", "x=in", "-o", "out").stderr
+    reports = list(map(json.loads, Path("out/results.jsonl").read_text().splitlines()))
+    assert [report["outputs"]["y"]["max"] for report in reports] == [1, 20, 3, 4]
+    assert names_in("out") == ["1.npz", "2.npz", "3.npz", "4.npz", "results.jsonl"]
+
+
+def test_a_run_with_other_options_or_another_model_starts_again():
+    write({f"in/{n}.txt": str(n) for n in range(1, 5)})
+    stop_at_the_third_file(echo(".", "1"), precision="source")
+    assert not any("resumed" in report for report in mil2onnx.run(echo(".", "1"), {"x": "in"}, output="out"))
+    stop_at_the_third_file(echo(".", "1"))
+    assert not any("resumed" in report for report in mil2onnx.run(echo(".", "?"), {"x": "in"}, output="out"))
+
+
+def test_a_full_disk_stops_the_run_and_keeps_the_results(monkeypatch):
+    write({f"in/{n}.txt": str(n) for n in range(1, 5)})
+    run, write_npz = ("run", echo(".", "1"), "-i", "x=in", "-o", "out"), array_files.write_npz
+
+    def fill_up(path, arrays):
+        if path.stem == "3":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write_npz(path, arrays)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(array_files, "write_npz", fill_up)
+        assert "the results of 2 files are kept" in cli(*run, status=1).stderr
+    assert "ran 2 files after the 2 of a stopped run" in cli(*run).stderr
+
+
+def test_the_labels_of_a_folder_make_one_table():
+    write({"in/a.png": "red", "in/b.jpg": "cut", "in/c.png": "blue"})
+    cli("run", example("classifier"), "-i", "image=in", "-o", "labels.csv", status=1)
+    header, *rows = csv.reader(Path("labels.csv").read_text().splitlines())
+    assert header == ["file", "label", "probability", "error"]
+    assert [(Path(row[0]).name, row[1], bool(row[3])) for row in rows] == [
+        ("a.png", "red", False),
+        ("b.jpg", "", True),
+        ("c.png", "blue", False),
+    ]
+
+
+def test_boxes_and_single_values_make_a_table_too_and_arrays_do_not():
+    cli("run", example("detector"), "-i", f"image={EXAMPLES / 'samples/photos'}", "-o", "boxes.csv")
+    boxes = list(csv.DictReader(Path("boxes.csv").read_text().splitlines()))
+    assert (len(boxes), boxes[0]["label"], boxes[0]["left"]) == (3, "green", "80.0")
+    write({"in/a.txt": "-1"})
+    cli("run", echo(".", "1"), "-i", "x=in", "-o", "values.csv")
+    assert Path("values.csv").read_text().splitlines()[1].endswith("a.txt,-1.0,")
+    assert "gives arrays" in cli("run", echo(".", "2"), "-i", "x=in", "-o", "x.csv", status=1).stderr

@@ -83,3 +83,9 @@ def test_two_programs_in_one_file_are_not_taken_for_one(tmp_path):
     (tmp_path / "m.txt").write_text(TEXT + TEXT)
     with pytest.raises(mil2onnx.Mil2OnnxError, match="expected the end of the program"):
         mil2onnx.convert(tmp_path / "m.txt", tmp_path / "out.onnx")
+
+
+def test_a_string_in_an_unknown_encoding_is_refused(tmp_path):
+    (tmp_path / "a.mil").write_bytes(TEXT.replace('"', '"é', 1).encode("cp1252"))
+    with pytest.raises(mil2onnx.Mil2OnnxError, match="is not UTF-8"):
+        mil2onnx.convert(tmp_path / "a.mil", tmp_path)

@@ -13,6 +13,8 @@ from mil2onnx.interface import Interface, Port
 from tests.examples import cli
 from tests.media import echo_session
 
+pytestmark = pytest.mark.filterwarnings("ignore::mil2onnx.Mil2OnnxWarning")
+
 
 def echoing(folder, *ports):
     """An ONNX file that gives each input back as NAME_out."""
@@ -42,8 +44,8 @@ def houses(tmp_path, monkeypatch):
     )
 
 
-def table(folder, text):
-    (folder / "rows.csv").write_text(text, encoding="utf-8")
+def table(folder, text, encoding="utf-8"):
+    (folder / "rows.csv").write_bytes(text.encode(encoding))
     return folder / "rows.csv"
 
 
@@ -71,6 +73,8 @@ def test_columns_go_by_name_and_text_stays_text(houses, tmp_path):
         ("id,town,living area,id\n1,a,2,3", "two columns are named 'id'"),
         ("id,town,living area\n1,a,2\n,a,2", "line 3: in column 1, a number is missing"),
         ("id,town,living area\n1,a,2\n1,a,2,5", "line 3: it has 4 columns"),
+        ('id,town,living area\n1,a,2\n1,"a,2\n1,a,2', "line 3: a quote is not closed"),
+        ("id;town;living area\n1;1,5;1.250", "line 2: '1.250' could mean 1.250 or 1250"),
         ("id,town,living area\n1.5,a,2", "line 2: input 'id' is int64"),
     ],
 )
@@ -92,8 +96,8 @@ def test_a_column_of_sentences_is_not_split(tmp_path):
         assert session.run(table(tmp_path, text))["text_out"].ravel().tolist() == ["yes, a; b", "no, c; d"]
 
 
-def test_a_row_of_empty_cells_keeps_its_place_or_is_reported(houses, tmp_path):
-    with pytest.warns(Mil2OnnxWarning, match="not counted as rows: 2"):
+def test_a_row_of_empty_cells_keeps_its_place_or_is_refused(houses, tmp_path):
+    with pytest.raises(Mil2OnnxError, match="line 2: in column 1, a number is missing"):
         Session(houses, "cpu").run(table(tmp_path, "id,town,living area\n,,\n1,a,2"))
     session = Session(echoing(tmp_path, *(Port(name=n, dtype="float64", shape=(1,)) for n in "ab")), "cpu")
     with pytest.warns(Mil2OnnxWarning, match="go in as NaN"):
@@ -137,3 +141,95 @@ def test_a_dictionary_in_every_form(absent_is_nan, tmp_path, monkeypatch):
         session.run({"x": {"seven": 1}})
     with pytest.raises(Mil2OnnxError, match="needs a number for 7"):
         session.run({"x": {7: "one"}})
+
+
+def one_input(folder, dtype, **options):
+    categories = options.pop("categories", ())
+    return Session(
+        echoing(folder, Port(name="x", dtype=dtype, shape=(1,), categories=categories)), "cpu", **options
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "18_24",
+        "+44",
+        "5 # stars",
+        "~",
+        "true",
+        "1.0",
+        "[1]",
+        "-",
+        ".",
+        "./",
+        "*.csv",
+        "rows.csv",
+        "out.json",
+        "/dev/null",
+        "",
+    ],
+)
+def test_a_string_input_gets_what_was_typed(text, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table(tmp_path, "content")
+    (tmp_path / "out.json").write_text("{}")
+    model = echoing(tmp_path, Port(name="x", dtype="object", shape=(1,)))
+    cli("run", model, "-i", f"x={text}", "-o", "out.json")
+    assert json.loads((tmp_path / "out.json").read_text()) == {"x_out": [text]}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "text", "values"),
+    [
+        ("float64", "x\r\n1\r\n\r\n3\r\n\r\n", [1, np.nan, 3]),
+        ("float64", "x\r\r\n1\r\r\n3\r\r\n", [1, 3]),
+        ("float64", "host,x\n192.168.100.200,1.250\n10.0.0.1,3.125", [1.25, 3.125]),
+        ("float64", 'tags,x\n"1,2",1.25\n"3,4",3', [1.25, 3]),
+        ("float64", "day;x\n24.12;1.250\n25.12;0,5\nday;x\n26.12;NA", [1250, 0.5, np.nan]),
+        ("float64", "name,x\na,1\nb,2\nSubtotal,3\nc,4\nd,5\nSubtotal,9\nTOTAL:,12", [1, 2, 4, 5]),
+        ("float64", "name,x\nShell,1\nBP,2\nTotal,7", [1, 2, 7]),
+        ("float64", "x\n1\n2\n3", [1, 2, 3]),
+        ("int64", "x\n9007199254740993\n1.0", [2**53 + 1, 1]),
+        ("object", 'x\nletter\nx\n\n""\nline', ["letter", "x", "", "", "line"]),
+        ("object", 'n, x\n1, " a " \n2,  b c \n3,"d\r\n""e"""', [" a ", "b c", 'd\r\n"e"']),
+    ],
+)
+def test_each_row_has_one_prediction(dtype, text, values, tmp_path):
+    result = one_input(tmp_path, dtype).run(table(tmp_path, text))
+    np.testing.assert_equal(result["x_out"].ravel().tolist(), values)
+
+
+def test_an_array_keeps_its_empty_rows_and_loses_its_totals(tmp_path):
+    session = echo_session(tmp_path, "2")
+    with pytest.warns(Mil2OnnxWarning, match="totals are left out, on line 5"):
+        result = session.run(table(tmp_path, "a,b\n1,2\n,\n3,4\nTotal,6"))
+    np.testing.assert_array_equal(result["y"], [[1, 2], [np.nan, np.nan], [3, 4]])
+
+
+def test_a_model_that_knows_categories_with_spaces_gets_them(tmp_path):
+    session = one_input(tmp_path, "object", categories=(" Private", " State"))
+    assert session.run(table(tmp_path, "age, x\n39, Private"))["x_out"].item() == " Private"
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("Łódź", "cp1250"), ("東京", "shift_jis"), ("Zürich", "mac_roman")]
+)
+def test_an_encoding_is_never_guessed(text, encoding, tmp_path):
+    session = one_input(tmp_path, "object")
+    assert session.run(table(tmp_path, f"note,x\n{text},plain", encoding))["x_out"].item() == "plain"
+    rows = table(tmp_path, f"x\nplain\n{text}", encoding)
+    with pytest.raises(Mil2OnnxError, match="line 3: .*`encoding`"):
+        session.run(rows)
+    assert one_input(tmp_path, "object", encoding=encoding).run(rows)["x_out"][1] == text
+    (tmp_path / "a.json").write_bytes(f'{{"x": "{text}"}}'.encode(encoding))
+    assert (
+        "--encoding" in cli("run", tmp_path / "echo.onnx", "--inputs", tmp_path / "a.json", status=1).stderr
+    )
+
+
+def test_the_json_of_a_long_table_has_every_row(tmp_path):
+    model = echoing(tmp_path, Port(name="x", dtype="int64", shape=(1,)))
+    rows = table(tmp_path, "x\n" + "\n".join(map(str, range(1001))))
+    steps = json.loads(cli("run", model, "--inputs", rows, "--json").stdout)["steps"]
+    assert steps == [{"row": n + 1, "values": {"x_out": n}, "labels": None} for n in range(1001)]

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import threading
+import tracemalloc
 
 import hypothesis
 import numpy as np
@@ -47,6 +48,7 @@ def read(tmp_path_factory):
         'sep=,\n"0,5","-1"\n"1\xa0200","3"',
         '"x","y"\n0.5,-1\n"1,200.0",3',
         ",0,1\n0,0.5,-1\n1,1200,3",
+        ",a,b\n57,0.5,-1\n12,1200,3",
         "0.5|-1\n1200|3",
         "[[.5, -1.], [1_200, 3,],]  # from Python",
         "[[ 5.0e-01 -1.0e+00]\n [ 1.2e+03  3.0e+00]]",
@@ -70,6 +72,11 @@ def test_every_usual_spelling_of_a_matrix(text, read):
         ("0,5;1,5\n2.5;3", "line 2: in column 1, '2.5' is not a number with a decimal comma"),
         ("1,2\n#DIV/0!,4", "line 2: in column 1, '#DIV/0!' is not a number"),
         ("n/a\n2\n3", "line 1: in column 1, 'n/a' is not a number"),
+        ("0,1\n0.5,1.5", "line 1: it may be pandas' header"),
+        ("0\n0.5\n1.5", "line 1: it may be pandas' header"),
+        ("a,b\n1,2\n,\n3,4", "line 3: in column 1, a number is missing"),
+        ("a,b\nx,y\n3,4", "line 2: in column 1, 'x' is not a number"),
+        ("1,2\n####,4", "line 2: in column 1, '####' is not a number"),
         ("a,b\n", "has no row of numbers"),
         ("\n", "is empty"),
         ("[[1, 2],\n [3 4, 5]]", "line 2, column 6: expected ',' or ']', not ', 5]]'"),
@@ -132,3 +139,22 @@ def test_values_on_the_command_line(tmp_path):
     model = echo(tmp_path, "3")
     assert "first values: 0.5, 1, -inf" in cli("run", model, "-i", "x=.5 1. -inf").stdout
     assert "column 7: expected a value, not 'o]'" in cli("run", model, "-i", "x=[1,2, o]", status=1).stderr
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.bin"])
+def test_a_large_file_is_refused_by_its_start(name, tmp_path):
+    large, session = np.zeros((5000, 1000), np.int8), echo_session(tmp_path, "?, 999")
+    with (tmp_path / name).open("wb") as file:
+        {"a.npy": np.save, "a.npz": np.savez_compressed}.get(name, lambda f, x: f.write(x))(file, large)
+    tracemalloc.start()
+    with pytest.raises(Mil2OnnxError, match=r"has the shape \[5000, 1000\]|it is no array"):
+        session.run({"x": tmp_path / name})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < large.nbytes
+
+
+def test_a_large_array_that_fits_is_read(tmp_path):
+    large = np.arange(5_000_000, dtype=np.float32)
+    np.savez(tmp_path / "a.npz", x=large)
+    assert np.array_equal(echo_session(tmp_path, "?").run(tmp_path / "a.npz")["y"], large)

@@ -21,20 +21,18 @@ class Numbers:
             self._leave_out_totals(labelled, columns)
 
     def _leave_out_totals(self, labelled: list[int], columns: Collection[int]) -> None:
-        """Drops the rows that are called totals and add up those above, as "Total" may also be a name."""
+        """Drops the rows called totals if each adds up those above, as "Total" may also be a name."""
         values = [[numerals.value_of(row.cells[c], self._mark or ".") for c in columns] for row in self.rows]
-        numbers, sum_of_all, totals = np.nan_to_num(np.array(values, float), posinf=0, neginf=0), 0, {}
+        numbers, sum_of_all = np.nan_to_num(np.array(values, float), posinf=0, neginf=0), 0
+        name, lines = self._table.name, {self.rows[index].line: index for index in labelled}
         for start, index in zip([0, *(index + 1 for index in labelled)], labelled):
             own, sum_of_group = numbers[index], numbers[start:index].sum(axis=0)
             sum_of_all += sum_of_group
             adds_up = (np.isclose(sum_of_group, own, 1e-3) | np.isclose(sum_of_all, own, 1e-3))[own != 0]
-            if index > 1 and adds_up.size and adds_up.mean() >= 0.5:  # Some columns may have an average.
-                totals[self.rows[index].line] = index
-        if totals:
-            warn(f"{self._table.name}: totals are left out, on line {listing(totals)}")
-        elif labelled == [len(self.rows) - 1]:
-            warn(f"{self._table.name}: line {self.rows[-1].line} counts as a row; remove it if it has totals")
-        self.rows = [row for row in self.rows if row.line not in totals]
+            if index < 2 or not adds_up.size or adds_up.mean() < 0.5:  # Some columns may have an average.
+                return warn(f"{name}: remove line {listing(lines)} if it has totals; it counts as a row")
+        warn(f"{name}: totals are left out, on line {listing(lines)}")
+        self.rows = [row for row in self.rows if row.line not in lines]
 
     def read(self, columns: Sequence[int], dtype: str, missing: float | None = None) -> Array:
         """A matrix of these columns, for an input of this type. `missing` stands in for absent values."""

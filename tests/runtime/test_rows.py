@@ -189,6 +189,7 @@ def test_a_string_input_gets_what_was_typed(text, tmp_path, monkeypatch):
         ("float64", "day;x\n24.12;1.250\n25.12;0,5\nday;x\n26.12;NA", [1250, 0.5, np.nan]),
         ("float64", "name,x\na,1\nb,2\nSubtotal,3\nc,4\nd,5\nSubtotal,9\nTOTAL:,12", [1, 2, 4, 5]),
         ("float64", "name,x\nShell,1\nBP,2\nTotal,7", [1, 2, 7]),
+        ("float64", "name,x\nShell,1\nBP,2\nTotal,3\nBP,4\nTotal,5", [1, 2, 3, 4, 5]),
         ("float64", "x\n1\n2\n3", [1, 2, 3]),
         ("int64", "x\n9007199254740993\n1.0", [2**53 + 1, 1]),
         ("object", 'x\nletter\nx\n\n""\nline', ["letter", "x", "", "", "line"]),

@@ -25,7 +25,6 @@ PRICES = pipeline(
 EXPECTED = 500 * (TOWNS == "Rye") + 2 * AREAS + 1
 
 
-
 @pytest.fixture
 def table(tmp_path):
     (tmp_path / "rows.csv").write_text("area,town\n" + "\n".join(map("{},{}".format, AREAS, TOWNS)))

@@ -14,7 +14,7 @@ from mil2onnx.options import InputOptions, Options, SessionOptions
 
 from .options import FILE, PLACE, Command, ep_flag, flag, flags_of, input_flags
 from .output import for_json, progress_bar, reporting, say_as_is, say_json, tell
-from .run_screens import print_file, print_report, tell_provider
+from .run_screens import print_file, print_report, tell_fit, tell_provider
 
 _STEPS_AT_ONCE = 1000
 
@@ -25,7 +25,7 @@ _STEPS_AT_ONCE = 1000
     "-o",
     "--output",
     type=FILE,
-    help="Save as .npz, .npy, .json, .csv, .png, .jpg or .wav. For many inputs, a folder, .jsonl or .csv.",
+    help="Save as .npz, .npy, .json, .csv, .png, .jpg, .mp4 or .wav. For many files, a folder or a .csv.",
 )
 @reporting
 @input_flags
@@ -41,11 +41,11 @@ def run(model: str, output: Path | None, as_json: bool, **options: Any) -> None:
     each file. --inputs may be a CSV, to run each row.
     """
     counts: Counter[str] = Counter()
-    last: dict[str, Any] = {}  # The latest report of a run that succeeded.
+    last: dict[str, Any] = {}  # The latest report of a call of the model that succeeded.
 
     def show(report: dict[str, Any]) -> None:
         nonlocal last
-        last = last if "error" in report else report
+        last = last if "error" in report or "resumed" in report else report
         if "file" in report:
             counts["failed" if "error" in report else "resumed" if "resumed" in report else "ran"] += 1
             _show_file(report, as_json)
@@ -54,14 +54,16 @@ def run(model: str, output: Path | None, as_json: bool, **options: Any) -> None:
         with progress_bar() as progress:
             mil2onnx.run(model, output=output, on_report=show, progress=progress, **options)
     except BaseException:
-        if counts and output:
+        if counts and output and "frame" not in last:
             tell(f"the results of {counted(counts.total(), 'file')} are kept: run the same command to go on")
         raise
     if last:
+        tell_fit(last)
         tell_provider(last)
     if not counts:
         return _say_json_report(last) if as_json else print_report(last)
-    summary = f"ran {counted(counts['ran'], 'file')}"
+    unit = "page" if "page" in last else "frame" if "frame" in last else "file"
+    summary = f"ran {counted(counts['ran'], unit)}"
     summary += f" after the {counts['resumed']:,} of a stopped run" if counts["resumed"] else ""
     summary += f", and {counts['failed']:,} failed" if counts["failed"] else ""
     tell(f"{summary}; saved {output}" if output else summary)

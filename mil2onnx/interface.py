@@ -1,19 +1,23 @@
 """What a converted model says about itself in `metadata_props`, so that running it needs no source."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.mil.positions import StateWrite
 from mil2onnx.mil.shapes import FlexibleShape, shape_text
 
 FORMAT_VERSION = 1
 STATE_SUFFIX = "_out"
+SAMPLE_RATE_KEY = "sample_rate"  # In the user metadata.
 ABOUT_KEYS = ("author", "license", "version", "description")
+SAMPLE_RATE_KEY = "sample_rate"  # In the user metadata.
 SYNTHETIC_WARNING = (
     "the weights are synthetic: the outputs mean nothing, and serve only to inspect and benchmark"
 )
@@ -37,6 +41,7 @@ class Port:
     keys: tuple[str | int, ...] = ()  # A dictionary is a vector, with an element for each of these.
     absent_is_nan: bool = False  # The element of a key that a dictionary lacks is NaN, and not 0.
     categories: tuple[str | int, ...] = ()  # The values that the model knows for a categorical input.
+    step: tuple[int, ...] = ()  # For a sequence: the shape of one step. The first axis has them end to end.
 
     def objection(self, shape: tuple[int, ...]) -> str | None:
         """Why the port does not take this shape, if it does not."""
@@ -44,7 +49,15 @@ class Port:
             isinstance(s, int) and s != n for s, n in zip(self.shape, shape)
         ):
             return f"the model takes {printable(shape_text(self.shape))}"
+        if self.step and shape[0] % self.step[0]:
+            return f"the model takes whole steps of {shape_text(self.step)}"
         return self.flexible.objection(shape)
+
+    def for_one_step(self) -> "Port":
+        """The port as if it took a single step, where it takes any number of them."""
+        if not self.step or isinstance(self.shape[0], int):
+            return self
+        return replace(self, shape=self.step, flexible=FlexibleShape(), step=())
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Port":
@@ -63,6 +76,9 @@ class Port:
         keys = _names(data.get("keys", ()))
         if keys and shape[-1:] != (len(keys),):
             raise ValueError("the keys do not match the shape")
+        step = tuple(map(int, data.get("step", ())))
+        if step and (len(step) != len(shape) or min(step) < 1):
+            raise ValueError("the step does not match the shape")
         return cls(
             name=str(data["name"]),
             dtype=dtype,
@@ -77,6 +93,7 @@ class Port:
             keys=keys,
             absent_is_nan=bool(data.get("absent_is_nan")),
             categories=_names(data.get("categories", ())),
+            step=step,
         )
 
 
@@ -120,6 +137,13 @@ class Interface:
         return any(isinstance(size, str) for port in self.inputs for size in port.shape)
 
     @property
+    def sample_rate(self) -> int | None:
+        """The rate of the recordings that the model takes, if its metadata has one."""
+        text = self.user_metadata.get(SAMPLE_RATE_KEY, "")
+        rate = int(text) if re.fullmatch("[0-9]{1,9}", text) else 0
+        return rate if 0 < rate <= limits.SAMPLE_RATE else None
+
+    @property
     def has_ranges(self) -> bool:
         """Whether an input takes any size within bounds, and not only those of a list."""
         return any(str in map(type, port.shape) and not port.flexible.enumerated for port in self.inputs)
@@ -128,6 +152,13 @@ class Interface:
     def outgrows_pinning(self) -> bool:
         """Whether it is known before the first call that no few sets of input shapes will do."""
         return bool(self.states) and self.has_ranges
+
+    @property
+    def sample_rate(self) -> int | None:
+        """The rate of the recordings that the model takes, if its metadata has one."""
+        text = self.user_metadata.get(SAMPLE_RATE_KEY, "")
+        rate = int(text) if re.fullmatch("[0-9]{1,9}", text) else 0
+        return rate if 0 < rate <= limits.SAMPLE_RATE else None
 
     @property
     def whole_states(self) -> list[Port]:

@@ -1,7 +1,9 @@
 """Fuzzes one reader, starting from the example models. Only Mil2OnnxError may come out of it.
 
     pip install -e ".[test]" atheris
-    python -m scripts.fuzz text|weights|coremldata|package|network|classic|espresso|archive [SECONDS]
+    python -m scripts.fuzz TARGET [SECONDS]
+
+The targets are text, weights, coremldata, package, network, classic, createml, trees, espresso and archive.
 
 A finding is saved in build/fuzz_findings. Fix it, and add a small test of its kind.
 """
@@ -26,7 +28,7 @@ with atheris.instrument_imports(include=["mil2onnx.readers", "mil2onnx.mil", "mi
     from scripts.fuzz_targets import FINDINGS, MODELS, TARGETS, EspressoTarget
 
 from scripts.network_mutation import change_fields, tested_networks
-from scripts.tested_models import classic_models, compiled_networks
+from scripts.tested_models import classic_models, compiled_networks, compiled_trees, create_ml_models
 from tests.examples import coremldata
 
 
@@ -60,9 +62,16 @@ def mend_tar_checksums(data: bytes, longest: int, seed: int) -> bytes:
     return bytes(changed)
 
 
+def change_fields_or_bytes(data: bytes, longest: int, seed: int) -> bytes:
+    """A text classifier's parameters are one field, with a layout of their own."""
+    return change_fields(data, longest, seed) if seed % 2 else atheris.Mutate(data, longest)
+
+
 SEEDS = {
     "network": tested_networks,
     "classic": classic_models,
+    "createml": create_ml_models,
+    "trees": compiled_trees,
     "espresso": compiled_networks,
     "archive": archives,
 }
@@ -123,6 +132,7 @@ def change_keys(data: bytes, longest: int, seed: int) -> bytes:
 
 
 MUTATORS = {
+    "createml": change_fields_or_bytes,
     "text": swap_words,
     "network": change_fields,
     "classic": change_fields,

@@ -17,7 +17,7 @@ from mil2onnx.mil.types import Array
 
 Report = Mapping[str, Any]
 
-_STEP_KEYS = ("frame", "seconds", "sample")
+_STEP_KEYS = ("page", "seconds", "sample")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 

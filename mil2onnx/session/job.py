@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from mil2onnx.disk.reservations import Reservations
 from mil2onnx.disk.snapshot import Snapshot
 from mil2onnx.disk.staging import require_outside
@@ -76,6 +78,8 @@ class Job:
 
     def run(self, on_report: Callable[[Report], None], progress: Progress) -> None:
         with system_errors():
+            if self._run_clip(on_report):
+                return
             if not self._items:
                 on_report(self._run_once())
                 return
@@ -100,6 +104,25 @@ class Job:
         if self._request.save_state:
             self._session.save_state(self._request.save_state)
         return report
+
+    def _run_clip(self, on_report: Callable[[Report], None]) -> bool:
+        """Reports on each frame, or returns False if no input is a clip that can be streamed."""
+        session, request, named = self._session, self._request, self._request.given.named
+        images = {x.name: named[x.name] for x in session.interface.inputs if x.color and x.name in named}
+        if self._items or request.given.table or all(isinstance(x, np.ndarray) for x in images.values()):
+            return False
+        from mil2onnx.session import each_frame
+
+        if not (clip := each_frame.clip_to_stream(session, images, request.output)):
+            return False
+        self._take(filter(None, [request.output]), _OUTPUT)
+        if request.load_state:
+            session.load_state(request.load_state)
+        results = session.run_frames({**named, **self._random_inputs(named, has_hints=False)})
+        each_frame.report_and_save(session, clip, results, request.output, on_report)
+        if request.save_state:
+            session.save_state(request.save_state)
+        return True
 
     def _run_and_keep_each(self) -> Iterator[Report]:
         """A report for each file, once it is on the disk. Those that a stopped run finished do not run."""
@@ -166,21 +189,19 @@ class Job:
         with advising(bool(made_up)):
             return self._session.run(replace(self._request.given, named={**named, **made_up}))
 
-    def _random_inputs(self, given: Mapping[str, Any]) -> dict[str, Array]:
+    def _random_inputs(self, given: Mapping[str, Any], has_hints: bool = True) -> dict[str, Array]:
         if self._request.seed is None:
             return {}
         options = self._session.input_options
         # What is given can suggest the others' sizes, but a whole signal is not the size of a frame.
-        hints = given if self._session.interface.is_flexible and not options.frames else {}
+        hints = given if has_hints and self._session.interface.is_flexible and not options.frames else {}
         inputs = self._session.random_inputs(self._request.seed, hints)
         return {name: x for name, x in inputs.items() if name not in (*given, *options.feed_back.values())}
 
     def _input_paths(self) -> Iterator[Path]:
         yield from (path for item in self._items for path in item.files.values())
-        given, texts = (
-            self._request.given,
-            {p.name for p in self._session.interface.inputs if p.dtype == "object"},
-        )
+        given = self._request.given
+        texts = {port.name for port in self._session.interface.inputs if port.dtype == "object"}
         values = [x for name, x in given.named.items() if name not in texts or not isinstance(x, str)]
         for value in (given.file, *values):
             for each in value if isinstance(value, list) else [value]:

@@ -14,6 +14,8 @@ def describe(session: Session, outputs: Result, saved: Sequence[Path]) -> dict[s
     """Reports on a run. Labels and detections are under `steps` or `samples` if there are several."""
     interface, context = outputs.interface, outputs.context
     count = predictions.sample_count(interface, outputs)
+    if context.is_of_clip and count == 1:  # Each frame has its own fit, even with no labels or boxes.
+        count = len(context.photos)
     is_single = count == 1 and not context.steps
     report: dict[str, Any] = {
         "provider": session.provider,
@@ -22,13 +24,14 @@ def describe(session: Session, outputs: Result, saved: Sequence[Path]) -> dict[s
         "synthetic_weights": interface.synthetic_weights,
         "outputs": {name: predictions.summarize(array) for name, array in outputs.items()},
         **(_sample(outputs, 0) if is_single else {"labels": None, "detections": None, "photo": None}),
+        "sample_rate": context.sample_rate,
         "saved": list(saved),
     }
     for port in interface.outputs:
         if port.keys and not context.steps:
             report["outputs"][port.name]["entries"] = dictionaries.from_vectors(port, outputs[port.name])
     if context.steps:
-        report["steps"] = _Steps(outputs)
+        report["steps"] = _Steps(outputs, has_samples=count == context.steps)
     elif not is_single:
         report["samples"] = [_sample(outputs, sample) for sample in range(count)]
     return report
@@ -45,7 +48,7 @@ def _sample(outputs: Result, sample: int) -> dict[str, Any]:
 class _Steps(Sequence[dict[str, Any]]):
     """Each frame or row, with its outputs that are a single value. An entry is made only when it is read."""
 
-    def __init__(self, outputs: Result) -> None:
+    def __init__(self, outputs: Result, has_samples: bool) -> None:
         # A report may outlive its run, so it keeps only the arrays that it shows.
         roles = {port.name: outputs[port.name] for port in outputs.interface.outputs if port.role}
         self._outputs = outputs.with_arrays(roles, outputs.context)
@@ -55,7 +58,9 @@ class _Steps(Sequence[dict[str, Any]]):
             for port in outputs.context.result_ports(outputs.interface)
             if outputs[port.name].size == len(self) and outputs[port.name].dtype != object
         }
-        self._has_samples = predictions.sample_count(outputs.interface, outputs) == len(self)
+        self._has_samples = has_samples
+        is_of_pictures = has_samples and outputs.context.is_of_clip
+        self._pictures = [_sample(outputs, step) for step in range(len(self))] if is_of_pictures else []
 
     def __len__(self) -> int:
         return len(self._starts)
@@ -64,10 +69,10 @@ class _Steps(Sequence[dict[str, Any]]):
         if isinstance(index, slice):
             return [self[step] for step in range(len(self))[index]]
         step, outputs = range(len(self))[index], self._outputs
-        labels = (
-            predictions.top_labels(outputs.interface, outputs, _TOP_LABELS, step)
-            if self._has_samples
-            else None
-        )
         values = {name: column[step].item() for name, column in self._columns.items()}
-        return {self._what: self._starts[step], "values": values, "labels": labels}
+        entry = {self._what: self._starts[step], "values": values, "labels": None}
+        if self._pictures:
+            return entry | self._pictures[step]
+        if self._has_samples:
+            return entry | {"labels": predictions.top_labels(outputs.interface, outputs, _TOP_LABELS, step)}
+        return entry

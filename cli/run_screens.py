@@ -48,7 +48,9 @@ def print_report(report: Report) -> None:
 def print_file(report: Report) -> None:
     """One line for one of many files, or for a frame of a video."""
     steps = report.get("steps", ())
-    if not (gist := _gist(report) or _gist_of_steps(steps)):
+    if report.get("resumed"):
+        gist = "done by an earlier run"
+    elif not (gist := _gist(report) or _gist_of_steps(steps)):
         name, summary = next(iter(report["outputs"].items()))
         is_one_value = math.prod(summary["shape"]) == 1
         gist = f"{name} {_number(summary['first_values'][0]) if is_one_value else _statistics(summary)}"
@@ -108,7 +110,7 @@ def _print_steps(steps: Sequence[Report]) -> list[str]:
     """The first rows of a table, or all of a recording in a few spans. Returns the outputs that it shows."""
     what, names = next(iter(steps[0])), list(steps[0]["values"])
     span = 1 if what == "row" else math.ceil(len(steps) / _MOST_ROWS)
-    groups = [steps[start : start + span] for start in range(0, len(steps), span)][:_MOST_ROWS]
+    groups = [steps[start : start + span] for start in range(0, len(steps), span)[:_MOST_ROWS]]
     title = counted(len(steps), what if what in ("row", "page") else "frame")
     if not names:
         say(title)

@@ -87,6 +87,13 @@ def test_a_recording_to_speech_probabilities():
     assert (speech[(seconds < 0.07) | (seconds > 0.4)] < 0.1).all()
 
 
+@pytest.mark.usefixtures("_beside_the_models")
+def test_predictions_for_a_csv():
+    name = "docs/guide/tables.md"
+    first, *_ = (cli(*shlex.split(command)[1:]).stdout for command in blocks(name, "sh"))
+    assert first.split() == blocks(name, "text")[0].split()
+
+
 def test_commands_have_no_single_quotes_which_cmd_exe_lacks():
     for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
         lines = [line for block in blocks(path, "sh") for line in block.splitlines()]

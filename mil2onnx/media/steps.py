@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mil2onnx.media.clip_frames import ClipFrames
 
 Call = Callable[[Mapping[str, Any]], dict[str, Array]]  # Runs the model once, on array-likes by name.
+OpenBatched = Callable[[], tuple[Interface, Call] | None]  # Gives the model for any number of samples.
 
 
 def _labels_a_recording(interface: Interface, loaded: Mapping[str, Loaded]) -> bool:
@@ -58,7 +59,7 @@ def _counted(
 
 class Steps:
     def __init__(self, interface: Interface, given: Given, options: InputOptions) -> None:
-        self._interface, self._options, self._table = interface, options, given.table
+        self._interface = interface
         self._loaded = loading.load_all(interface, given.named, options)
         context = loading.context_of_inputs(interface, self._loaded, options)
         self._context = _with_thresholds(context, interface, options)
@@ -66,9 +67,9 @@ class Steps:
         if given.table and options.frames:
             raise Mil2OnnxError("`frames` takes a signal from `inputs`, and no table of rows")
         if given.table:
-            from mil2onnx.media.rows import Rows
+            from mil2onnx.media.row_runs import RowRuns
 
-            self._rows = Rows(interface, given.table, self._loaded)
+            self._rows = RowRuns(interface, given.table, self._loaded, options)
         elif any(each.is_clip for each in self._loaded.values()):
             from mil2onnx.media.clip_frames import ClipFrames
 
@@ -85,7 +86,7 @@ class Steps:
     def first(self) -> dict[str, Any]:
         """The inputs of the first call."""
         if self._rows is not None:
-            return next(self._row_inputs())[1]
+            return self._rows.inputs(0)
         frames = self._frames or self._clip
         return frames.first() if frames else loading.array_likes(self._interface, self._loaded)
 
@@ -98,7 +99,9 @@ class Steps:
             progress("Running frames", done, max(done, self._clip.expected_count))
             yield outputs, replace(self._context, photos=(photo,))
 
-    def run(self, call: Call, progress: Progress) -> tuple[dict[str, Array], Context]:
+    def run(
+        self, call: Call, progress: Progress, open_batched: OpenBatched = lambda: None
+    ) -> tuple[dict[str, Array], Context]:
         """The outputs, which have a new first axis for frames or rows."""
         if self._frames:
             arrays = stacked(_counted(self._frames.run(call), self._frames.expected_count, progress))
@@ -106,17 +109,11 @@ class Steps:
             return arrays, replace(self._context, steps=count, windows=self._frames.windows)
         if self._clip:
             return self._run_clip(self._clip, call, progress)
-        results = []
-        if self._rows is None or self._table is None:
+        if self._rows is None:
             return call(self.first()), self._context
-        for line, inputs in self._row_inputs():
-            try:
-                results.append(call(inputs))
-            except Mil2OnnxError as error:
-                raise Mil2OnnxError(f"{self._table.name}: line {line}: {error}") from error
-            progress("Running rows", len(results), len(self._rows))
-        photos = self._context.photos * len(results)
-        return stacked(results), replace(self._context, steps=len(results), photos=photos)
+        count = len(self._rows)
+        context = replace(self._context, steps=count, photos=self._context.photos * count)
+        return self._rows.run(call, open_batched, progress), context
 
     def _run_clip(
         self, clip: "ClipFrames", call: Call, progress: Progress
@@ -131,10 +128,3 @@ class Steps:
         arrays = stacked(_counted(frames(), clip.expected_count, progress))
         arrays |= predictions.padded_boxes(self._interface, arrays)
         return arrays, replace(self._context, steps=len(photos), photos=tuple(photos))
-
-    def _row_inputs(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        for line, cells in self._rows or ():
-            yield (
-                line,
-                loading.array_likes(self._interface, loading.load_all(self._interface, cells, self._options)),
-            )

@@ -37,25 +37,23 @@ def report_and_save(
     results: Iterator[Result],
     output: Path | None,
     on_report: Callable[[Report], None],
-) -> list[Report]:
-    """Saves the frames as a video or as JSON lines, and returns a report for each."""
-    found: list[Report] = []
+) -> None:
+    """Saves the frames as a video or as JSON lines, and reports on each."""
 
-    def reported() -> Iterator[Result]:
+    def reported() -> Iterator[tuple[Result, Report]]:
         for result in results:
             (photo,) = result.photos
             place = dict([("frame", photo.frame), photo.place])
-            found.append({"file": clip.file.path, **place, **reports.describe(session, result, [])})
-            on_report(found[-1])
-            yield result
+            report = {"file": clip.file.path, **place, **reports.describe(session, result, [])}
+            on_report(report)
+            yield result, report
 
     if output is None:
         for _ in reported():
             pass
     elif output.suffix.lower() == _LINES_SUFFIX:
         with replacing(output) as scratch, scratch.open("w", encoding="utf-8") as lines:
-            lines.writelines(json.dumps(json_ready(found[-1])) + "\n" for _ in reported())
+            lines.writelines(json.dumps(json_ready(report)) + "\n" for _, report in reported())
     else:
         with replacing(output) as scratch:
-            saving.write_video(scratch, session.interface, reported())
-    return found
+            saving.write_video(scratch, session.interface, (result for result, _ in reported()))

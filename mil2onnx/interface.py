@@ -175,7 +175,9 @@ class Interface:
         ports = {kind: list(map(asdict, getattr(self, kind))) for kind in kinds}
         metadata = {
             "mil2onnx.format": str(FORMAT_VERSION),
-            "mil2onnx.interface": json.dumps({**ports, "required_sizes": self.required_sizes}),
+            "mil2onnx.interface": json.dumps(
+                {**ports, "required_sizes": self.required_sizes}, separators=(",", ":")
+            ),
             "mil2onnx.function": self.function,
             "mil2onnx.functions": json.dumps(self.functions) if self.functions else None,
             "mil2onnx.target": self.target,

@@ -17,5 +17,5 @@ def fail_if(b: GraphBuilder, is_wrong: Tensor, complaint: str, x: Tensor) -> Ten
     origin, b.origin = b.origin, Origin(NODE_NAME.format(complaint), b.origin.kind)
     # With its true size of 1, the split would be simplified away.
     (zeros,) = b.emit("Split", [b.tensor([0], I32), length], {"axis": 0}, [(I32, (dims.unknown(1),))])
-    b.origin = origin
+    b.origin, zeros.name = origin, f"{origin.name}/Split"  # Only the node needs the long name.
     return b.Add(x, b.cast(b.ReduceSum(zeros, [0], keepdims=0), x.dtype))

@@ -45,7 +45,8 @@ def _accurate_if_long(
     def long_form() -> Tensor:
         return b.cast(b.reshape(accurate(b.cast(node[0], F32)), result.shape), result.dtype)
 
-    if dims.low(count) > most:
+    is_one_signal = all(size == 1 for axis, size in enumerate(node[0].shape) if axis not in axes)
+    if dims.low(count) > most or (is_one_signal and node.op in _REDUCTIONS):  # A short one costs nothing.
         return long_form()
     is_long, types = b.Greater(b.ints([count]), most), [(result.dtype, result.shape)]
     with b.subgraph() as long:
@@ -78,7 +79,10 @@ def _in_blocks(b: Rewriter, x: Tensor, axis: int, block: int) -> Tensor:
     count, missing = dims.ceil_div(size, block), b.Mod(b.ints([-size]), block)
     pads = b.Concat([0] * (x.rank + axis), missing, [0] * len(after), axis=0)
     (padded,) = b.emit("Pad", [x, pads], {}, [(x.dtype, (*before, count * block, *after))])
-    return b.reshape(padded, [*before, count, block, *after])
+    shape = (*before, count, block, *after)
+    if (others := dims.static([*before, *after])) is not None and all(others):
+        return b.emit("Reshape", [padded, b.ints([*before, -1, block, *after])], {}, [(x.dtype, shape)])[0]
+    return b.reshape(padded, shape)
 
 
 def _mean(b: Rewriter, x: Tensor, axes: Sequence[int]) -> Tensor:

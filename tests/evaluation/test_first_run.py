@@ -127,3 +127,14 @@ def test_a_wrong_decision_is_not_taken_for_a_tie(fake, tmp_path):
     fake.distort = lambda name, value: value + 1 if name == "y" else value
     with pytest.raises(Mil2OnnxError, match="diverge is reduce_argmax"):
         Session(write_program(tmp_path, program("x[2, 8]", "y", *lines)), "cuda").run(X)
+
+
+def test_logarithms_may_magnify_the_rounding_of_small_values_but_add_no_error(fake, tmp_path):
+    lines = "power[16] = abs(x = x)", "y[16] = log(x = power)"
+    source = write_program(tmp_path, program("x[16]", "y", *lines, dtype="fp16"))
+    x, wrong = {"x": np.linspace(0.004, 1, 16)}, {"y": lambda y: np.log(np.exp(y) + 0.002)}
+    fake.distort = lambda name, value: wrong.get(name, np.copy)(value)
+    with pytest.raises(Mil2OnnxError, match=r"'y' differs \(2\d\.\d dB"):
+        Session(source, "cuda", device=1).run(x)
+    wrong["power"] = lambda power: power + 0.002
+    assert Session(source, "cuda").run(x)["y"][0] == pytest.approx(np.log(0.006), abs=0.01)

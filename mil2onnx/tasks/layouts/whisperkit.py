@@ -5,7 +5,7 @@ over random sounds, and the decoder itself gives the exact ones.
 """
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -48,7 +48,9 @@ class WhisperKit(SpeechLayout):
         return {role: parts[0] for role, parts in found.items()} if all(found.values()) else None
 
     def companions(self, tokenizer: PathLike | None) -> dict[str, bytes]:
-        return super().companions(tokenizer) | self._tokens(tokenizer).tokenizer.files.for_engines()
+        files = dict(self._tokens(tokenizer).tokenizer.files.files)
+        files.pop("config.json", None)  # The tokenizer may be that of another size.
+        return files | super().companions(tokenizer)
 
     def recogniser(self, open_part: Opener, tokenizer: PathLike | None) -> Recogniser:
         tokens = self._tokens(tokenizer)
@@ -56,9 +58,12 @@ class WhisperKit(SpeechLayout):
 
     def _tokens(self, named: PathLike | None) -> WhisperTokens:
         count = _size(self.parts["decoder"], "logits")
-        settings = self.folder.settings("config.json") | self.folder.settings("generation_config.json")
+        tokenizer = self._tokenizer(named, count)
+        settings: dict[str, Any] = {}
+        for name in self.configuration:  # The source's own stands in for a file that the folder lacks.
+            settings |= self.folder.settings(name) or tokenizer.files.settings.get(name, {})
         frames = _size(self.parts["encoder"], _ENCODED)
-        return WhisperTokens(self._tokenizer(named, count), settings, count, frames)
+        return WhisperTokens(tokenizer, settings, count, frames)
 
     def _tokenizer(self, named: PathLike | None, count: int) -> Tokenizer:
         interface = self.parts["decoder"].interface

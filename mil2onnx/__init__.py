@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from mil2onnx.graph.nodes import Tensor
     from mil2onnx.opsets import Builder, lowers
     from mil2onnx.session import Result, Session
+    from mil2onnx.tasks.speech.transcriber import Transcriber
     from mil2onnx.tasks.text.encoder import TextEncoder
 
 # These are loaded on first use, so that `mil2onnx --help` does not wait for NumPy. The rest are in `api`.
@@ -24,6 +25,7 @@ _HOMES = {
     "Result": "session",
     "Session": "session",
     "Tensor": "graph.nodes",
+    "Transcriber": "tasks.speech.transcriber",
     "TextEncoder": "tasks.text.encoder",
     "lowers": "opsets",
 }
@@ -38,6 +40,7 @@ __all__ = [
     "SeveralModelsError",
     "Tensor",
     "TextEncoder",
+    "Transcriber",
     "VerificationError",
     "__version__",
     "bench",
@@ -55,6 +58,7 @@ __all__ = [
     "selftest",
     "stop_on_signals",
     "to_model",
+    "transcribe",
     "verify",
 ]
 

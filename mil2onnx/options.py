@@ -39,6 +39,7 @@ ALL_TARGETS = (*TARGETS, *ENGINE_TARGETS)
 DEFAULT_TARGET = TARGETS[0]
 PRECISIONS = ("fp32", "source")
 ARCHITECTURES = ("x86", "arm")
+TRANSCRIPT_FORMATS = ("txt", "srt", "vtt", "json")
 FITS = ("letterbox", "crop", "stretch")
 
 PORTS, TARGET, WEIGHTS = "The model's inputs and outputs", "Target", "Weights"

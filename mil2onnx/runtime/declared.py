@@ -152,6 +152,7 @@ def _port(value: ValueInfoProto, origin: Port | None) -> Port:
         port,
         shape=shape,
         flexible=_flexibility(shape, origin),
+        made_up_shape=None,
         color=origin.color if has_same_channels else None,
         role=origin.role if has_same_classes else None,
     )

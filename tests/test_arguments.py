@@ -1,6 +1,7 @@
 """An argument of the wrong kind gets a clear error from every public function."""
 
 import inspect
+from collections.abc import Iterator
 
 import numpy as np
 import pytest
@@ -42,7 +43,7 @@ def test_each_argument_of_a_session_s_methods(tmp_path):
             for wrong in WRONG:
                 with pytest.raises(Mil2OnnxError):
                     found = method(**{key: good[key] for key in names if key in good} | {name: wrong})
-                    if isinstance(found, map):  # It runs as it is read.
+                    if isinstance(found, Iterator):  # It runs as it is read.
                         next(found)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import mil2onnx
 from mil2onnx.display import counted, json_ready
 from mil2onnx.options import TextOptions
 
-from .options import PLACE, flag, flags_of, or_the_pipe
+from .options import PLACE, flag, flags_of
 from .output import progress_bar, say, say_as_is, say_json, say_table
 from .run_screens import Report, tell_provider
 
@@ -27,7 +28,7 @@ def or_on_text(run_on_arrays: Callable[..., None]) -> Callable[..., None]:
         "--text-file",
         type=PLACE,
         metavar="FILE",
-        callback=lambda context, _, text: or_the_pipe(context, text),
+        callback=lambda _, __, text: sys.stdin.buffer if text == "-" else text,
         help="One text a line, or - for a pipe. -o is a .npy, .npz, .jsonl, .json or .csv.",
     )
     @flags_of(TextOptions)

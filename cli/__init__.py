@@ -11,6 +11,7 @@ from mil2onnx import __version__
 
 from .bench import bench
 from .cache import cache
+from .chat import chat
 from .convert import convert
 from .inspect import inspect
 from .output import is_closed_pipe, silence, tell
@@ -18,12 +19,13 @@ from .providers import providers
 from .rules import rules
 from .run import run
 from .selftest import selftest
+from .transcribe import transcribe
 from .verify import verify
 
 
 class _Commands(click.Group):
     def main(self, *arguments: Any, **keywords: Any) -> Any:
-        """A stream that lacks a character spells it out, and one that is full gives an error."""
+        """Runs the command. Characters that a stream lacks are escaped, and a full stream gives an error."""
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")
@@ -41,7 +43,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[convert, run, inspect, verify, bench, providers, selftest, rules, cache],
+    commands=[convert, run, transcribe, chat, inspect, verify, bench, providers, selftest, rules, cache],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="mil2onnx")

@@ -25,7 +25,7 @@ from .options import with_flags
 from .tables import table_lines
 
 _COLORS = {"error": "red", "warning": "yellow"}
-# A command to its clause's end, one of ours, a shape, and a figure with its unit.
+# Kept on one line: a command up to its clause's end, a mil2onnx command, a shape, a figure with its unit.
 _READ_AS_ONE = re.compile(
     r"\bpip (?:un)?install .*?(?=; |, | \(|$)|'mil2onnx [^']*'|\[[^\[\]]{0,60}\]|\d (?:[KMGT]i?B|m?s|dB|Hz)\b"
 )
@@ -59,10 +59,10 @@ def silence(stream: TextIO) -> None:
         os.dup2(nowhere.fileno(), stream.fileno())
 
 
-def _echo(text: str, stream: TextIO) -> None:
+def _echo(text: str, stream: TextIO, ends_line: bool = True) -> None:
     try:
         # Left to find the stream itself, click would write past a progress bar's stand-in for it.
-        click.echo(text, stream)
+        click.echo(text, stream, nl=ends_line)
     except OSError as error:
         if not is_closed_pipe(error):
             raise
@@ -70,8 +70,8 @@ def _echo(text: str, stream: TextIO) -> None:
         raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from None
 
 
-def say_as_is(text: str) -> None:
-    _echo(text, sys.stdout)
+def say_as_is(text: str, ends_line: bool = True) -> None:
+    _echo(text, sys.stdout, ends_line)
 
 
 def say(text: str = "") -> None:
@@ -79,7 +79,7 @@ def say(text: str = "") -> None:
 
 
 def say_verdict(verdict: Verdict, details: str = "", indent: str = "") -> None:
-    """The details follow on the same line. Each further line of them is indented."""
+    """Prints a verdict with its details on the same line, and indents any further lines."""
     text = _fitted(f"{indent}{verdict}{with_flags(details)}".replace("\n", "\n" + indent), sys.stdout)
     say_as_is(_marked(text, verdict.words, verdict.color))
 
@@ -99,7 +99,7 @@ def say_table(rows: Sequence[Sequence[object]], indent: str = "  ") -> None:
 
 
 def _fitted(text: str, stream: TextIO | None) -> str:
-    """Each of its lines, made printable and wrapped for the stream."""
+    """The text with each line made printable, and wrapped for the stream."""
     width = _width(stream)
     return "\n".join(wrapped(printable(line), width) for line in text.split("\n"))
 
@@ -117,7 +117,7 @@ def wrapped(line: str, width: int | None) -> str:
 
 
 def _marked(text: str, words: str, color: str | None) -> str:
-    """With the first `words` that stand alone in bold and in colour."""
+    """The text, with the first whole occurrence of `words` in bold and in colour."""
     if os.environ.get("NO_COLOR"):
         return text
     alone = rf"(?<!\S){re.escape(words)}(?![^\s:,])"
@@ -125,7 +125,7 @@ def _marked(text: str, words: str, color: str | None) -> str:
 
 
 def _width(stream: TextIO | None) -> int | None:
-    """None for a file or a pipe, where lines stay whole so that they can be searched."""
+    """The terminal's width, or None for a file or a pipe, where lines stay whole for searching."""
     try:
         return (os.get_terminal_size(stream.fileno()).columns or 80) if stream else None
     except (OSError, ValueError):
@@ -212,7 +212,7 @@ def _rare_cycle_collection() -> Iterator[None]:
 
 @contextmanager
 def progress_bar() -> Iterator[Progress | None]:
-    """A bar that leaves no trace, and none where stderr is not a terminal."""
+    """Shows a progress bar until the block ends. Yields None where stderr is not a terminal."""
     if not sys.stderr.isatty():
         yield None
         return

@@ -16,18 +16,25 @@ if TYPE_CHECKING:
     from mil2onnx.graph.nodes import Tensor
     from mil2onnx.opsets import Builder, lowers
     from mil2onnx.session import Result, Session
+    from mil2onnx.tasks.chat.conversation import Chat
+    from mil2onnx.tasks.speech.transcriber import Transcriber
+    from mil2onnx.tasks.text.encoder import TextEncoder
 
 # These are loaded on first use, so that `mil2onnx --help` does not wait for NumPy. The rest are in `api`.
 _HOMES = {
     "Builder": "opsets",
+    "Chat": "tasks.chat.conversation",
     "Result": "session",
     "Session": "session",
     "Tensor": "graph.nodes",
+    "Transcriber": "tasks.speech.transcriber",
+    "TextEncoder": "tasks.text.encoder",
     "lowers": "opsets",
 }
 
 __all__ = [
     "Builder",
+    "Chat",
     "Mil2OnnxError",
     "Mil2OnnxWarning",
     "OptionError",
@@ -35,10 +42,13 @@ __all__ = [
     "Session",
     "SeveralModelsError",
     "Tensor",
+    "TextEncoder",
+    "Transcriber",
     "VerificationError",
     "__version__",
     "bench",
     "cache_dir",
+    "chat",
     "clear_cache",
     "convert",
     "convert_many",
@@ -48,9 +58,11 @@ __all__ = [
     "providers",
     "rules",
     "run",
+    "run_text",
     "selftest",
     "stop_on_signals",
     "to_model",
+    "transcribe",
     "verify",
 ]
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from mil2onnx.arguments import checked
 from mil2onnx.errors import system_errors, warn
-from mil2onnx.keywords import ConvertKeywords, EvaluationKeywords, SessionKeywords
-from mil2onnx.options import ALL_TARGETS, Options, PathLike, Progress, no_progress
+from mil2onnx.keywords import ChatKeywords, ConvertKeywords, EvaluationKeywords, SessionKeywords, TextKeywords
+from mil2onnx.options import ALL_TARGETS, InputOptions, Options, PathLike, Progress, no_progress
 from mil2onnx.sources.coremltools_objects import ModelSource, on_disk
 from mil2onnx.spelling import choice_of
 
@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from mil2onnx.runtime.providers import ProviderSummary
     from mil2onnx.selftesting import SelfTest
     from mil2onnx.targets import RuleSummary
+    from mil2onnx.tasks.chat.conversation import Reply
+    from mil2onnx.tasks.speech.job import Transcribed
+    from mil2onnx.tasks.speech.transcript import Segment
 
 
 @checked
@@ -44,14 +47,15 @@ def convert(
     """
     from mil2onnx.evaluation import converting
     from mil2onnx.sources.opening import open_model
+    from mil2onnx.tasks.whole_models import with_own_files
 
     chosen = Options.from_keywords(options, all_functions=all_functions)
     if verify:
         from mil2onnx.evaluation.verification import convert_verified
 
-        return convert_verified(source, chosen, output, progress or no_progress)
+        return with_own_files(convert_verified(source, chosen, output, progress or no_progress), source)
     with system_errors(), open_model(on_disk(source), chosen) as opened:
-        return converting.convert(opened, chosen, output, progress or no_progress)
+        return with_own_files(converting.convert(opened, chosen, output, progress or no_progress), source)
 
 
 @checked
@@ -64,13 +68,20 @@ def convert_many(
     progress: Progress | None = None,
     **options: Unpack[ConvertKeywords],
 ) -> "Iterator[Outcome[Report]]":
-    """Converts each model that the sources hold into the folder `output`, as the iterator is read."""
+    """Converts each model that the sources hold into the folder `output`, as the iterator is read.
+
+    The parts of one model are written with their tokenizer and their configuration.
+    """
     from mil2onnx.evaluation import many
+    from mil2onnx.tasks.whole_models import FolderConversion, layout_of_parts
 
     chosen = Options.from_keywords(options, all_functions=all_functions)
     members = many.members(sources, chosen)
     paths = many.outputs_in(Path(output or "."), members, chosen)
     how: dict[str, Any] = {"all_functions": all_functions, "verify": verify, "progress": progress, **options}
+    if FolderConversion.applies(chosen) and (layout := layout_of_parts(sources)):
+        whole = FolderConversion(layout, output, list(paths.values()), how)
+        return many.in_turn(members, lambda member: whole.convert(convert, member.path, paths[member.label]))
     return many.in_turn(members, lambda member: convert(member.path, paths[member.label], **how))
 
 
@@ -89,10 +100,10 @@ def to_model(
     chosen, progress, owner = Options.from_keywords(options), progress or no_progress, ExitStack()
     with system_errors(), ExitStack() as files:
         opened = files.enter_context(open_model(on_disk(source), chosen))
-        chosen, tuning = with_fastest_rules(opened, chosen, progress)
+        chosen, tune_notices = with_fastest_rules(opened, chosen, progress)
         model, notices = build_in_memory(opened, chosen, progress, owner)
         weakref.finalize(owner, files.pop_all().close)
-    for notice in notices + tuning:
+    for notice in notices + tune_notices:
         warn(notice)
     return model
 
@@ -115,16 +126,63 @@ def run(
 ) -> list[dict[str, Any]]:
     """Runs a model and saves its outputs, as `mil2onnx run` does. For the arrays themselves, use `Session`.
 
-    It returns a report on the run, or one for each file of a folder. `on_report` gets each as it is ready.
+    It returns a report on the run, or one for each file of a folder. Given `on_report`, it hands each
+    to that as it is ready, and keeps none.
     """
     from mil2onnx.session import Session
     from mil2onnx.session.job import Job, Request
 
     request = Request.of(
-        inputs or {}, inputs_file, seed if random_inputs else None, output, load_state, save_state
+        inputs or {}, inputs_file, seed if random_inputs else None, options, output, load_state, save_state
     )
+    reports: list[dict[str, Any]] = []
     with Session(model, ep, progress=progress, **options) as session:
-        return Job(session, request).run(on_report or (lambda _: None), progress or no_progress)
+        Job(session, request).run(on_report or reports.append, progress or no_progress)
+    return reports
+
+
+@checked
+def run_text(
+    model: "ModelSource | OnnxModel",
+    text: str | Sequence[str] | None = None,
+    *,
+    text_file: PathLike | IOBase | None = None,
+    ep: str = "auto",
+    inputs: Mapping[str, Any] | None = None,
+    output: PathLike | None = None,
+    on_report: Callable[[dict[str, Any]], None] | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[TextKeywords],
+) -> dict[str, Any]:
+    """Runs a text model on texts, or on each line of a file, and saves the results, as `mil2onnx run` does.
+
+    It returns a summary, and `on_report` gets each text's result. To keep the model, use `TextEncoder`.
+    """
+    from mil2onnx.tasks.text.encoder import TextEncoder
+    from mil2onnx.tasks.text.job import TextJob
+
+    with system_errors():
+        job = TextJob(text, text_file, InputOptions.from_keywords(options).encoding, output)
+        with TextEncoder(model, ep, inputs=inputs, progress=progress, **options) as encoder:
+            return job.run(encoder, on_report or (lambda _: None), progress or no_progress)
+
+
+@checked
+def chat(
+    model: PathLike,
+    prompt: str | None = None,
+    *,
+    messages: Sequence[Mapping[str, Any]] | PathLike = (),
+    system: str | None = None,
+    ep: str = "auto",
+    progress: Progress | None = None,
+    **options: Unpack[ChatKeywords],
+) -> "Reply":
+    """Gives a language model's reply to a prompt, or to messages. For streaming or more turns, use `Chat`."""
+    from mil2onnx.tasks.chat.conversation import Chat
+
+    with Chat(model, ep, messages=messages, system=system, progress=progress, **options) as conversation:
+        return conversation.reply(prompt)
 
 
 @checked
@@ -133,8 +191,9 @@ def inspect(
 ) -> "Inspection":
     """Describes a source or an ONNX file, and where the provider `ep` puts its nodes."""
     from mil2onnx.evaluation import inspection
+    from mil2onnx.tasks.whole_models import with_own_layout
 
-    return inspection.inspect(model, ep, Options.from_keywords(options))
+    return with_own_layout(inspection.inspect(model, ep, Options.from_keywords(options)), model)
 
 
 @checked
@@ -143,9 +202,12 @@ def inspect_many(
 ) -> "Iterator[Outcome[Inspection]]":
     """Describes each model that the sources hold, as the iterator is read."""
     from mil2onnx.evaluation import many
+    from mil2onnx.tasks.whole_models import as_part_of, layout_of_parts
 
-    members = many.members(sources, Options.from_keywords(options))
-    return many.in_turn(members, lambda member: inspect(member.path, ep, **options))
+    members, layout = many.members(sources, Options.from_keywords(options)), layout_of_parts(sources)
+    return many.in_turn(
+        members, lambda each: as_part_of(layout, inspect(each.path, ep, **options), each.path)
+    )
 
 
 @checked
@@ -192,6 +254,33 @@ def bench(
 
     case, names = Case.of(inputs or {}, inputs_file, seed, options), [eps] if isinstance(eps, str) else eps
     return benchmarking.bench(model, names, case, options, runs, top, progress or no_progress)
+
+
+@checked
+def transcribe(
+    model: PathLike,
+    recordings: Sequence[PathLike | IOBase] | PathLike | IOBase,
+    *,
+    language: str | None = None,
+    output: PathLike | None = None,
+    format: str | None = None,
+    parts: Sequence[str] = (),
+    ep: str = "auto",
+    on_segment: "Callable[[Segment], None] | None" = None,
+    on_done: "Callable[[Transcribed], None] | None" = None,
+    progress: Progress | None = None,
+    **options: Unpack[SessionKeywords],
+) -> "list[Transcribed]":
+    """Transcribes recordings and saves them, as `mil2onnx transcribe` does. `Transcriber` keeps the model.
+
+    Each result has a `file` and a `transcript`. Among several, one that fails has an `error` instead.
+    """
+    from mil2onnx.tasks.speech.job import Job
+    from mil2onnx.tasks.speech.transcriber import Transcriber
+
+    job = Job(recordings, output, format)
+    with Transcriber(model, ep, parts=parts, progress=progress, **options) as transcriber:
+        return job.run(transcriber, language, on_segment, on_done)
 
 
 @checked

@@ -17,6 +17,7 @@ FORMAT_VERSION = 1
 STATE_SUFFIX = "_out"
 SAMPLE_RATE_KEY = "sample_rate"  # In the user metadata.
 ABOUT_KEYS = ("author", "license", "version", "description")
+SAMPLE_RATE_KEY = "sample_rate"  # In the user metadata.
 SYNTHETIC_WARNING = (
     "the weights are synthetic: the outputs mean nothing, and serve only to inspect and benchmark"
 )
@@ -37,6 +38,8 @@ class Port:
     role: str | None = None  # "label", "probabilities", "confidence" or "coordinates".
     description: str = ""
     safe_integer: int = 1  # Made-up integers go up to this.
+    made_up_shape: tuple[int, ...] | None = None  # Where the default shape is too short to run.
+    table_rows: int | None = None  # Of the table in which an input is looked up, as token ids are.
     keys: tuple[str | int, ...] = ()  # A dictionary is a vector, with an element for each of these.
     absent_is_nan: bool = False  # The element of a key that a dictionary lacks is NaN, and not 0.
     categories: tuple[str | int, ...] = ()  # The values that the model knows for a categorical input.
@@ -73,6 +76,7 @@ class Port:
         default = None if data["default"] is None else float(data["default"])
         dtype = np.dtype(data["dtype"]).name
         keys = _names(data.get("keys", ()))
+        made_up = tuple(map(int, data.get("made_up_shape") or ()))
         if keys and shape[-1:] != (len(keys),):
             raise ValueError("the keys do not match the shape")
         step = tuple(map(int, data.get("step", ())))
@@ -89,6 +93,8 @@ class Port:
             role=data["role"],
             description=data["description"],
             safe_integer=min(max(int(data["safe_integer"]), 0), 100),
+            made_up_shape=made_up if len(made_up) == len(shape) > 0 else None,
+            table_rows=None if data.get("table_rows") is None else int(data["table_rows"]),
             keys=keys,
             absent_is_nan=bool(data.get("absent_is_nan")),
             categories=_names(data.get("categories", ())),
@@ -136,6 +142,13 @@ class Interface:
         return any(isinstance(size, str) for port in self.inputs for size in port.shape)
 
     @property
+    def sample_rate(self) -> int | None:
+        """The rate of the recordings that the model takes, if its metadata has one."""
+        text = self.user_metadata.get(SAMPLE_RATE_KEY, "")
+        rate = int(text) if re.fullmatch("[0-9]{1,9}", text) else 0
+        return rate if 0 < rate <= limits.SAMPLE_RATE else None
+
+    @property
     def has_ranges(self) -> bool:
         """Whether an input takes any size within bounds, and not only those of a list."""
         return any(str in map(type, port.shape) and not port.flexible.enumerated for port in self.inputs)
@@ -144,13 +157,6 @@ class Interface:
     def outgrows_pinning(self) -> bool:
         """Whether it is known before the first call that no few sets of input shapes will do."""
         return bool(self.states) and self.has_ranges
-
-    @property
-    def sample_rate(self) -> int | None:
-        """The rate of the recordings that the model takes, if its metadata has one."""
-        text = self.user_metadata.get(SAMPLE_RATE_KEY, "")
-        rate = int(text) if re.fullmatch("[0-9]{1,9}", text) else 0
-        return rate if 0 < rate <= limits.SAMPLE_RATE else None
 
     @property
     def whole_states(self) -> list[Port]:
@@ -172,7 +178,9 @@ class Interface:
         ports = {kind: list(map(asdict, getattr(self, kind))) for kind in kinds}
         metadata = {
             "mil2onnx.format": str(FORMAT_VERSION),
-            "mil2onnx.interface": json.dumps({**ports, "required_sizes": self.required_sizes}),
+            "mil2onnx.interface": json.dumps(
+                {**ports, "required_sizes": self.required_sizes}, separators=(",", ":")
+            ),
             "mil2onnx.function": self.function,
             "mil2onnx.functions": json.dumps(self.functions) if self.functions else None,
             "mil2onnx.target": self.target,
@@ -187,7 +195,7 @@ class Interface:
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str]) -> "Interface | None":
-        """None for a model that we did not make."""
+        """Reads the interface from a file's metadata, or returns None for a model that we did not make."""
         if "mil2onnx.format" not in metadata:
             return None
         try:

@@ -8,8 +8,10 @@ class ConvertKeywords(TypedDict, total=False):
     function: str | None
     shapes: Mapping[str, Sequence[int]] | None
     batch: int | str | None
+    length: str | None
     outputs: Mapping[str, str] | Sequence[str] | None
     from_stage: int | None
+    last_token: bool | None
     io_type: str | None
     default: Mapping[str, float] | None
     target: str | None
@@ -28,6 +30,9 @@ class ConvertKeywords(TypedDict, total=False):
 
 class EvaluationKeywords(ConvertKeywords, total=False):
     fit: str | None
+    confidence: float | None
+    iou: float | None
+    encoding: str | None
     sample_rate: int | None
     frames: bool | None
     hop: int | None
@@ -40,3 +45,29 @@ class EvaluationKeywords(ConvertKeywords, total=False):
 class SessionKeywords(EvaluationKeywords, total=False):
     allow_fallback: bool | None
     no_check: bool | None
+
+class TextKeywords(SessionKeywords, total=False):
+    pool: str | None
+    labels: Sequence[str] | None
+
+class ReplyKeywords(TypedDict, total=False):
+    temperature: float | None
+    top_p: float | None
+    top_k: int | None
+    repetition_penalty: float | None
+    seed: int | None
+    max_tokens: int | None
+
+class ChatKeywords(ConvertKeywords, total=False):
+    ep_options: Mapping[str, str] | None
+    threads: int | None
+    device: int | None
+    compute_units: str | None
+    allow_fallback: bool | None
+    no_check: bool | None
+    temperature: float | None
+    top_p: float | None
+    top_k: int | None
+    repetition_penalty: float | None
+    seed: int | None
+    max_tokens: int | None

@@ -14,7 +14,17 @@ from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, OptionError
 from mil2onnx.option_table import Option as Option
 from mil2onnx.option_table import OptionGroup as OptionGroup
-from mil2onnx.option_table import option, read_batch, read_defaults, read_outputs, read_rules, read_shapes
+from mil2onnx.option_table import (
+    option,
+    read_batch,
+    read_defaults,
+    read_encoding,
+    read_labels,
+    read_number,
+    read_outputs,
+    read_rules,
+    read_shapes,
+)
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Progress: TypeAlias = Callable[[str, int, int], None]  # What is being done, how much is, and of how much.
@@ -29,6 +39,8 @@ ALL_TARGETS = (*TARGETS, *ENGINE_TARGETS)
 DEFAULT_TARGET = TARGETS[0]
 PRECISIONS = ("fp32", "source")
 ARCHITECTURES = ("x86", "arm")
+TRANSCRIPT_FORMATS = ("txt", "srt", "vtt", "json")
+FITS = ("letterbox", "crop", "stretch")
 
 PORTS, TARGET, WEIGHTS = "The model's inputs and outputs", "Target", "Weights"
 MEDIA, PROVIDER = "Photos and recordings", "Provider"
@@ -55,6 +67,9 @@ class Options(OptionGroup):
     batch: int | str | None = option(
         None, PORTS, "Take N samples in a call, or any number.", read=read_batch, metavar="N|any"
     )
+    length: str | None = option(
+        None, PORTS, "Take texts that are shorter than the model's fixed length.", choices=["any"]
+    )
     outputs: Mapping[str, str] = option(
         dict,
         PORTS,
@@ -70,6 +85,7 @@ class Options(OptionGroup):
         bounds=(1, 2**31),
         metavar="N",
     )
+    last_token: bool = option(False, PORTS, "Compute a language model's logits for only the last token.")
     io_type: str | None = option(
         None, PORTS, "The type for all float inputs and outputs.", choices=["float32"]
     )
@@ -104,7 +120,7 @@ class Options(OptionGroup):
         (), TARGET, "Switch rewrites off. 'mil2onnx rules' lists them.", read=read_rules, metavar="RULE,..."
     )
     tokenizer: PathLike | None = option(
-        None, TARGET, "For a target that ships one: its hub name, or its folder.", metavar="NAME_OR_FOLDER"
+        None, TARGET, "The tokenizer's hub name, or its folder.", metavar="NAME_OR_FOLDER"
     )
 
     weights: PathLike | None = option(
@@ -142,7 +158,7 @@ class Options(OptionGroup):
         return self if "target" in self.given else replace(self, target=target)
 
     def for_reference(self) -> "Options":
-        """The same inputs and outputs and no other choice, so that it shares none with what it checks."""
+        """The options for a reference: the same inputs and outputs, and no other choice in common."""
         ports = {name: getattr(self, name) for name, _, row in self.rows() if row.section == PORTS}
         return Options(**ports, is_for_running=True, is_plain=True)
 
@@ -160,11 +176,32 @@ class InputOptions(OptionGroup):
     fit: str | None = option(
         None,
         MEDIA,
-        "How a photo gets the model's size. Default: letterbox for a detector, else stretch.",
-        choices=["letterbox", "crop", "stretch"],
+        "How a photo gets the model's size. Default: as its maker did, or as suits its kind.",
+        choices=FITS,
+    )
+    confidence: float | None = option(
+        None,
+        MEDIA,
+        "The least score of a box, for a YOLO with no NMS. Default: 0.25.",
+        read=read_number("confidence", most=1),
+        metavar="0..1",
+    )
+    iou: float | None = option(
+        None,
+        MEDIA,
+        "The most overlap of two boxes, for a raw YOLO head. Default: 0.7.",
+        read=read_number("iou", most=1),
+        metavar="0..1",
+    )
+    encoding: str | None = option(
+        None, "Inputs", "Of tables and text files. Default: Unicode.", read=read_encoding, metavar="NAME"
     )
     sample_rate: int | None = option(
-        None, MEDIA, "The model's; recordings are resampled.", bounds=(1, limits.SAMPLE_RATE), metavar="HZ"
+        None,
+        MEDIA,
+        "The model's, if it does not say. Recordings are resampled.",
+        bounds=(1, limits.SAMPLE_RATE),
+        metavar="HZ",
     )
     frames: bool = option(False, MEDIA, "Run a long recording window by window.")
     hop: int | None = option(None, MEDIA, "New samples in each window. Default: all.", bounds=(1, 2**31))
@@ -175,6 +212,57 @@ class InputOptions(OptionGroup):
     def __post_init__(self) -> None:
         if (self.hop or self.feed_back) and not self.frames:
             raise Mil2OnnxError(f"`{'hop' if self.hop else 'feed_back'}` applies only with `frames`")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextOptions(OptionGroup):
+    """The options that say what a text model's outputs mean."""
+
+    pool: str | None = option(
+        None,
+        "Text",
+        "How the tokens' vectors make an embedding. Default: as the model's source records.",
+        choices=["mean", "first", "last", "max"],
+    )
+    labels: Sequence[str] = option(
+        (),
+        "Text",
+        "The classes or tags, in order, if the model lacks them.",
+        read=read_labels,
+        metavar="NAME,...",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplyOptions(OptionGroup):
+    """The options that say how a language model's tokens are chosen. None stands for the model's own."""
+
+    temperature: float | None = option(
+        None,
+        "Replies",
+        "0 is greedy. Default: the model's, or 0.",
+        read=read_number("temperature"),
+        metavar="T",
+    )
+    top_p: float | None = option(
+        None,
+        "Replies",
+        "Sample from the likeliest tokens, whose chances add up to this.",
+        read=read_number("top_p", most=1),
+        metavar="P",
+    )
+    top_k: int | None = option(None, "Replies", "Sample from so many tokens. 0 is all.", bounds=(0, 2**31))
+    repetition_penalty: float | None = option(
+        None,
+        "Replies",
+        "Above 1, makes the tokens so far less likely.",
+        read=read_number("repetition_penalty", least=0.01, most=100),
+        metavar="R",
+    )
+    seed: int | None = option(None, "Replies", "Makes sampling repeatable.", bounds=(0, 2**64 - 1))
+    max_tokens: int | None = option(
+        None, "Replies", "The most in a reply. Default: as many as fit.", bounds=(1, 2**31)
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import linecache
 import re
 import runpy
 import shlex
@@ -24,6 +25,14 @@ from tests.examples import EXAMPLES, cli
 from tests.programs import Input, run_and_compare
 
 ROOT = Path(__file__).parents[1]
+PAGES_WITH_EXAMPLES = [
+    "README.md",
+    *sorted(f"docs/guide/{path.name}" for path in ROOT.glob("docs/guide/*.md")),
+    "docs/reference/commands.md",
+    "docs/reference/python-api.md",
+]
+# An example that names one of these needs a download. Every other one must run.
+NOT_IN_THE_CLONE = re.compile(r"models/exported|whisper|parakeet|(minilm|ner|pooled|sst2|yolov8n)\.mlpackage")
 
 
 def page(name):
@@ -34,56 +43,85 @@ def blocks(name, language):
     return re.findall(f"```{language}\n(.*?)```", page(name), re.DOTALL)
 
 
-@pytest.fixture
-def _beside_the_models(tmp_path, monkeypatch):
-    shutil.copytree(EXAMPLES, tmp_path / "models", ignore=shutil.ignore_patterns("exported"))
-    monkeypatch.chdir(tmp_path)
+def ours(block):
+    """The arguments of each of our commands in a shell block. .ci/run runs those that install or test."""
+    commands = (shlex.split(part, comments=True) for part in re.split("&&|\n", block))
+    return [words[1:] for words in commands if words and words[0].endswith("mil2onnx")]
 
 
-@pytest.mark.usefixtures("_beside_the_models")
-@pytest.mark.parametrize("name", ["README.md", "docs/guide/getting-started.md", "docs/reference/commands.md"])
-def test_commands_run(name):
-    """Those that install or start the tests aside, which .ci/run runs as they are written."""
-    commands = [
-        shlex.split(part, comments=True) for block in blocks(name, "sh") for part in re.split("&&|\n", block)
-    ]
-    ours = [words[1:] for words in commands if words and words[0].endswith("mil2onnx")]
-    assert len(ours) >= 4
-    for arguments in ours:
-        assert cli(*arguments).stdout
+def run_block(language, code, capsys):
+    """Runs a block of commands or of Python, and gives what it prints."""
+    if language == "python":
+        Path("example.py").write_text(code, encoding="utf-8")  # onnxscript reads a function from its file.
+        linecache.checkcache()
+        runpy.run_path("example.py")
+        return capsys.readouterr().out
+    printed = [cli(*arguments).stdout for arguments in ours(code)]
+    assert all(printed), code
+    return "".join(printed)
 
 
-def run_worked_example(title):
-    """Runs the command under that heading, which must print what the page shows."""
-    section = page("docs/guide/examples.md").partition(f"## {title}\n")[2]
-    command, shown = re.findall("```(?:sh|text)\n(.*?)```", section, re.DOTALL)[:2]
-    printed = cli(*shlex.split(command)[1:]).stdout.replace("\\", "/")
-    assert printed.split()[: len(shown.split())] == shown.split()
-
-
-@pytest.mark.usefixtures("_beside_the_models")
-def test_photos_to_boxes():
-    run_worked_example("Photos to boxes")
+def check_boxes():
     tall, _ = map(json.loads, Path("boxes/results.jsonl").read_text().splitlines())
     assert tall["detections"][0]["box"] == {"left": 80, "top": 200, "right": 160, "bottom": 280}
     assert Path("boxes/tall.png").exists()
 
 
-@pytest.mark.usefixtures("_beside_the_models")
-def test_a_batch_of_embeddings():
-    run_worked_example("A batch of embeddings")
+def check_embeddings():
     embeddings, session = np.load("embeddings.npy"), mil2onnx.Session("models/embedder.mlmodelc")
     assert embeddings.shape == (3, 32)
     alone = session.run({"input_ids": [[9, 3, 0, 0, 0, 0, 0, 0]]})["embedding"]
     np.testing.assert_allclose(embeddings[1:2], alone, atol=1e-3)
 
 
-@pytest.mark.usefixtures("_beside_the_models")
-def test_a_recording_to_speech_probabilities():
-    run_worked_example("A recording to speech probabilities")
+def check_speech():
     seconds, speech = np.loadtxt("speech.csv", delimiter=",", skiprows=1).T
     assert (speech[(seconds > 0.1) & (seconds < 0.3)] > 0.9).all()  # The hum lasts from 0.1 to 0.3 s.
     assert (speech[(seconds < 0.07) | (seconds > 0.4)] < 0.1).all()
+
+
+def check_lowerings():
+    run_and_compare("mish", [0.0, 0.865098], x=Input([0.0, 1.0]))
+    run_and_compare("snake", [0.0, 1.413411], x=Input([0.0, 1.0]), alpha=2.0)
+    run_and_compare("Swish", [0.0, 0.880797], x=Input([0.0, 1.0]), beta=2.0)
+
+
+# What must hold once a page has run.
+CHECKS = {
+    "docs/guide/photos.md": check_boxes,
+    "docs/guide/text.md": check_embeddings,
+    "docs/guide/recordings.md": check_speech,
+    "docs/guide/custom-ops.md": check_lowerings,
+}
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")  # Plain ONNX Runtime then takes the CPU.
+@pytest.mark.parametrize("name", PAGES_WITH_EXAMPLES)
+def test_examples_run_and_print_what_the_page_shows(name, tmp_path, monkeypatch, capsys):
+    """The blocks run in order, and a `text` block is the start of what the block before it prints."""
+    shutil.copytree(EXAMPLES, tmp_path / "models", ignore=shutil.ignore_patterns("exported"))
+    monkeypatch.chdir(tmp_path)
+    for op in ("mish", "snake", "Swish"):
+        monkeypatch.setitem(LOWERINGS, op, {})
+    printed = None
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page(name), re.DOTALL):
+        if language == "text" and printed is not None:
+            assert printed.replace("\\", "/").split()[: len(code.split())] == code.split()
+        can_run = language in ("sh", "python") and not NOT_IN_THE_CLONE.search(code)
+        printed = run_block(language, code, capsys) if can_run else None
+    if name in CHECKS:
+        CHECKS[name]()
+
+
+def test_the_readme_shows_the_guide_s_output():
+    guide = page("docs/guide/transcribe.md") + page("docs/guide/chat.md")
+    (session,) = blocks("README.md", "console")
+    assert not [line for line in session.splitlines() if line.removeprefix("$ ") not in guide]
+
+
+def test_the_readme_leads_to_every_page():
+    names = [path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md")]
+    assert not [name for name in names if f"]({name})" not in page("README.md")]
 
 
 def test_commands_have_no_single_quotes_which_cmd_exe_lacks():
@@ -95,25 +133,6 @@ def test_commands_have_no_single_quotes_which_cmd_exe_lacks():
 def test_ci_runs_the_readme_s_test_command():
     (command,) = (block.strip() for block in blocks("README.md", "sh") if "pytest" in block)
     assert command in page(".ci/run")
-
-
-@pytest.mark.usefixtures("_beside_the_models")
-def test_python_examples_run(monkeypatch, capsys, tmp_path):
-    monkeypatch.setitem(LOWERINGS, "mish", {})
-    monkeypatch.setitem(LOWERINGS, "snake", {})
-    cli("convert", "models/llm.mlpackage")
-    examples = (
-        blocks("docs/guide/getting-started.md", "python")
-        + blocks("docs/reference/python-api.md", "python")
-        + blocks("docs/reference/deployment.md", "python")
-    )
-    for index, code in enumerate(examples):
-        path = tmp_path / f"example{index}.py"  # onnxscript reads a function's source from its file.
-        path.write_text(code, encoding="utf-8")
-        runpy.run_path(str(path))
-    assert "green" in capsys.readouterr().out
-    run_and_compare("mish", [0.0, 0.865098], x=Input([0.0, 1.0]))
-    run_and_compare("snake", [0.0, 1.413411], x=Input([0.0, 1.0]), alpha=2.0)
 
 
 def test_every_option_name_and_limit_is_documented():
@@ -147,8 +166,9 @@ def test_every_field_of_a_result_is_documented():
         ]
 
 
-def test_every_member_of_a_session_and_of_a_result_is_documented():
-    names = {name for kind in (mil2onnx.Session, mil2onnx.Result) for name in vars(kind) if name[0] != "_"}
+def test_every_member_of_a_public_class_is_documented():
+    kinds = mil2onnx.Session, mil2onnx.Result, mil2onnx.TextEncoder, mil2onnx.Transcriber, mil2onnx.Chat
+    names = {name for kind in kinds for name in vars(kind) if name[0] != "_"}
     assert not [
         name for name in names - {"with_arrays"} if f"`{name}" not in page("docs/reference/python-api.md")
     ]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from mil2onnx.batching import with_batch
 from mil2onnx.batching.ports import BATCH, Batch, with_flexible_batch
 from mil2onnx.errors import Mil2OnnxError, listing
+from mil2onnx.length import lower_any_length
 from mil2onnx.lowering.pipeline import Lowered, lower_model
 from mil2onnx.mil.model import Model
 from mil2onnx.option_table import ANY_SIZE
@@ -16,7 +17,10 @@ def lower_with_batch(model: Model, function: str, options: Options, precision: s
     """Lowers a function. The user's `shapes` are those of one sample, and `call_shapes` those of a call."""
 
     def lower(shapes: Mapping[str, Sequence[int]], single_rows: Collection[str] = ()) -> Lowered:
-        return lower_model(model, function, replace(options, shapes=shapes), precision, single_rows)
+        def at_own_length(pinned: Mapping[str, Sequence[int]]) -> Lowered:
+            return lower_model(model, function, replace(options, shapes=pinned), precision, single_rows)
+
+        return lower_any_length(at_own_length, shapes) if options.length else at_own_length(shapes)
 
     if options.batch is None:
         return lower(options.call_shapes or options.shapes)

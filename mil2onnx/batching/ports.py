@@ -28,7 +28,7 @@ class Batch:
         return cls(size=size, rows=rows, new_axis=new_axis)
 
     def pinned(self, call_shapes: Mapping[str, Sequence[int]]) -> "Batch":
-        """The batch that inputs of just these shapes are."""
+        """This batch, with its sizes fixed at those of one call's inputs."""
         size = next(call_shapes[name][0] for name, rows in self.rows.items() if rows == self.size)
         return replace(self, size=size, rows={name: call_shapes[name][0] for name in self.rows})
 
@@ -44,7 +44,8 @@ class Batch:
         else:
             fixed = tuple(size for size in shape if isinstance(size, int))
             flexible = replace(flexible, default=fixed if fixed == shape else flexible.default, batched=True)
-        return replace(port, shape=(first, *shape[1:]), flexible=flexible)
+        made_up = port.made_up_shape and (1, *port.made_up_shape[port.name not in self.new_axis :])
+        return replace(port, shape=(first, *shape[1:]), flexible=flexible, made_up_shape=made_up)
 
     def output_port(self, port: Port) -> Port:
         return replace(

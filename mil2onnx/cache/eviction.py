@@ -8,7 +8,7 @@ from mil2onnx.cache.locations import cache_limit, entries_dir
 from mil2onnx.cache.records import Record, discard, is_recorded, size_of
 from mil2onnx.disk.held_folders import delete_unless_held
 
-_MOST_ENTRIES = 1000  # Each run reads the records of all.
+_MOST_ENTRIES = 1000  # Kept small, as each run reads the record of every entry.
 
 
 def tidy() -> None:
@@ -20,7 +20,7 @@ def tidy() -> None:
                 delete_unless_held(folder, is_recorded)
                 continue
             record = Record.read(folder)
-            if record and record.size <= limit and all(map(os.path.exists, record.sources)):
+            if record and record.size <= limit and record.has_its_sources():
                 total, count = total + record.size, count + 1
                 if total <= limit and count <= _MOST_ENTRIES:
                     continue

@@ -16,7 +16,7 @@ from typing import Any
 import xxhash
 
 from mil2onnx.disk.held_folders import delete_unless_held
-from mil2onnx.disk.snapshot import Snapshot
+from mil2onnx.disk.snapshot import ABSENT, Snapshot
 from mil2onnx.version import __version__
 
 _RECORD = "record"
@@ -27,7 +27,7 @@ class Record:
     sources: dict[str, str]  # The digests of the user's files and folders that it was made from, by path.
     facts: Any
     converter: str
-    files: dict[str, str]  # The digests of the entry's own.
+    files: dict[str, str]  # The digests of the entry's own files, by name.
     size: int
 
     @classmethod
@@ -49,6 +49,10 @@ class Record:
         unfinished = folder / f"{_RECORD}.part"
         unfinished.write_bytes(xxhash.xxh3_64_hexdigest(text).encode() + b"\n" + text)
         unfinished.rename(folder / _RECORD)
+
+    def has_its_sources(self) -> bool:
+        """Whether they still exist. Some never did, and are listed so that it shows if they appear."""
+        return all(os.path.exists(path) or digest == ABSENT for path, digest in self.sources.items())  # noqa: PTH110
 
     def is_current(self, folder: Path) -> bool:
         """Whether mil2onnx, the sources and the entry's files are all as they were."""
@@ -79,7 +83,7 @@ def size_of(folder: Path) -> int:
 
 
 def _file_digests(folder: Path) -> dict[str, str]:
-    """Leaves out the folders within, which a provider manages itself."""
+    """The digest of each file in an entry, but not of subfolders, which a provider manages itself."""
     return {x.name: Snapshot.of(x).digest for x in folder.iterdir() if x.is_file() and x.name != _RECORD}
 
 

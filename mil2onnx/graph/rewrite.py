@@ -22,7 +22,7 @@ _DATA_PARAMETERS = ("T", "T1")  # What ONNX's schemas call the type of an op's d
 
 @dataclass(frozen=True)
 class Rule:
-    """`apply` sees a node of one of `ops`, and returns tensors of equal value, or None to leave it."""
+    """A rewrite. `apply` takes a node of one of `ops`, and gives tensors of equal value, or None."""
 
     ops: tuple[str, ...]
     apply: Callable[[Rewriter, Node], Replacement]
@@ -41,7 +41,7 @@ class Rule:
 def rule(
     *ops: str, concerns: Callable[[Node], bool] | None = None
 ) -> Callable[[Callable[[Rewriter, Node], Replacement]], Rule]:
-    """The function's name is the rule's, and the first line of its docstring is what users see listed."""
+    """Makes a `Rule` of a function. Users see its name, and the first line of its docstring."""
     return lambda apply: Rule(ops, apply, concerns)
 
 
@@ -74,28 +74,34 @@ def _nodes_by_op(graph: Graph) -> dict[str, list[Node]]:
     return nodes
 
 
+def users_in(graph: Graph) -> dict[Tensor, list[Node | None]]:
+    """The nodes that read each tensor; None stands for a graph that returns it."""
+    users: dict[Tensor, list[Node | None]] = defaultdict(list)
+    for node in graph.walk():
+        for tensor in dict.fromkeys(node.operands):
+            users[tensor].append(node)
+        for subgraph in node.subgraphs:
+            for tensor in subgraph.outputs:
+                users[tensor].append(None)
+    for tensor in graph.outputs:
+        users[tensor].append(None)
+    return users
+
+
 class Rewriter(GraphBuilder):
-    """One sweep. It takes the graph apart as it builds the next one."""
+    """The builder that rules get during one sweep. It takes the graph apart as it builds the next one."""
 
     def __init__(self, graph: Graph, rules: dict[str, list[Rule]]) -> None:
         super().__init__()
         self._graph, self._rules = graph, rules
-        self._findings: dict[object, Any] = {}
+        self.memo: dict[object, Any] = {}  # What rules keep for the rest of the sweep, under their own keys.
         self._replaced: dict[Tensor, Tensor] = {}
-        self._users: dict[Tensor, list[Node | None]] = defaultdict(list)
-        self.marked: set[Tensor] = set()  # Casts that later nodes may reach past.
-        for node in graph.walk():
-            for tensor in dict.fromkeys(node.operands):
-                self._users[tensor].append(node)
-            for subgraph in node.subgraphs:
-                for tensor in subgraph.outputs:
-                    self._users[tensor].append(None)
-        for tensor in graph.outputs:
-            self._users[tensor].append(None)
+        self._users = users_in(graph)
+        self.marked: set[Tensor] = set()  # Results of this sweep's rules, which later nodes may reach past.
 
     @property
     def has_changed_graph(self) -> bool:
-        """Rebuilding a subgraph moves its nodes, even where no rule answers."""
+        """Whether the sweep altered the graph that it was given. Rebuilding any subgraph moves its nodes."""
         return bool(self._replaced) or any(node.op in CONTROL_FLOW for node in self._graph.nodes)
 
     @cached_property
@@ -107,18 +113,18 @@ class Rewriter(GraphBuilder):
         return self._users.get(tensor, [])
 
     def private(self, tensor: Tensor, *ops: str) -> Node | None:
-        """The node that makes `tensor`, if it is one of `ops` and would go with its one user."""
+        """The node that makes `tensor`, if it is one of `ops` and the tensor has no second user."""
         return tensor.made_by(*ops) if len(self.users(tensor)) <= 1 else None
 
-    def survey(self, study: Callable[[Graph], Finding]) -> Finding:
-        """What `study` finds in the whole graph. It is called once for the sweep."""
-        if study not in self._findings:
-            self._findings[study] = study(self._graph)
-        finding: Finding = self._findings[study]
+    def analysis(self, analyze: Callable[[Graph], Finding]) -> Finding:
+        """What `analyze` finds in the whole graph. It is called once for the sweep."""
+        if analyze not in self.memo:
+            self.memo[analyze] = analyze(self._graph)
+        finding: Finding = self.memo[analyze]
         return finding
 
     def current(self, tensor: Tensor) -> Tensor:
-        """What stands for an operand of a node that the sweep has not reached."""
+        """The tensor that has replaced an operand of a node that the sweep has not reached yet."""
         while tensor in self._replaced:
             tensor = self._replaced[tensor]
         return tensor

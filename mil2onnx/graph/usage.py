@@ -1,4 +1,4 @@
-"""What a graph does with its integer inputs, which says what values can be made up for them."""
+"""What a graph does with its integer inputs, which says what values are fit for them."""
 
 import operator
 from collections import defaultdict
@@ -15,7 +15,7 @@ _HARMLESS = (_CARRY - {"Where"}) | {"Abs", "Add", "Linear", "MatMul", "Max", "Mi
 
 
 def safe_integers(graph: Graph) -> dict[Tensor, int]:
-    """Values from 1 to this are fit for each integer input. It is 1 for a mask, a length or anything unclear.
+    """The largest value that may be made up for each integer input: 1 for a mask, a length or if unclear.
 
     One walk serves all inputs: a set of them is an integer with a bit for each.
     """
@@ -23,9 +23,9 @@ def safe_integers(graph: Graph) -> dict[Tensor, int]:
     if not bits:
         return {}
     holds = dict(bits)  # The inputs whose own values a tensor holds.
-    depends_on = dict(bits)  # Those that it depends on in any way.
-    sensitive = 0  # Those that set a size or a choice, and are not only computed with.
-    # Those that index a table, by the largest value that is fit for it, or None if its length is flexible.
+    depends_on = dict(bits)  # The inputs that a tensor depends on in any way.
+    sensitive = 0  # The inputs that set a size or a choice, and are not only computed with.
+    # The inputs that index a table, by the largest value that fits it, or None if its length is flexible.
     indices: dict[int | None, int] = defaultdict(int)
     for node in graph.walk():
         if not (reaching := _union(depends_on, node.operands)):
@@ -48,6 +48,22 @@ def safe_integers(graph: Graph) -> dict[Tensor, int]:
         return 1 if sensitive & bit else _LARGEST
 
     return {x: largest_for(bit) for x, bit in bits.items()}
+
+
+def table_rows(graph: Graph) -> dict[Tensor, int]:
+    """For each input whose values pick the rows of a matrix, as token ids do, how many rows it has."""
+    origins = {x: x for x in graph.inputs}
+    found: dict[Tensor, int] = {}
+    for node in graph.walk():
+        if node.op in _MOVE_FIRST_OPERAND | {"Clip", "Floor", "Round", "Where"}:
+            data = node.operands[1:] if node.op == "Where" else node.operands[:1]
+            if held := [origins[x] for x in data if x in origins]:
+                origins[node.output] = held[0]
+        elif node.op == "Gather" and node[1] in origins and node[0].rank == 2:
+            rows = node[0].shape[0]
+            if node.attributes["axis"] == 0 and isinstance(rows, int):
+                found.setdefault(origins[node[1]], rows)
+    return found
 
 
 def _union(sets: Mapping[Tensor, int], tensors: Iterable[Tensor]) -> int:

@@ -13,6 +13,7 @@ from mil2onnx.lowering import ports, sequences
 from mil2onnx.lowering.declared_types import conform
 from mil2onnx.lowering.dictionaries import Keys, with_keys_of
 from mil2onnx.lowering.interpreter import Interpreter
+from mil2onnx.lowering.last_token import last_position
 from mil2onnx.lowering.problems import refuse_opaque_stages, require_lowerings
 from mil2onnx.lowering.signature import Input, model_inputs
 from mil2onnx.lowering.state_writes import state_writes
@@ -47,7 +48,7 @@ class _Produced:
 def lower_model(
     model: Model, function: str, options: Options, precision: str, single_rows: Collection[str] = ()
 ) -> Lowered:
-    """The inputs named in `single_rows` get 1 for their flexible first size."""
+    """Lowers one function of a model. The inputs in `single_rows` get 1 for their flexible first size."""
     steps = model.steps(function)
     steps = cut_at(steps, list(options.outputs)) if options.outputs else steps
     refuse_opaque_stages(model, steps)
@@ -82,6 +83,8 @@ def _lowered(
             feature.name: _with_steps_joined(b, feature, features[feature.name]) for feature in outputs
         }
     results = [(feature.name, features[feature.name]) for feature in outputs]
+    if options.last_token:
+        results = _at_last_position(b, results)
     results += [(name + STATE_SUFFIX, _Produced(x, x.dtype)) for name, x in b.states.items()]
     graph = b.finish(parameters, [_output(b, *each, options.io_type) for each in results], len(b.states))
 
@@ -117,6 +120,15 @@ def _sample_rate(inputs: list[Input]) -> dict[str, str]:
     """The metadata that tells `run` which rate a recording must have."""
     rates = [each.feature.sample_rate for each in inputs if each.feature.sample_rate]
     return {SAMPLE_RATE_KEY: str(rates[0])} if rates else {}
+
+
+def _at_last_position(b: Builder, results: list[tuple[str, _Produced]]) -> list[tuple[str, _Produced]]:
+    if others := [name for name, each in results if each.tensor.rank != 3]:
+        raise Mil2OnnxError(
+            f"`last_token` needs outputs of [batch, tokens, width], "
+            f"unlike {listing(others)}: choose `outputs`"
+        )
+    return [(name, replace(each, tensor=last_position(b, each.tensor))) for name, each in results]
 
 
 def _with_one_row(each: Input) -> Input:
@@ -201,7 +213,7 @@ def _leaving_type(tensor: Tensor, declared: Type, described: Feature | None) -> 
 def _output_features(
     model: Model, function: str, last_results: list[str], chosen: list[str]
 ) -> list[Feature]:
-    """Those chosen, or else those described, unless a lone program disagrees on what they are."""
+    """The model's outputs: those chosen, or else those described, unless a lone program has others."""
     described = {feature.name: feature for feature in model.description.signature(function).outputs}
     if described and not chosen and (model.is_pipeline or described.keys() == set(last_results)):
         return list(described.values())

@@ -1,13 +1,15 @@
 """A model's inputs, from what its programs declare and what its description adds."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.graph import dims
 from mil2onnx.graph.dims import Dim, Shape
-from mil2onnx.interface import Port
+from mil2onnx.interface import Interface, Port
+from mil2onnx.mil.cutting import declared_labels
 from mil2onnx.mil.model import Feature, Model
 from mil2onnx.mil.program import Variable
 from mil2onnx.mil.shapes import FlexibleShape, combinations, shape_text
@@ -24,7 +26,7 @@ class Input:
 
 
 def model_inputs(model: Model, function: str, pinned: Mapping[str, Sequence[int]]) -> list[Input]:
-    """In the description's order, then the program's; states last."""
+    """The model's inputs: in the description's order, then the program's, with states last."""
     described = {feature.name: feature for feature in model.description.signature(function).inputs}
     found: dict[str, tuple[Variable, Feature]] = {}
     produced: set[str] = set()
@@ -51,10 +53,33 @@ def model_inputs(model: Model, function: str, pinned: Mapping[str, Sequence[int]
     return sorted(inputs, key=lambda each: each.is_state)
 
 
+def declared_interface(model: Model, function: str) -> Interface:
+    """As much as can be told of a function without lowering it, so also of one that does not convert."""
+    inputs = []
+    with suppress(Mil2OnnxError):
+        inputs = model_inputs(model, function, {})
+    _, last = model.steps(function)[-1]
+    outputs = []
+    for variable in (variable for operation in last.body.operations for variable in operation.outputs):
+        if variable.name in last.body.outputs and isinstance(variable.type, TensorType):
+            declared = (None,) if variable.type.variadic else variable.type.shape
+            shape = tuple("?" if size is None else size for size in declared)
+            outputs.append(Port(name=variable.name, dtype=variable.type.dtype.numpy.name, shape=shape))
+    return Interface(
+        inputs=tuple(each.port for each in inputs if not each.is_state),
+        outputs=tuple(outputs),
+        states=tuple(each.port for each in inputs if each.is_state),
+        labels=tuple(declared_labels(model.steps(function))),
+        function=function,
+        about=model.description.about,
+        user_metadata=model.description.user_metadata,
+    )
+
+
 def _choices_left(
     pinned: Mapping[str, tuple[int, ...]], flexible: Mapping[str, FlexibleShape]
 ) -> dict[str, tuple[tuple[int, ...], ...]]:
-    """Enumerated shapes are chosen for all inputs at once, so pinning one leaves the others fewer."""
+    """The enumerated shapes left to other inputs once some are pinned, as all are chosen together."""
     rows = combinations(flexible)
     given = [name for name in pinned if any(row.get(name) == pinned[name] for row in rows)]
     if not given:
@@ -129,7 +154,7 @@ def _flexible_size(
 
 
 def _without_sequence(name: str, pinned: tuple[int, ...], rank: int) -> tuple[int, ...]:
-    """A NeuralNetwork's [C] may be given as [S, B, C], and any of its inputs as [S, B, C, H, W]."""
+    """A NeuralNetwork's pinned shape without its S and B: it may be [S, B, C, H, W], or [S, B, C] for [C]."""
     if 0 in pinned:
         raise Mil2OnnxError(f"'{printable(name)}' cannot have the shape {shape_text(pinned)}, which is empty")
     if rank == 1:

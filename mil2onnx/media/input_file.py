@@ -3,6 +3,8 @@
 import io
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -15,7 +17,7 @@ _HEAD_BYTES = 64
 
 @dataclass(frozen=True)
 class InputFile:
-    """It can be read any number of times. A pipe cannot, so what came through it is kept."""
+    """An input's file, which can be read many times. What came through a pipe is kept for that."""
 
     path: Path
     piped: bytes | None = field(default=None, repr=False)
@@ -52,8 +54,20 @@ class InputFile:
     def open(self) -> BinaryIO:
         return self.path.open("rb") if self.piped is None else io.BytesIO(self.piped)
 
+    @contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        """A path for a C library, which would swallow errors and Ctrl-C if it read a Python stream."""
+        if self.piped is None:
+            yield self.path
+            return
+        import tempfile
+
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "piped").write_bytes(self.piped)
+            yield Path(folder, "piped")
+
     def head(self) -> bytes:
-        """Enough of its start to tell the format."""
+        """The start of the file, which is enough to tell its format."""
         with system_errors(), self.open() as stream:
             return stream.read(_HEAD_BYTES)
 

@@ -41,15 +41,10 @@ def arrays(interface: Interface, given: Mapping[str, Any], options: InputOptions
 
 
 def context_of_inputs(interface: Interface, loaded: Mapping[str, Loaded], options: InputOptions) -> Context:
-    """What results need to know. They are laid on the first input that has photos, in the model's order."""
+    """What results need of the inputs: the sample rate, and the photos of the first that has any."""
     values = [loaded[port.name] for port in interface.inputs if port.name in loaded]
-    rates = {each.sample_rate for each in values if each.sample_rate}
-    if len(rates) > 1:
-        raise Mil2OnnxError("the recordings have different sample rates: give the model's as `sample_rate`")
     photos = next((each.photos for each in values if each.photos), ())
-    return Context(
-        photos=photos, sample_rate=rates.pop() if rates else options.sample_rate or interface.sample_rate
-    )
+    return Context(photos=photos, sample_rate=options.sample_rate or interface.sample_rate)
 
 
 def _load(value: Any, port: Port, interface: Interface, options: InputOptions) -> Loaded:
@@ -59,7 +54,7 @@ def _load(value: Any, port: Port, interface: Interface, options: InputOptions) -
         return value
     from mil2onnx.media.kinds import KINDS  # A run on arrays does not wait for Pillow.
 
-    if isinstance(value, str) and (port.dtype != "object" or any(size != 1 for size in port.shape)):
+    if isinstance(value, str):
         value = _meaning_of(value, port)
     elif isinstance(value, os.PathLike | io.IOBase):
         value = InputFile.at(value)
@@ -67,17 +62,22 @@ def _load(value: Any, port: Port, interface: Interface, options: InputOptions) -
 
 
 def _meaning_of(text: str, port: Port) -> Any:
-    """Text for an input that is not one string: a value as it is typed, or else the path of a file."""
+    """What typed text stands for. The port's type decides: a string input never takes it for a path."""
     from mil2onnx.media import literals
 
-    if port.dtype == "object" and not literals.looks_nested(text):
-        return text
+    takes_text, takes_list = port.dtype == "object", any(size != 1 for size in port.shape)
+    if takes_text and not (takes_list and text.lstrip().startswith("[")):
+        return np.array(text, object)
     try:
         return literals.parse(text)
     except ValueError as error:
         problem = printable(str(error))
-    if os.path.lexists(path := os.path.expanduser(text)):  # noqa: PTH111 (a shell leaves a ~ after "=" alone)
+    path = os.path.expanduser(text)  # noqa: PTH111 (a shell leaves a ~ after "=" alone)
+    if not takes_text and os.path.lexists(path):
         return InputFile.at(path)
     if literals.looks_nested(text):
         raise Mil2OnnxError(f"cannot read the value of {printable(port.name)!r}: {problem}")
-    raise Mil2OnnxError(f"{text[:200]!r} is neither a file that exists nor a value such as 5 or [[1, 2]]")
+    raise Mil2OnnxError(
+        f"{text[:200]!r} is neither a file that exists nor a value such as 5 or [[1, 2]]"
+        + feeds.text_advice(port)
+    )

@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,9 +29,9 @@ class Item:
 
 
 def find_items(interface: Interface, inputs: Mapping[str, Any]) -> list[Item]:
-    """Empty unless an input is a folder or a pattern. The files of several such inputs match by name."""
+    """The files of each run, if an input is a folder or a pattern. Those of several match by name."""
     found = {
-        port.name: _by_short_name(paths)
+        port.name: by_short_name(paths)
         for port in interface.inputs
         if (paths := _expanded(port, inputs.get(port.name)))
     }
@@ -57,13 +58,14 @@ def batch_size(interface: Interface, items: list[Item]) -> int:
 def _expanded(port: Port, value: Any) -> list[Path]:
     if isinstance(value, os.PathLike):
         return _in_folder(port, Path(value)) if os.path.isdir(value) else []  # noqa: PTH112
-    if not isinstance(value, str):
+    if not isinstance(value, str) or port.dtype == "object":
         return []
-    from mil2onnx.media import array_files, literals
+    from mil2onnx.media import literals
 
-    if port.dtype == "object" and not value.endswith(("/", os.sep, *array_files.SUFFIXES)):
-        return []  # It is text, which may well end in a question mark.
-    if literals.is_value(value) or (literals.looks_nested(value) and not glob.glob(value)):  # noqa: PTH207
+    with suppress(ValueError):
+        literals.parse(value)
+        return []  # It is a value.
+    if literals.looks_nested(value) and not glob.glob(value):  # noqa: PTH207
         return []
     value = os.path.expanduser(value)  # noqa: PTH111
     if os.path.isdir(value):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
@@ -97,7 +99,7 @@ def _in_folder(port: Port, folder: Path) -> list[Path]:
     return list(paths)
 
 
-def _by_short_name(paths: list[Path]) -> dict[str, Path]:
+def by_short_name(paths: list[Path]) -> dict[str, Path]:
     """A file's place below the folder that all share, without its suffix unless that tells two apart."""
     paths = sorted(paths, key=_natural_order)
     places = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 (links keep their names)
@@ -117,6 +119,6 @@ def _by_short_name(paths: list[Path]) -> dict[str, Path]:
 
 
 def _natural_order(path: Path) -> tuple[list[int | str], str]:
-    """So that 2.jpg comes before 10.jpg."""
+    """A sort key by which 2.jpg comes before 10.jpg."""
     parts = re.split(r"([0-9]+)", str(path).casefold())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(path)

@@ -1,4 +1,7 @@
-"""Linear layers as 1x1 convolutions, which reach ONNX Runtime's blocked kernels on x86."""
+"""Linear layers as 1x1 convolutions, which reach ONNX Runtime's blocked kernels on x86.
+
+The changes of layout that this needs take about a tenth of a model's time. The kernels save as much or more.
+"""
 
 from collections.abc import Callable
 from functools import cache
@@ -25,7 +28,7 @@ def _band_counts(rows: Array) -> Array:
 
 @cache
 def _band_table() -> Array:
-    """By the number of rows. The last entry stands for any more."""
+    """A table of `_band_counts` by the number of rows. The last entry stands for any more."""
     return np.append(_band_counts(np.arange(_MOST_LISTED_ROWS + 1)), 1)
 
 

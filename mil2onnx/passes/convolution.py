@@ -12,7 +12,7 @@ _LEAST_WINOGRAD_CHANNELS, _LEAST_WINOGRAD_LENGTH = 512, 64
 
 
 def _is_dense(node: Node) -> bool:
-    """One group, and every step 1."""
+    """Whether a convolution has one group, strides and dilations of 1, and no `auto_pad`."""
     get = node.attributes.get
     return {get("group", 1), *get("strides", ()), *get("dilations", ())} == {
         1
@@ -140,7 +140,10 @@ def whole_channel_blocks(b: Rewriter, node: Node) -> Tensor | None:
 
 @rule("Conv")
 def winograd(b: Rewriter, node: Node) -> Tensor | None:
-    """Computes wide three-tap convolutions with a third fewer products, by Winograd's F(2, 3)."""
+    """Computes wide three-tap convolutions with a third fewer products, by Winograd's F(2, 3).
+
+    Its weights take a third more memory.
+    """
     x, weight, bias, (*lead, length) = node[0], node[1], node.optional(2), node.output.shape
     if (
         weight.shape[2:] != (1, 3)

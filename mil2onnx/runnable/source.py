@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import weakref
 from collections.abc import Callable, Mapping
@@ -16,11 +17,13 @@ from mil2onnx.disk.snapshot import Snapshot, identity
 from mil2onnx.errors import system_errors, warn
 from mil2onnx.interface import Interface
 from mil2onnx.mil.types import Array
+from mil2onnx.option_table import ANY_SIZE
 from mil2onnx.options import Options, PathLike, Progress
 from mil2onnx.runnable.base import Runnable
 from mil2onnx.runtime.onnx_file import OnnxFile
 from mil2onnx.runtime.providers import Provider
 from mil2onnx.sources.finding import model_path
+from mil2onnx.sources.search import configuration_files
 
 if TYPE_CHECKING:
     from mil2onnx.output.publishing import Report
@@ -32,7 +35,7 @@ _MOST_HELD = 12  # A session may meet any number of shapes, and keeps only a few
 
 
 class SourceModel(Runnable):
-    """A source. Nothing is read until it is needed, and no file is made twice."""
+    """A Core ML model to run. Nothing is read until it is needed, and no file is made twice."""
 
     def __init__(
         self,
@@ -53,6 +56,7 @@ class SourceModel(Runnable):
         self._digests: dict[str, str] = {}
         self._entries: dict[object, cache.Entry] = {}
         self._files: dict[Path, OnnxFile] = {}
+        self._batched: list[SourceModel] = []
 
     @property
     def opened(self) -> OpenModel:
@@ -60,7 +64,8 @@ class SourceModel(Runnable):
 
         if self._opened is None:
             with system_errors():
-                self._before_parsing = {self.path: Snapshot.of(self.path)} if self._uses_cache else {}
+                watched = [self.path, *configuration_files(self.path)] if self._uses_cache else []
+                self._before_parsing = {path: Snapshot.of(path) for path in watched}
                 opening = open_model(self._source, self.options, self._weights_may_lack)
                 self._opened = self._open_files.enter_context(opening)
         return self._opened
@@ -102,6 +107,13 @@ class SourceModel(Runnable):
     def reference_file(self, function: str) -> OnnxFile:
         return self._file(replace(self.options.for_reference(), function=function))
 
+    def with_batch(self, function: str) -> SourceModel:
+        options = replace(self.options, batch=ANY_SIZE, function=function, all_functions=False)
+        self._batched.append(
+            SourceModel(self._source, options, self._convert, self._progress, self._uses_cache)
+        )
+        return self._batched[-1]
+
     def waits_for_inputs(self, provider: Provider) -> bool:
         return provider.needs_fixed_shapes and self.interface(provider).is_flexible
 
@@ -124,6 +136,8 @@ class SourceModel(Runnable):
         for entry in self._entries.values():
             entry.folder.release()
         self._entries = {}
+        for model in self._batched:
+            model.close()
 
     def _file(self, options: Options) -> OnnxFile:
         def write(folder: Path) -> dict[str, Any]:
@@ -154,7 +168,7 @@ class SourceModel(Runnable):
                 cache.fetch(key, make) if self._uses_cache and not options.is_plain else cache.temporary(make)
             )
         if entry.findings.sources:
-            self.paths = list(map(Path, entry.findings.sources))
+            self.paths = [Path(path) for path in entry.findings.sources if os.path.lexists(path)]
             self._note_digests(entry.findings.sources)
         self.notices = list(dict.fromkeys(self.notices + entry.findings.facts["notices"]))
         self._entries = dict([*self._entries.items(), (key, entry)][-_MOST_HELD:])

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -15,7 +16,7 @@ from mil2onnx.media import loading, predictions
 from mil2onnx.media.context import context_of
 from mil2onnx.media.given import Given
 from mil2onnx.media.many_files import find_items
-from mil2onnx.media.steps import Steps
+from mil2onnx.media.steps import Call, Steps
 from mil2onnx.mil.types import Array
 from mil2onnx.options import InputOptions, Options, PathLike, Progress, SessionOptions, no_progress
 from mil2onnx.runnable import OnnxModel, open_runnable
@@ -48,17 +49,18 @@ class Session:
     ) -> None:
         self.input_options, self._progress = InputOptions.from_keywords(options), progress or no_progress
         chosen = Options.from_keywords(options, all_functions=all_functions)
-        settings = SessionOptions.from_keywords(options)
+        self._settings = SessionOptions.from_keywords(options)
+        self._batched: dict[str, Supervisor | None] = {}  # By function, once a table has needed it.
         self._model = open_runnable(model, chosen, convert, self._progress, uses_cache=True)
         try:
-            self._running: Supervisor | None = Supervisor(self._model, ep, settings)
+            self._running: Supervisor | None = Supervisor(self._model, ep, self._settings)
         except BaseException:
             self._model.close()  # The traceback would keep its files.
             raise
 
     def close(self) -> None:
         """Frees the model's memory and files. The session cannot be used afterwards."""
-        self._running = None
+        self._running, self._batched = None, {}
         self._model.close()
 
     def __enter__(self) -> Self:
@@ -101,19 +103,37 @@ class Session:
     def run(self, inputs: Mapping[str, Any] | PathLike | Given, function: str | None = None) -> Result:
         """Runs the model. An input is array-like, a Pillow image, or the path of a file.
 
-        `inputs` may itself be a file. For a table of rows, or `frames`, each output gains a first axis.
+        `inputs` may itself be a file. For rows, frames or pages, each output gains a first axis.
         """
         interface, supervisor = self._interface_of(function), self._supervisor
         with system_errors():
             if not isinstance(inputs, Given):
-                inputs = Given.of({}, inputs) if isinstance(inputs, str | os.PathLike) else Given(inputs)
+                encoding = self.input_options.encoding
+                inputs = (
+                    Given.of({}, inputs, encoding) if isinstance(inputs, str | os.PathLike) else Given(inputs)
+                )
             steps = Steps(interface, inputs, self.input_options)
-            with supervisor.as_one_call(bool(inputs.table) or self.input_options.frames):
+            with supervisor.as_one_call(steps.has_several):
                 arrays, context = steps.run(
-                    lambda given: supervisor.run(interface.function, given), self._progress
+                    partial(supervisor.run, interface.function),
+                    self._progress,
+                    partial(self._with_batch, interface.function),
                 )
         # A fallback may have brought another precision.
         return Result(arrays, self._interface_of(function), context, self.paths)
+
+    def run_frames(self, inputs: Mapping[str, Any], function: str | None = None) -> Iterator[Result]:
+        """Runs each frame of a video or an animation, or each page of a TIFF, as the iterator is read.
+
+        No frame is kept, and state carries on from one to the next. Other inputs give one result.
+        """
+        name = self._interface_of(function).function
+        with system_errors():
+            steps = Steps(self._interface_of(function), Given(inputs), self.input_options)
+            for arrays, context in steps.each_picture(
+                lambda x: self._supervisor.run(name, x), self._progress
+            ):
+                yield Result(arrays, self._interface_of(function), context, self.paths)
 
     def run_many(
         self, inputs: Iterable[Mapping[str, Any]] | Mapping[str, Any], function: str | None = None
@@ -193,6 +213,14 @@ class Session:
         """Does `Result.detections`. A plain dict is refused if it may have lost its photo."""
         return self._as_result(outputs).detections(sample)
 
+    def _with_batch(self, function: str) -> tuple[Interface, Call] | None:
+        from mil2onnx.session.batched import with_batch
+
+        if function not in self._batched:
+            self._batched[function] = with_batch(self._model, self._supervisor, function, self._settings)
+        batched = self._batched[function]
+        return (batched.interfaces[function], partial(batched.run, function)) if batched else None
+
     def _as_result(self, outputs: Mapping[str, Array]) -> Result:
         if isinstance(outputs, Result):
             return outputs
@@ -201,8 +229,8 @@ class Session:
     def _interface_of(self, function: str | None) -> Interface:
         if function is None:
             return self.interface
-        require_kind("function", function, str)  # `run` is not `checked`, which would slow a small model.
-        if function not in self.interfaces:
+        if not (isinstance(function, str) and function in self.interfaces):
+            require_kind("function", function, str)  # `run` is not `checked`, which would slow a small model.
             cure = "" if self._model.options.all_functions else "; all_functions=True loads every function"
             raise Mil2OnnxError(
                 f"the session has {listing(self.interfaces)}, and no function {function!r}{cure}"

@@ -1,5 +1,6 @@
 """Finds the model in whatever a user points at, by what it holds and not by its name."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,6 @@ from pathlib import Path
 from mil2onnx.errors import Mil2OnnxError, SeveralModelsError, listing, system_errors
 from mil2onnx.options import PathLike
 from mil2onnx.readers import compression
-from mil2onnx.readers.encoding import detect_encoding
 from mil2onnx.readers.folder import without_controls
 from mil2onnx.sources import archive, hub, search
 
@@ -21,7 +21,7 @@ _VERSION_TAG = b"\x08"
 @dataclass(frozen=True)
 class Source:
     kind: str  # "package", "compiled", "specification" or "text".
-    path: Path  # The folder for the first two, the file for the others.
+    path: Path  # A folder for "package" and "compiled", and otherwise a file.
     archive: Path | None = None  # What it was unpacked from.
 
 
@@ -65,6 +65,13 @@ def model_path(path: Path) -> Path:
         return path if path.is_dir() or archive.is_archive(path) else _of_file(path).path
 
 
+def onnx_path(path: Path) -> Path | None:
+    """The ONNX file that `path` is, or that is the only model in that folder."""
+    with system_errors():
+        found = _only_model(path) if path.is_dir() and search.converted_in(path) else path
+    return found if is_onnx(found) else None
+
+
 @contextmanager
 def find_source(path: Path) -> Iterator[Source]:
     """An archive stays unpacked until the block ends."""
@@ -84,6 +91,8 @@ def no_model_error(path: Path) -> Mil2OnnxError:
 
 def _only_model(folder: Path, packed_in: Path | None = None) -> Path:
     found = search.models_in(folder, opens_archives=packed_in is None)
+    if not found and packed_in is None:
+        found = search.converted_in(folder)
     if not found:
         raise no_model_error(packed_in or folder)
     if len(found) > 1:
@@ -113,7 +122,7 @@ def _of_file(path: Path) -> Source:
     if is_onnx(path):
         raise Mil2OnnxError(f"{path} is an ONNX model already; this needs the Core ML source")
     head = compression.head(path)
-    looks_like_text = b"program(" in head or detect_encoding(head) != "utf-8"
+    looks_like_text = b"program(" in head or json.detect_encoding(head) != "utf-8"
     is_text = not head.startswith(_VERSION_TAG) and (looks_like_text or path.suffix.lower() != ".mlmodel")
     if not is_text and folder.parent.name == "Data" and (folder.parents[1] / "Manifest.json").exists():
         return Source("package", folder.parents[1])

@@ -8,10 +8,11 @@ from typing import Any
 
 from mil2onnx.errors import Mil2OnnxError, printable
 from mil2onnx.sources import archive
-from mil2onnx.sources.search import BUNDLE_SUFFIXES, FILE_SUFFIXES
+from mil2onnx.sources.search import BUNDLE_SUFFIXES, CONFIGURATIONS, FILE_SUFFIXES, configuration_folders
 
 _SCHEME = "hf://"
 _PAGE = re.compile(r"https?://(?:huggingface|hf)\.co/", re.IGNORECASE)
+_NAME = re.compile(r"(?:\w[\w.-]*/)?\w[\w.-]*(?:@\w[\w./-]*)?", re.ASCII)
 _PLAIN_ADDRESS = re.compile(r"hf://([^/@]+/[^/@]+)(?:@(refs/(?:pr|convert)/[^/]+|[^/]+))?(?:/(.*))?")
 
 
@@ -27,6 +28,18 @@ def is_address(text: str) -> bool:
     return text.startswith(_SCHEME) or bool(_PAGE.match(text))
 
 
+def is_name(text: str) -> bool:
+    """Whether this has the form `[owner/]repo[@revision]`."""
+    return bool(_NAME.fullmatch(text))
+
+
+def repository_of(text: str) -> str | None:
+    """The name of the repository that an address is in, or None if it is no address of a model."""
+    if not is_address(text) or (address := _parse(text)).kind != "model":
+        return None
+    return address.repository + (f"@{address.revision}" if address.revision else "")
+
+
 def download(text: str) -> Path:
     """Fetches only the model's own files, into the usual Hugging Face cache."""
     address = _parse(text)
@@ -34,6 +47,15 @@ def download(text: str) -> Path:
     if not path.exists():
         lacking = f"'{printable(str(address.path))}'" if address.path.parts else "Core ML model"
         raise Mil2OnnxError(f"{address.repository} has no {lacking}")
+    return path
+
+
+def download_with_neighbours(text: str, patterns: list[str]) -> Path:
+    """Does `download`, and also fetches the files that match, within the address and beside it."""
+    path, address = download(text), _parse(text)
+    is_model = address.path.name.lower().endswith((*BUNDLE_SUFFIXES, *FILE_SUFFIXES, ".onnx"))
+    folder = PurePosixPath(glob.escape(str(address.path.parent if is_model else address.path)))
+    _snapshot(address, [str(folder / pattern) for pattern in patterns])
     return path
 
 
@@ -64,7 +86,7 @@ def _parse(text: str) -> _Address:
         except ValueError as error:
             raise Mil2OnnxError(f"{complaint}: {_reason(error)}") from None
         address = _Address(uri.id, uri.revision, PurePosixPath(uri.path_in_repo), uri.type)
-    elif plain := _PLAIN_ADDRESS.fullmatch(tidy):  # transformers 4 holds the library at such a release.
+    elif plain := _PLAIN_ADDRESS.fullmatch(tidy):  # The releases that transformers 4 pins lack that parser.
         address = _Address(plain[1], plain[2], PurePosixPath(plain[3] or ""))
     else:
         raise Mil2OnnxError(f"{complaint}; other forms need a newer huggingface_hub")
@@ -98,11 +120,14 @@ def _patterns(inside: PurePosixPath) -> list[str]:
         files = [f"*{_any_case(suffix)}" for suffix in FILE_SUFFIXES + archive.SUFFIXES]
         # The repository may itself be a model, and loose programs have their weights beside them.
         parts = ["Manifest.json", "Data/*", "coremldata.bin", "metadata.json", "model.espresso.*"]
+        parts += [f"{folder}{name}" for folder in ("", "*/") for name in CONFIGURATIONS]
         return bundles + files + parts + ["model[0-9]*/coremldata.bin", "weights/*", "*/weights/*.bin"]
     bundle = (folder for folder in reversed(inside.parents) if folder.suffix.lower() in BUNDLE_SUFFIXES)
     model = next(bundle, inside)
     own = glob.escape(str(model))
     patterns = [own, f"{own}/*", f"{own}.data"]
+    for beside in configuration_folders(PurePosixPath(own).parent):
+        patterns += [str(beside / name) for name in CONFIGURATIONS]
     if model.name.lower().endswith(FILE_SUFFIXES):
         folder = PurePosixPath(glob.escape(str(model.parent)))
         patterns += [str(folder / name) for name in ("weights/*", "metadata.json", "coremldata.bin")]

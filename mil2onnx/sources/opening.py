@@ -15,6 +15,7 @@ from mil2onnx.options import Options, PathLike
 from mil2onnx.readers import compiled, package
 from mil2onnx.readers.folder import Folder
 from mil2onnx.readers.weight_choice import WeightChoice
+from mil2onnx.sources import preprocessing, search
 from mil2onnx.sources.coremltools_objects import SavedSpecification
 from mil2onnx.sources.finding import Source, find_source, local_path, model_name
 
@@ -60,10 +61,18 @@ def open_model(source: PathLike, options: Options, weights_may_lack: bool = Fals
                 model = from_stage(model, options.from_stage)
             if isinstance(source, SavedSpecification) and not (weights.elsewhere or weights.synthetic):
                 _check_needs_no_weights(model, weights)
+            if not isinstance(source, SavedSpecification):
+                model = preprocessing.with_preprocessing(model, _configuration_files(found))
             yield OpenModel(model, found, weights, lowerings)
         finally:
             lowerings.clear()  # Their graphs hold views of the weights.
             weights.release()
+
+
+def _configuration_files(source: Source) -> list[Path]:
+    return [
+        file for path in (source.path, source.archive) if path for file in search.configuration_files(path)
+    ]
 
 
 def read_model(source: Source, weights: WeightChoice) -> Model:
@@ -78,7 +87,7 @@ def read_model(source: Source, weights: WeightChoice) -> Model:
 
 
 def _check_needs_no_weights(model: Model, weights: WeightChoice) -> None:
-    """A specification in memory has no folder in which to look for them."""
+    """Refuses a specification in memory that needs weights, as it has no folder to look for them in."""
     if any(any(function.body.blobs()) for stage in model.stages for function in stage.functions.values()):
         problem = "a spec does not hold its weights: give the MLModel itself, or weights=model.weights_dir"
         if not weights.may_lack:
@@ -88,7 +97,7 @@ def _check_needs_no_weights(model: Model, weights: WeightChoice) -> None:
 
 @contextmanager
 def _without_cycle_collection() -> Iterator[None]:
-    """Collections would walk the growing program over and over, and find nothing to free."""
+    """Pauses the garbage collector, which would walk the growing program again and again for nothing."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

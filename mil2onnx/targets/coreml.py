@@ -182,7 +182,7 @@ TARGET = Target(
         Sweep(Purpose.SPEED, [coreml_flexible.never_empty_past, coreml_flexible.read_as_gather]),
         Sweep(Purpose.SPEED, [coreml_flexible.write_as_gather]),
     ],
-    fusions=[Sweep(Purpose.SPEED, [attention.grouped_queries], when=lambda tuning: tuning.has_state)],
+    fusions=[Sweep(Purpose.SPEED, [attention.grouped_queries], when=lambda context: context.has_state)],
     forms=[
         Sweep(Purpose.SAFETY, [power_of_two, indices_from_start, bounds_in_32_bits]),
         Sweep(
@@ -195,8 +195,9 @@ TARGET = Target(
     ],
     after_guards=[Sweep(Purpose.SAFETY, [no_fused_gemm], for_speed=[expand_as_tile])],
     fenced=coreml_fences.fenced,
+    suits_neural_engine_layout=True,
     norms_accumulate_in_fp32=True,  # An instance norm becomes the very op that the source has.
-    kernels_compute_in_fp32=True,  # Or as they do for the source. `coreml_half` sees to the CPU's nodes.
+    kernels_compute_in_fp32=True,  # Or as Core ML would. `coreml_half` widens the CPU's nodes.
     inline_weight_bytes=limits.ONNX_FILE_WEIGHTS,  # Some releases of the provider fail on external data.
     content_hash_key="COREML_CACHE_KEY",  # Without it, the provider keys its cache by the file's path.
     claimed_ops=coreml_facts.OPS,

@@ -12,6 +12,7 @@ from mil2onnx.graph.nodes import BOOL, F16, F32, I64, Graph, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.passes import attention, other_runtimes, tails, webgpu_convolutions
 from mil2onnx.passes.matching import with_scalar
+from mil2onnx.targets.sweeps import FOR_ANY_LENGTH
 from mil2onnx.targets.target import Purpose, Sweep, Target
 
 _ALWAYS_ON_THE_GPU = (
@@ -23,7 +24,7 @@ _ALWAYS_ON_THE_GPU = (
     "ReduceSum",
     "Softmax",
     "Sub",
-)  # Of floats.
+)  # Where they compute on floats.
 
 
 @rule("InstanceNormalization")
@@ -77,7 +78,7 @@ def volume_by_planes(b: Rewriter, node: Node) -> Tensor | None:
 
 
 def _spread_planes(b: Rewriter, x: Tensor, stride: int) -> Tensor:
-    """With `stride - 1` planes of zeros after each plane."""
+    """`x` with `stride - 1` planes of zeros after each plane."""
     batch, channels, depth, height, width = x.shape
     planes = b.reshape(x, [batch * channels * depth, height * width])
     spread = b.Pad(planes, [0, 0, 0, (stride - 1) * height * width])
@@ -145,7 +146,7 @@ def unshared_constants(b: Rewriter, node: Node) -> list[Tensor]:
 
 
 TARGET = Target(
-    before_fp16=[Sweep(Purpose.SPEED, [attention.grouped_queries])],
+    before_fp16=[*FOR_ANY_LENGTH, Sweep(Purpose.SPEED, [attention.grouped_queries])],
     fusions=[
         Sweep(Purpose.SAFETY, rules)
         for rules in ([volume_by_planes, tails.small_odd_result], *webgpu_convolutions.SWEEPS)

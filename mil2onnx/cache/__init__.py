@@ -63,7 +63,9 @@ def fetch(key: object, make: Maker) -> Entry:
     except (Mil2OnnxError, OSError) as error:
         if not (cause := _system_cause(error)):
             raise
-        return _without_cache(make, f"cannot use the cache in {cache_dir()} ({cause.strerror or cause})")
+        refusal = f"cannot use the cache in {cache_dir()} ({cause.strerror or cause})"
+        del cause  # It would form a cycle with this frame, and keep the temporary folder for longer.
+        return _without_cache(make, refusal)
     eviction.tidy()
     return entry
 

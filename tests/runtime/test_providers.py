@@ -1,6 +1,5 @@
 """Selection, options and failures, against a stand-in for ONNX Runtime that computes on the CPU."""
 
-import importlib.metadata
 import json
 from pathlib import Path
 from types import SimpleNamespace
@@ -43,13 +42,9 @@ def test_auto_takes_the_best_and_says_so(present, chosen, precision, fake):
     ],
 )
 def test_an_absent_provider_is_an_error_with_its_cure(ep, platform, packages, cure, fake, monkeypatch):
-    def version(name):
-        if name not in packages:
-            raise importlib.metadata.PackageNotFoundError(name)
-
     fake.providers = [CPU]
     monkeypatch.setattr(f"mil2onnx.runtime.providers.{ep}.sys", SimpleNamespace(platform=platform))
-    monkeypatch.setattr(importlib.metadata, "version", version)
+    monkeypatch.setattr(builds, "_is_installed", packages.__contains__)
     assert cure in run("--ep", ep, status=1).stderr
     assert not fake.loads
 

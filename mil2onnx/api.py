@@ -83,14 +83,15 @@ def to_model(
     Large weights are read from the source when they are used, so it stays open while the model lives.
     """
     from mil2onnx.build import build_in_memory
-    from mil2onnx.evaluation.converting import with_fastest_rules
+    from mil2onnx.evaluation.converting import calibration, with_fastest_rules
     from mil2onnx.sources.opening import open_model
 
     chosen, progress, owner = Options.from_keywords(options), progress or no_progress, ExitStack()
     with system_errors(), ExitStack() as files:
         opened = files.enter_context(open_model(on_disk(source), chosen))
         chosen, tune_notices = with_fastest_rules(opened, chosen, progress)
-        model, notices = build_in_memory(opened, chosen, progress, owner)
+        refine = calibration(opened, chosen, progress)
+        model, notices = build_in_memory(opened, chosen, progress, owner, refine)
         weakref.finalize(owner, files.pop_all().close)
     for notice in notices + tune_notices:
         warn(notice)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from mil2onnx import notices, targets
 from mil2onnx.batching.lowering import lower_with_batch
@@ -21,6 +21,9 @@ from mil2onnx.stopping import stop_if_asked
 if TYPE_CHECKING:
     import onnx_ir
 
+# A last change to a function that is ready to be written, which also gives notices.
+Refine: TypeAlias = Callable[[targets.Rewritten], tuple[targets.Rewritten, list[str]]]
+
 
 def build(
     source: OpenModel,
@@ -28,6 +31,7 @@ def build(
     output: PathLike | None,
     progress: Progress = no_progress,
     approve: Callable[[list[Path]], None] | None = None,
+    refine: Refine | None = None,
 ) -> Report:
     """Converts a source to checked files. `approve` sees them before they are put in place, and may raise."""
     stop_if_asked()
@@ -40,6 +44,10 @@ def build(
             progress("Converting", index, len(functions))
             rewritten[file] = rewrite(source, replace(options, function=function, all_functions=False))
         found = _notices(source, options, list(rewritten.values()))
+        if refine:
+            for file in functions:
+                rewritten[file], more = refine(rewritten[file])
+                found += more
         report = publish(rewritten, path, options, source.paths, progress, approve)
     if options.external_data and report.data_path is None:
         found.append(notices.no_effect("`external_data`", "it has no weight of over 1 KiB"))
@@ -47,7 +55,7 @@ def build(
 
 
 def build_in_memory(
-    source: OpenModel, options: Options, progress: Progress, owner: object
+    source: OpenModel, options: Options, progress: Progress, owner: object, refine: Refine | None = None
 ) -> "tuple[onnx_ir.Model, list[str]]":
     """Converts a source to a checked model and its notices. The model's weights keep `owner` alive."""
     from mil2onnx.output.in_memory import to_ir  # onnx_ir is slow to import.
@@ -58,8 +66,10 @@ def build_in_memory(
     with system_errors():
         progress("Converting", 0, 1)
         rewritten = rewrite(source, options)
+        found = _notices(source, options, [rewritten])
+        rewritten, more = refine(rewritten) if refine else (rewritten, [])
         progress("Checking", 0, 1)
-        return to_ir(rewritten.graph, rewritten.interface, owner), _notices(source, options, [rewritten])
+        return to_ir(rewritten.graph, rewritten.interface, owner), found + more
 
 
 def rewrite(source: OpenModel, options: Options) -> targets.Rewritten:
@@ -102,6 +112,7 @@ def _notices(source: OpenModel, options: Options, functions: list[targets.Rewrit
         own = replace(options, function=each.interface.function, all_functions=False)
         lowered = lower(source, own)
         found += lowered.notices + notices.about_storage(each)
+        found += notices.about_uncalibrated(each.graph, options)
         found += notices.about_the_cpu_target(own, each, partial(rewrite, source))
         idle.append(notices.idle_options(own, source.model, lowered, each, partial(rewrite, source)))
     found += [notice for notice in idle[0] if all(notice in others for others in idle)]

@@ -17,6 +17,7 @@ class ConvertKeywords(TypedDict, total=False):
     precision: str | None
     arch: str | None
     quantize: str | None
+    calibrate: str | PathLike[str] | None
     int8_activations: bool | None
     tune: bool | None
     without: Sequence[str] | None

@@ -1,17 +1,18 @@
 """What a conversion tells the user about its weights, a better target, and options that did nothing."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.graph.footprint import footprint
-from mil2onnx.graph.nodes import F16, Graph
+from mil2onnx.graph.nodes import F16, Graph, Node
 from mil2onnx.limits import size_text
 from mil2onnx.lowering.pipeline import Lowered
 from mil2onnx.lowering.signature import model_inputs
 from mil2onnx.mil.model import Model, uses_weight_file
 from mil2onnx.options import ARCHITECTURES, DEFAULT_TARGET, Options
+from mil2onnx.passes.integer_regions import is_layer
 from mil2onnx.targets import Rewritten
 from mil2onnx.targets.target import Storage
 
@@ -76,6 +77,35 @@ def _searches(graph: Graph) -> int:
     return sum(node.op == "NonZero" for node in graph.walk())
 
 
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"
+
+
+def about_uncalibrated(graph: Graph, options: Options) -> list[str]:
+    """Says what `quantize` leaves undone without samples."""
+    if not options.quantize or options.calibrate:
+        return []
+    advice = "give `calibrate` some samples" if options.target == "cpu" else "verify with your own `inputs`"
+    return [*about_float_layers(graph, options), f"the error of `quantize` is not measured: {advice}"]
+
+
+def about_float_layers(graph: Graph, options: Options) -> list[str]:
+    """Counts the layers that `quantize` has left in floats."""
+    layers = [node for node in graph.walk() if is_layer(node) and "." not in node.op]
+    convolutions = {x.origin for x in layers if "conv" in x.origin.kind.lower()}
+    counts = {"convolution": len(convolutions), "linear layer": len({x.origin for x in layers} - convolutions)}
+    left = " and ".join(counted(count, thing) for thing, count in counts.items() if count)
+    is_helped = convolutions and options.target == "cpu" and not options.calibrate
+    advice = "; convolutions need samples of the inputs, from `calibrate`" if is_helped else ""
+    return [f"`quantize` left {left} in floats{advice}"] if left else []
+
+
+def about_calibration(rounded: Sequence[Node], worst: Sequence[Node], files: int) -> str:
+    done = f"`calibrate` put {counted(len(rounded), 'convolution')} in 8 bits, from {counted(files, 'file')}"
+    names = listing([printable(layer.origin.name) for layer in worst], 4)
+    return f"{done}; too inexact in 8 bits: {names}" if worst else done
+
+
 def about_other_functions(model: Model, options: Options) -> list[str]:
     """Names the functions that are left out, unless the user has chosen."""
     others = [name for name in model.functions if name != model.default_function]
@@ -126,7 +156,8 @@ def _idle_in_reading(options: Options, model: Model, lowered: Lowered) -> Iterat
 
 def _alternatives(options: Options) -> Iterator[tuple[str, str, Options]]:
     """For each given option that rules depend on: its name, why it may be idle, and the options less it."""
-    if "quantize" in options.given:  # It implies `int8_activations`, so the two are weighed as one.
+    # It implies `int8_activations`, so the two are weighed as one. `calibrate` comes later, and has its say.
+    if "quantize" in options.given and not options.calibrate:
         reason = "it has no fp32 linear layer or embedding table of 32 by 32 weights or more"
         yield "`quantize`", reason, replace(options, quantize=None, int8_activations=False)
     for name, reason in _REASONS.items():

@@ -1,6 +1,7 @@
 """What a row of the table in `options.py` is made of, and how its values are read."""
 
 import codecs
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -139,6 +140,31 @@ def read_defaults(defaults: Mapping[str, Any]) -> dict[str, float]:
         }
     except (OverflowError, TypeError, ValueError):
         raise Mil2OnnxError(f"a default is one number for an input, and not {dict(defaults)!r}") from None
+
+
+def read_place(given: str | os.PathLike[str]) -> str:
+    """A folder, a pattern or a file, spelt so that it means the same in any working folder."""
+    import glob
+
+    if not (place := os.path.expanduser(given)):  # noqa: PTH111
+        raise Mil2OnnxError("the name of a folder, a pattern or a file cannot be empty")
+    return os.path.join(os.getcwd() if os.path.lexists(place) else glob.escape(os.getcwd()), place)  # noqa: PTH109, PTH118
+
+
+def stamp_of_files(place: str) -> str:
+    """A digest of the names, sizes and times of a folder's files, a pattern's, or one file."""
+    import glob
+    import hashlib
+
+    pattern = glob.escape(place) if os.path.lexists(place) else place
+    pattern += "/*" if os.path.isdir(place) else ""  # noqa: PTH112
+    digest = hashlib.sha256()
+    for path in sorted(glob.glob(pattern, recursive=True)):  # noqa: PTH207 (it is absolute)
+        with suppress(OSError):  # Whatever reads the file will say so.
+            status = os.stat(path)  # noqa: PTH116
+            stamp = path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            digest.update(ascii(stamp).encode())
+    return digest.hexdigest()
 
 
 def read_labels(labels: Sequence[str]) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ import platform
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, Self, TypeAlias
 
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError, OptionError
@@ -22,8 +22,10 @@ from mil2onnx.option_table import (
     read_fraction,
     read_labels,
     read_outputs,
+    read_place,
     read_rules,
     read_shapes,
+    stamp_of_files,
 )
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -110,6 +112,13 @@ class Options(OptionGroup):
     quantize: str | None = option(
         None, TARGET, "With the cpu target: about a byte a weight, faster, and less exact.", choices=["int8"]
     )
+    calibrate: PathLike | None = option(
+        None,
+        TARGET,
+        "Samples, as a folder or a pattern, with which to quantize convolutions too and measure the error.",
+        read=read_place,
+        metavar="FILES",
+    )
     int8_activations: bool = option(
         False, TARGET, "With the cpu target and 4-bit or 8-bit weights: faster, and much less exact."
     )
@@ -140,6 +149,18 @@ class Options(OptionGroup):
     layers_caches: bool = False  # What runs the file can take each layer of a cache as an input of its own.
     call_shapes: Mapping[str, Sequence[int]] | None = None  # For a provider that needs every size fixed.
     is_plain: bool = False  # Leaves out every rewrite that is only there for speed.
+    reading: "InputOptions | None" = None  # How the files of `calibrate` become inputs.
+    samples_stamp: str = ""  # Differs once those files change, and so then does the key in the cache.
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any], **others: Any) -> Self:
+        options = super().from_keywords(keywords, **others)
+        if options.calibrate is None:
+            return options
+        if not options.quantize:
+            raise OptionError("`calibrate` applies only with `quantize`")
+        stamp = stamp_of_files(os.fspath(options.calibrate))
+        return replace(options, reading=InputOptions.from_keywords(keywords), samples_stamp=stamp)
 
     def __post_init__(self) -> None:
         clashes = [("weights", "synthetic_weights"), ("function", "all_functions")]

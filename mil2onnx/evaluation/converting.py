@@ -1,15 +1,17 @@
-"""A build together with the options that run the model: `tune` before it, and `quantize` after it."""
+"""A build together with the options that run the model: `tune` and `calibrate`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mil2onnx.options import Options, PathLike, Progress
 
 if TYPE_CHECKING:
+    from mil2onnx.build import Refine
     from mil2onnx.output.publishing import Report
     from mil2onnx.sources.opening import OpenModel
 
@@ -25,17 +27,17 @@ def convert(
     from mil2onnx.build import build
 
     options, notices = with_fastest_rules(source, options, progress)
-
-    def examine(paths: list[Path]) -> None:
-        if options.quantize:
-            from mil2onnx.evaluation.quantization import measured_error
-
-            notices.extend(measured_error(source, path, options, progress) for path in paths)
-        if approve:
-            approve(paths)
-
-    report = build(source, options, output, progress, examine)
+    report = build(source, options, output, progress, approve, calibration(source, options, progress))
     return replace(report, notices=report.notices + notices)
+
+
+def calibration(source: OpenModel, options: Options, progress: Progress) -> Refine | None:
+    """What `calibrate` does to each function before it is written, if it is set."""
+    if options.calibrate is None:
+        return None
+    from mil2onnx.evaluation.quantization import calibrated
+
+    return partial(calibrated, source, options, progress)
 
 
 def with_fastest_rules(source: OpenModel, options: Options, progress: Progress) -> tuple[Options, list[str]]:

@@ -13,7 +13,7 @@ from mil2onnx.passes.block_matrix import IntegerMatrix
 _LEAST_WIDTH = 32  # A narrower matrix has too little to save.
 _BLOCK_SIZES = (32, 16)
 # Without VNNI, x86 adds pairs of 8-bit products in 16 bits, which saturate if weights use all 8 bits.
-_LARGEST_IN_INTEGER_PRODUCT = 63
+LARGEST_IN_INTEGER_PRODUCT = 63
 
 
 def roundable_shape(weight: Tensor) -> tuple[int, ...] | None:
@@ -69,7 +69,7 @@ def integer_product(b: Rewriter, linear: Node) -> Tensor | None:
     if (shape := roundable_shape(weight)) is None or x.rank < 2:
         return None
     outputs, inputs = shape
-    integers, scales = _rounded(weight, inputs, _LARGEST_IN_INTEGER_PRODUCT)
+    integers, scales = _rounded(weight, inputs, LARGEST_IN_INTEGER_PRODUCT)
     own_bias = bias if bias and bias.shape == (outputs,) else None
     data = b.stored(I8, (inputs, outputs), lambda: integers().T)
     (product,) = b.emit(

@@ -77,7 +77,8 @@ def check_options(options: Options) -> None:
 
 def rewrite_for_target(graph: Graph, interface: Interface, options: Options) -> Rewritten:
     """A new graph for the target, with its weights stored in the way that suits their size."""
-    if options.expand_weights or (options.is_for_running and not options.keep_compressed):
+    is_run = options.is_for_running or options.calibrate is not None
+    if options.expand_weights or (is_run and not options.keep_compressed):
         return _rewritten(graph, interface, options, Storage.EXPANDED)
     compressed = _rewritten(graph, interface, options, Storage.COMPRESSED)
     if footprint(compressed.graph).expansion_bytes <= MOST_COPIED_BYTES:

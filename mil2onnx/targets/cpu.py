@@ -62,11 +62,11 @@ def _is_x86(context: SweepContext) -> bool:
 
 def _affords_blocked_weights(context: SweepContext) -> bool:
     """Whether to use x86's blocked kernels, which work on a second copy of the weights."""
-    return _is_x86(context) and not context.is_large
+    return _is_x86(context) and not context.is_large and not context.options.calibrate
 
 
 TARGET = Target(
-    own_options=["int8_activations", "quantize"],
+    own_options=["int8_activations", "quantize", "calibrate"],
     on_caches=[
         Sweep(
             Purpose.SPEED, [cached_attention.group_query_attention], when=lambda t: t.options.layers_caches
@@ -93,7 +93,11 @@ TARGET = Target(
         Sweep(Purpose.SPEED, [packed_attention.packed_projections], when=lambda t: bool(_kernel_mode(t))),
         Sweep(Purpose.SPEED, [rotary.rotary_embedding, unfused_residual]),
         *(sweep for mode in quantized.MODES for sweep in _kernel_sweeps(mode)),
-        Sweep(Purpose.STORAGE, [convolution.large_convolution_as_matmul], when=lambda t: t.is_large),
+        Sweep(
+            Purpose.STORAGE,
+            [convolution.large_convolution_as_matmul],
+            when=lambda t: t.is_large and not t.options.calibrate,
+        ),
         Sweep(Purpose.SPEED, [activations.fused_hardswish], when=_is_x86),
         Sweep(Purpose.SPEED, [convolution.two_dimensional], when=_is_x86),
         Sweep(Purpose.SPEED, [convolution.whole_channel_blocks], when=_is_x86),

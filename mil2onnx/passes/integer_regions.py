@@ -1,0 +1,133 @@
+"""Finds the convolutions of a finished graph that can run on bytes, and the ops between them that can too."""
+
+from collections.abc import Collection, Mapping
+
+from mil2onnx.graph import dims, folding, inference
+from mil2onnx.graph.nodes import F32, Graph, Node, Tensor
+from mil2onnx.graph.rewrite import users_in
+from mil2onnx.passes.grids import Grid, Tally, Weights
+from mil2onnx.passes.matching import clip_bounds
+
+MOVES = ("MaxPool", "Resize", "Slice", "Split")  # These give some of their operand's values, unchanged.
+GATES = ("HardSigmoid", "Sigmoid")  # These give values from 0 to 1.
+_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "DynamicQuantizeMatMul", "MatMulNBits")
+
+
+def data_of(node: Node) -> list[Tensor]:
+    """The operands that are bytes when the node runs on bytes."""
+    return node.operands if node.op in ("Add", "Concat", "Mul") else node.operands[:1]
+
+
+def is_layer(node: Node) -> bool:
+    return node.op.rpartition(".")[2] in _LAYERS and node[1].is_constant and not node.output.is_constant
+
+
+def _has_byte_kernel(node: Node) -> bool:
+    if any(x.dtype != F32 or x.is_constant or x.rank < 3 for x in (*data_of(node), *node.outputs)):
+        return False
+    match node.op:
+        case "Conv":
+            return all(x.load or folding.steps_to(x) for x in node.operands[1:])
+        case "HardSigmoid":
+            return bool(node.attributes["alpha"] > 0 and node.attributes["beta"] > 0)
+        case "MaxPool":
+            return node[0].rank == 4 and len(node.outputs) == 1
+        case "Resize":
+            crops = node.attributes["coordinate_transformation_mode"] == "tf_crop_and_resize"
+            return node.attributes["mode"] == "nearest" and not crops
+        case "ReduceMean":
+            is_global = sorted(inference.reduced_axes(node)) == list(range(2, node[0].rank))
+            return is_global and bool(node.attributes["keepdims"])
+    return node.op in ("Add", "Concat", "GlobalAveragePool", "LeakyRelu", "Mul", "Sigmoid", "Slice", "Split")
+
+
+def _is_saturation(node: Node) -> bool:
+    """Whether the node only bounds its operand, as the ends of its result's grid do by themselves."""
+    bounds = clip_bounds(node)
+    return node.op == "Relu" or (bounds is not None and bounds[0] <= 0 <= bounds[1])
+
+
+class Regions:
+    """A graph's `steps`, which are its nodes that have a kernel for bytes, and what they are rounded to."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.users = graph, users_in(graph)
+        self.steps = {node: None for node in graph.nodes if _has_byte_kernel(node)}
+        self.grids: dict[Tensor, Grid] = {}
+        self._tallies: Mapping[Tensor, Tally] = {}
+        self._weights: dict[tuple[Node, Grid], Weights] = {}
+        self.steps = dict.fromkeys(self.around([node for node in self.steps if node.op == "Conv"]))
+
+    @property
+    def layers(self) -> list[Node]:
+        return [node for node in self.steps if node.op == "Conv"]
+
+    @property
+    def values(self) -> list[Tensor]:
+        """The values that need a grid."""
+        return list(dict.fromkeys(x for node in self.steps for x in (*data_of(node), self.result(node))))
+
+    def result(self, node: Node) -> Tensor:
+        """A step's result, after the ReLU or Clip that its grid stands in for."""
+        user, *others = self.users[node.output] or [None]
+        is_bounded = user is not None and not others and node.op in ("Add", "Conv") and _is_saturation(user)
+        return user.output if user and is_bounded and user in self.graph.nodes else node.output
+
+    def calibrate(self, tallies: Mapping[Tensor, Tally]) -> None:
+        """Chooses the grid of each of `values`. A step that lacks one is a step no more."""
+        self._tallies = tallies
+        self.grids = {x: grid for x, tally in tallies.items() if (grid := tally.grid(self._floor(x)))}
+        for node in list(self.steps):
+            if not all(x in self.grids for x in (*data_of(node), self.result(node))):
+                del self.steps[node]
+
+    def weights(self, layer: Node, grid: Grid) -> Weights:
+        """A layer's weights for an input on this grid."""
+        if (layer, grid) not in self._weights:
+            self._weights[layer, grid] = Weights.of(layer, grid, self._tallies[layer[0]].channel_means)
+        return self._weights[layer, grid]
+
+    def around(self, layers: Collection[Node]) -> list[Node]:
+        """These layers, and the steps that lead from one of them to another, in the graph's order."""
+        chosen = set(layers)
+        leading, wanted = [], set()
+        for node in reversed(self.steps):
+            is_wanted = not wanted.isdisjoint([*node.outputs, self.result(node)])
+            if node in chosen or (is_wanted and node.op != "Conv"):
+                leading.append(node)
+                wanted.update(data_of(node))
+        found, rounded = [], set[Tensor]()
+        for node in reversed(leading):
+            floats = [x for x in data_of(node) if x not in rounded]
+            is_gated = node.op == "Mul" and len(floats) == 1 and floats[0].made_by(*GATES)
+            if node in chosen or not floats or is_gated:
+                found.append(node)
+                rounded.update([*data_of(node), *node.outputs, self.result(node)])
+        return found
+
+    def ends(self) -> list[Tensor]:
+        """The results of the last layers, whose error stands for the model's.
+
+        Its outputs may be labels, or boxes in any order, whose error says little.
+        """
+        ends, feeds_a_layer = [], set[Tensor]()
+        for node in reversed(self.graph.nodes):
+            is_inner = not feeds_a_layer.isdisjoint(node.outputs)
+            if is_layer(node) and not is_inner:
+                ends.append(self.result(node))
+            if is_layer(node) or is_inner:
+                feeds_a_layer.update(node.operands)
+        return ends
+
+    def _floor(self, x: Tensor) -> float:
+        """The value below which nothing depends on `x`, as is so where only a hardswish reads it."""
+        match self.users[x]:
+            case [Node(op="HardSigmoid") as gate, Node(op="Mul") as product] if gate in self.steps:
+                if gate.output in product.operands:
+                    return float(-gate.attributes["beta"] / gate.attributes["alpha"])
+        return -float("inf")
+
+
+def products_in(layer: Node) -> float:
+    """The multiplications of a convolution, at the least size of its input."""
+    return float(max(dims.low(layer.output.size), 1) * dims.low(dims.product(layer[1].shape[1:])))

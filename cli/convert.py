@@ -11,7 +11,7 @@ import click
 
 import mil2onnx
 from mil2onnx.display import size_text
-from mil2onnx.options import Options
+from mil2onnx.options import InputOptions, Options
 
 from .many import Shown, one_or_many, show_in_turn
 from .options import PLACE, Command, flags_of
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 )
 @click.option("--verify", is_flag=True, help="Check the numbers as verify does, and write only if they pass.")
 @reporting
-@flags_of(Options)
+@flags_of(Options, InputOptions)
 def convert(sources: Sequence[str], output: str | None, as_json: bool, **options: Any) -> None:
     """Convert Core ML models to ONNX.
 

@@ -45,7 +45,7 @@ def convert(
     from mil2onnx.evaluation import converting
     from mil2onnx.sources.opening import open_model
 
-    chosen = Options.from_keywords(options, all_functions=all_functions)
+    chosen = Options.for_converting(options, all_functions=all_functions)
     if verify:
         from mil2onnx.evaluation.verification import convert_verified
 
@@ -67,7 +67,7 @@ def convert_many(
     """Converts each model that the sources hold into the folder `output`, as the iterator is read."""
     from mil2onnx.evaluation import many
 
-    chosen = Options.from_keywords(options, all_functions=all_functions)
+    chosen = Options.for_converting(options, all_functions=all_functions)
     members = many.members(sources, chosen)
     paths = many.outputs_in(Path(output or "."), members, chosen)
     how: dict[str, Any] = {"all_functions": all_functions, "verify": verify, "progress": progress, **options}
@@ -86,7 +86,7 @@ def to_model(
     from mil2onnx.evaluation.converting import calibration, with_fastest_rules
     from mil2onnx.sources.opening import open_model
 
-    chosen, progress, owner = Options.from_keywords(options), progress or no_progress, ExitStack()
+    chosen, progress, owner = Options.for_converting(options), progress or no_progress, ExitStack()
     with system_errors(), ExitStack() as files:
         opened = files.enter_context(open_model(on_disk(source), chosen))
         chosen, tune_notices = with_fastest_rules(opened, chosen, progress)
@@ -164,7 +164,7 @@ def inspect(
     """Describes a source or an ONNX file, and where the provider `ep` puts its nodes."""
     from mil2onnx.evaluation import inspection
 
-    return inspection.inspect(model, ep, Options.from_keywords(options))
+    return inspection.inspect(model, ep, Options.for_converting(options))
 
 
 @checked
@@ -174,7 +174,7 @@ def inspect_many(
     """Describes each model that the sources hold, as the iterator is read."""
     from mil2onnx.evaluation import many
 
-    members = many.members(sources, Options.from_keywords(options))
+    members = many.members(sources, Options.for_converting(options))
     return many.in_turn(members, lambda member: inspect(member.path, ep, **options))
 
 

@@ -11,7 +11,7 @@ def _keywords(name: str, *groups: type[OptionGroup]) -> Any:
     return TypedDict(name, kinds, total=False)
 
 
-ConvertKeywords = _keywords("ConvertKeywords", Options)
+ConvertKeywords = _keywords("ConvertKeywords", Options, InputOptions)
 EvaluationKeywords = _keywords("EvaluationKeywords", Options, InputOptions, ProviderOptions)
 SessionKeywords = _keywords("SessionKeywords", Options, InputOptions, SessionOptions)
 TextKeywords = _keywords("TextKeywords", Options, InputOptions, SessionOptions, TextOptions)

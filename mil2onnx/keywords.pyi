@@ -27,8 +27,6 @@ class ConvertKeywords(TypedDict, total=False):
     external_data: bool | None
     expand_weights: bool | None
     keep_compressed: bool | None
-
-class EvaluationKeywords(ConvertKeywords, total=False):
     fit: str | None
     confidence: float | None
     iou: float | None
@@ -37,6 +35,8 @@ class EvaluationKeywords(ConvertKeywords, total=False):
     frames: bool | None
     hop: int | None
     feed_back: Mapping[str, str] | None
+
+class EvaluationKeywords(ConvertKeywords, total=False):
     ep_options: Mapping[str, str] | None
     threads: int | None
     device: int | None

@@ -162,6 +162,14 @@ class Options(OptionGroup):
         stamp = stamp_of_files(os.fspath(options.calibrate))
         return replace(options, reading=InputOptions.from_keywords(keywords), samples_stamp=stamp)
 
+    @classmethod
+    def for_converting(cls, keywords: Mapping[str, Any], **others: Any) -> Self:
+        """As `from_keywords`, for a command whose only inputs are the files of `calibrate`."""
+        options = cls.from_keywords(keywords, **others)
+        if options.calibrate is None and (idle := InputOptions.from_keywords(keywords).given):
+            raise OptionError(f"`{min(idle)}` applies here only with `calibrate`")
+        return options
+
     def __post_init__(self) -> None:
         clashes = [("weights", "synthetic_weights"), ("function", "all_functions")]
         clashes += [(name, "expand_weights") for name in ("int8_activations", "keep_compressed", "quantize")]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mil2onnx
-from tests.examples import case, cli, example
+from tests.examples import cli, example
 from tests.passes.test_quantized import WIDTH, WORDS, tied_model
 from tests.programs import Converted, Input, Weight, normal, program, run_op, snr
 
@@ -53,27 +53,10 @@ def test_a_large_table_is_rounded_unless_it_is_a_mask(fill, is_rounded):
     assert (stored_bytes(converted) < 1.2 * table.size) == is_rounded
 
 
-def test_the_reported_error_is_the_real_one():
-    quantized, exact = Converted(example("embedder"), **INT8), Converted(example("embedder"))
-    feeds = mil2onnx.Session(example("embedder"), "cpu").random_inputs()
-    (notice,) = quantized.report.notices
-    reported = float(re.search(r"([\d.]+) dB", notice)[1])
-    assert reported == pytest.approx(snr(quantized.run(**feeds)[0], exact.run(**feeds)[0]), abs=0.2)
-
-
-def test_a_session_repeats_the_error_from_its_cache():
-    inputs, expected = case("embedder")
-    for _ in range(2):
-        with pytest.warns(mil2onnx.Mil2OnnxWarning, match="against the exact conversion"):
-            outputs = mil2onnx.Session(example("embedder"), "cpu", quantize="int8").run(inputs)
-        assert min(snr(outputs[name], expected[name]) for name in expected) > 20
-
-
-def test_a_model_that_fails_on_made_up_inputs_still_converts():
-    source = program(
-        "x[1, 4], i:int32[1]", "y", "j:int32[1] = add(x=i, y=9)", "y[1, 1] = gather(x=x, indices=j, axis=1)"
-    )
-    assert any("could not be measured" in notice for notice in Converted(source, **INT8).report.notices)
+def test_without_samples_it_names_what_stayed_in_floats_and_gives_no_error():
+    left, error = Converted(example("classifier"), **INT8).report.notices[:2]
+    assert re.search(r"left \d convolutions?.* in floats.*`calibrate`", left)
+    assert "is not measured" in error
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ Loader: TypeAlias = Callable[[Graph, Interface], Engine]
 
 WANTED_DB = 18.0  # Of the last layers' results. It is 3 dB over what `verify` asks of a quantised model.
 _JUDGING_SAMPLES, _RANKING_SAMPLES = 8, 2
+_MOST_CALLS = 32  # Of each such sample, in a model with state.
 _MOST_GROUPS = 64  # Each costs a run of the ranking samples, so a deeper model's layers are ranked in groups.
 
 
@@ -43,7 +44,7 @@ class Calibration:
 
     def worst_layers(self) -> list[Node]:
         """The fewest layers that must stay in floats for the model to reach `WANTED_DB`."""
-        layers, samples = self._regions.layers, spread(self._samples, _JUDGING_SAMPLES)
+        layers, samples = self._regions.layers, self._some_samples(_JUDGING_SAMPLES)
 
         def results(floats: Sequence[Node]) -> list[dict[str, Array]]:
             chosen = [layer for layer in layers if layer not in floats]
@@ -67,10 +68,12 @@ class Calibration:
 
     def _ranked(self) -> list[Node]:
         """The layers by the error that each causes alone, for the work that it does, the worst first."""
-        layers, samples = self._regions.layers, spread(self._samples, _RANKING_SAMPLES)
+        layers, samples = self._regions.layers, self._some_samples(_RANKING_SAMPLES)
         size = math.ceil(len(layers) / _MOST_GROUPS)
         groups = {f"switch/{at}": layers[at : at + size] for at in range(0, len(layers), size)}
-        switches = {layer: on for group in groups.values() for on in [Tensor(BOOL, (1,))] for layer in group}
+        switches: dict[Node, Tensor] = {}
+        for group in groups.values():
+            switches |= dict.fromkeys(group, Tensor(BOOL, (1,)))
         engine = self._engine(integer_graph.with_switches(self._regions, switches, self._ends), list(groups))
 
         def results(on: str | None) -> list[dict[str, Array]]:
@@ -83,6 +86,9 @@ class Calibration:
             self._progress("Ranking layers", done, len(groups))
             harm[name] = _noise(results(name), exact) / (least_work + sum(map(products_in, group)))
         return [layer for name in sorted(groups, key=lambda name: -harm[name]) for layer in groups[name]]
+
+    def _some_samples(self, count: int) -> list[Calls]:
+        return [calls[:_MOST_CALLS] for calls in spread(self._samples, count)]
 
     def _engine(self, graph: Graph, switches: Iterable[str] = ()) -> Engine:
         """Loads a graph that has the model's inputs, and other outputs."""

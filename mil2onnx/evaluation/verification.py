@@ -79,6 +79,7 @@ def verify(
     with ExitStack() as stack:
         model = stack.enter_context(open_runnable(source, options, convert))
         interface = model.interface(provider)
+        case = case.or_a_sample(interface, options)
         feeds, made_up = case.feeds(interface)
         ours = Side(model.file_for(provider, feeds), provider, settings)
         stack.enter_context(random_inputs.advising(bool(made_up)))
@@ -114,11 +115,12 @@ def convert_verified(
 
     def approve(paths: list[Path]) -> None:
         for file in map(OnnxFile.at, paths):
-            ours, (feeds, made_up) = Side(file, provider, ProviderOptions()), Case().feeds(file.interface)
-            with random_inputs.advising(True):
+            case = Case().or_a_sample(file.interface, options)
+            ours, (feeds, made_up) = Side(file, provider, ProviderOptions()), case.feeds(file.interface)
+            with random_inputs.advising(case.sample is None):
                 reference = references.from_source(model, "auto", ours, feeds)
                 result = _compared(model, ours, reference, feeds, _default_floor(ours, reference, options))
-            results.append(replace(result, notes=Case().notes(made_up) + result.notes))
+            results.append(replace(result, notes=case.notes(made_up) + result.notes))
         if not all(result.passed for result in results):
             raise VerificationError(results)
 

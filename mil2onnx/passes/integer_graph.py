@@ -12,7 +12,7 @@ from mil2onnx.passes.integer_regions import GATES, MOVES, Regions, data_of
 
 _CHANNEL_STEP = 4  # The fastest kernel takes only multiples of this many input channels.
 _UNIT = Grid.between(0, 1)
-_ARITHMETIC = ("Add", "Div", "Mul", "ReduceMean", "Sub", *GATES)
+_SAFE_READERS = ("Add", "Div", "Mul", "ReduceMean", "Sub", *GATES)
 
 
 def in_integers(regions: Regions, layers: Collection[Node], outputs: Sequence[Tensor] = ()) -> Graph:
@@ -96,7 +96,7 @@ class _Writer:
 
     def dequantize(self, codes: Tensor, grid: Grid, result: Tensor) -> None:
         inputs = [codes, *self._of(grid)]
-        if all(user is None or user.op in _ARITHMETIC for user in self._regions.users[result]):
+        if all(user is None or user.op in _SAFE_READERS for user in self._regions.users[result]):
             self._add("DequantizeLinear", inputs, result)
         else:
             # As it loads a file, ONNX Runtime rounds the weights of a float layer that is between a

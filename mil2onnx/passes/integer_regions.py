@@ -10,6 +10,7 @@ from mil2onnx.passes.matching import clip_bounds
 
 MOVES = ("MaxPool", "Resize", "Slice", "Split")  # These give some of their operand's values, unchanged.
 GATES = ("HardSigmoid", "Sigmoid")  # These give values from 0 to 1.
+_ARITHMETIC = ("Add", "Concat", "GlobalAveragePool", "LeakyRelu", "Mul", "ReduceMean")
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "DynamicQuantizeMatMul", "MatMulNBits")
 
 
@@ -19,10 +20,13 @@ def data_of(node: Node) -> list[Tensor]:
 
 
 def is_layer(node: Node) -> bool:
-    return node.op.rpartition(".")[2] in _LAYERS and node[1].is_constant and not node.output.is_constant
+    """Whether the node multiplies a run-time value by weights."""
+    return node.op.rpartition(".")[2] in _LAYERS and node[0].is_constant != node[1].is_constant
 
 
 def _has_byte_kernel(node: Node) -> bool:
+    if node.op not in ("Conv", *_ARITHMETIC, *GATES, *MOVES):
+        return False
     if any(x.dtype != F32 or x.is_constant or x.rank < 3 for x in (*data_of(node), *node.outputs)):
         return False
     match node.op:
@@ -38,7 +42,7 @@ def _has_byte_kernel(node: Node) -> bool:
         case "ReduceMean":
             is_global = sorted(inference.reduced_axes(node)) == list(range(2, node[0].rank))
             return is_global and bool(node.attributes["keepdims"])
-    return node.op in ("Add", "Concat", "GlobalAveragePool", "LeakyRelu", "Mul", "Sigmoid", "Slice", "Split")
+    return True
 
 
 def _is_saturation(node: Node) -> bool:
@@ -52,11 +56,12 @@ class Regions:
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.users = graph, users_in(graph)
-        self.steps = {node: None for node in graph.nodes if _has_byte_kernel(node)}
+        self._saturations = set(filter(_is_saturation, graph.nodes))
+        self.steps = list(filter(_has_byte_kernel, graph.nodes))
+        self.steps = self.around(self.layers)
         self.grids: dict[Tensor, Grid] = {}
         self._tallies: Mapping[Tensor, Tally] = {}
         self._weights: dict[tuple[Node, Grid], Weights] = {}
-        self.steps = dict.fromkeys(self.around([node for node in self.steps if node.op == "Conv"]))
 
     @property
     def layers(self) -> list[Node]:
@@ -70,16 +75,14 @@ class Regions:
     def result(self, node: Node) -> Tensor:
         """A step's result, after the ReLU or Clip that its grid stands in for."""
         user, *others = self.users[node.output] or [None]
-        is_bounded = user is not None and not others and node.op in ("Add", "Conv") and _is_saturation(user)
-        return user.output if user and is_bounded and user in self.graph.nodes else node.output
+        is_bounded = user in self._saturations and not others and node.op in ("Add", "Conv")
+        return user.output if user and is_bounded else node.output
 
     def calibrate(self, tallies: Mapping[Tensor, Tally]) -> None:
         """Chooses the grid of each of `values`. A step that lacks one is a step no more."""
         self._tallies = tallies
         self.grids = {x: grid for x, tally in tallies.items() if (grid := tally.grid(self._floor(x)))}
-        for node in list(self.steps):
-            if not all(x in self.grids for x in (*data_of(node), self.result(node))):
-                del self.steps[node]
+        self.steps = [x for x in self.steps if self.grids.keys() >= {*data_of(x), self.result(x)}]
 
     def weights(self, layer: Node, grid: Grid) -> Weights:
         """A layer's weights for an input on this grid."""

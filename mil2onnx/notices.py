@@ -93,7 +93,10 @@ def about_float_layers(graph: Graph, options: Options) -> list[str]:
     """Counts the layers that `quantize` has left in floats."""
     layers = [node for node in graph.walk() if is_layer(node) and "." not in node.op]
     convolutions = {x.origin for x in layers if "Conv" in x.op or "conv" in x.origin.kind}
-    counts = {"convolution": len(convolutions), "linear layer": len({x.origin for x in layers} - convolutions)}
+    counts = {
+        "convolution": len(convolutions),
+        "linear layer": len({x.origin for x in layers} - convolutions),
+    }
     left = " and ".join(counted(count, thing) for thing, count in counts.items() if count)
     is_helped = convolutions and options.target == "cpu" and not options.calibrate
     advice = "; convolutions need samples of the inputs, from `calibrate`" if is_helped else ""

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F  # noqa: N812
+import torch.nn.functional as F
 
 import mil2onnx
 from mil2onnx.mil.types import DType
@@ -89,6 +89,7 @@ def test_a_convolution_runs_on_bytes(size, weight, groups, stride, saturates, tm
     assert "no effect" not in said(converted)
 
 
+SHIFTS, GAINS = normal(16), 1 + normal(16) ** 2
 BETWEEN = {
     "relu": (["b = relu(x=a)"], F.relu),
     "clip": (["b = clip(x=a, alpha=-0.5, beta=1.5)"], lambda a: a.clamp(-0.5, 1.5)),
@@ -98,6 +99,11 @@ BETWEEN = {
     "residual": (
         ["c = conv(x=a, weight=v)", "s = add(x=a, y=c)", "b = relu(x=s)"],
         lambda a: F.relu(a + conv(a, normal(16, 16, 1, 1, seed=2) / 4)),
+    ),
+    "norm": (
+        ["s = batch_norm(x=a, mean=m, variance=g, gamma=g, beta=m)", "t = mul(x=0.5, y=s)", "b = add(x=t, y=k)"],
+        lambda a: F.batch_norm(a, *map(torch.as_tensor, (SHIFTS, GAINS, GAINS, SHIFTS))) / 2
+        + torch.as_tensor(SHIFTS)[:, None, None],
     ),
     "pool": (
         ["b = max_pool(x=a, kernel_sizes=[3, 3], strides=[1, 1], pad_type='same')"],
@@ -128,6 +134,7 @@ BETWEEN = {
 def test_what_lies_between_convolutions_stays_on_bytes(name, tmp_path):
     (lines, function), (x, *samples) = BETWEEN[name], images(25)
     weights = {"w": normal(16, 16, 1, 1) / 4, "v": normal(16, 16, 1, 1, seed=2) / 4}
+    weights |= {"m": SHIFTS, "g": GAINS, "k": SHIFTS[:, None, None]}
     lines = ["a = conv(x=x, weight=w)", *lines, "y = conv(x=b, weight=v)"]
     source = network(tmp_path, weights, *(re.sub(r"^(\w) =", rf"\1{SHAPE} =", line) for line in lines))
     converted = Converted(source, calibrate=saved(tmp_path, samples), **INT8)
@@ -163,6 +170,24 @@ def test_a_float_layer_between_two_on_bytes_keeps_its_weights(tmp_path):
     middle = F.conv_transpose2d(conv(x, weights["p"]), torch.as_tensor(weights["q"]))
     assert snr(converted.run(x=x)[0], conv(middle, weights["r"]).numpy()) > 24
     assert converted.ops()["QLinearConv"] == 2
+
+
+def test_an_error_that_grows_after_the_last_layer_counts(tmp_path):
+    """The layer's result is large, and the output is what little is left of it."""
+    weights = {"w": normal(16, 16, 1, 1), "k": np.full(16, 500, np.float32)}
+    lines = f"a{SHAPE} = conv(x=x, weight=w, bias=k)", f"y{SHAPE} = softmax(x=a, axis=1)"
+    source = network(tmp_path, weights, *lines)
+    assert "too inexact" in said(Converted(source, calibrate=saved(tmp_path, images(8)), **INT8))
+
+
+def test_samples_and_inputs_may_have_any_size(tmp_path):
+    weight, x = normal(8, 4, 3), normal(2, 4, 50)
+    samples = saved(tmp_path, [normal(1, 4, length) for length in range(40, 48)])
+    expected = F.conv1d(torch.as_tensor(x), torch.as_tensor(weight)).numpy()
+    how = {"flexible": True, "options": {**INT8, "calibrate": samples}}
+    (got,), converted = run_op("conv", [expected], x=Input(x), weight=Weight(weight), **how)
+    assert snr(got, expected) > 25
+    assert converted.ops()["QLinearConv"] == 1
 
 
 @pytest.fixture

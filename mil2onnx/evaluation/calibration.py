@@ -1,7 +1,7 @@
 """Finds the ranges of a graph's values on samples, and the convolutions that must stay in floats."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -19,7 +19,7 @@ from mil2onnx.runtime.engine import Engine
 
 Loader: TypeAlias = Callable[[Graph, Interface], Engine]
 
-WANTED_DB = 18.0  # Of the last layers' results. It is 3 dB over what `verify` asks of a quantised model.
+WANTED_DB = 18.0  # Of each judged value. It is 3 dB over what `verify` asks of a quantised model.
 _JUDGING_SAMPLES, _RANKING_SAMPLES = 8, 2
 _MOST_CALLS = 32  # Of each such sample, in a model with state.
 _MOST_GROUPS = 64  # Each costs a run of the ranking samples, so a deeper model's layers are ranked in groups.
@@ -27,10 +27,15 @@ _MOST_GROUPS = 64  # Each costs a run of the ranking samples, so a deeper model'
 
 class Calibration:
     def __init__(
-        self, regions: Regions, interface: Interface, samples: Sequence[Calls], load: Loader, progress: Progress
+        self,
+        regions: Regions,
+        interface: Interface,
+        samples: Sequence[Calls],
+        load: Loader,
+        progress: Progress,
     ) -> None:
         self._regions, self._interface, self._samples = regions, interface, samples
-        self._load, self._progress, self._ends = load, progress, regions.ends()
+        self._load, self._progress, self._judged = load, progress, regions.judged_values()
 
     def measure_ranges(self) -> None:
         tallies = {value: Tally() for value in self._regions.values}
@@ -48,13 +53,13 @@ class Calibration:
 
         def results(floats: Sequence[Node]) -> list[dict[str, Array]]:
             chosen = [layer for layer in layers if layer not in floats]
-            engine = self._engine(integer_graph.in_integers(self._regions, chosen, self._ends))
+            engine = self._engine(integer_graph.in_integers(self._regions, chosen, self._judged))
             return list(replayed(engine, samples))
 
         exact = results(layers)
 
         def is_enough(floats: Sequence[Node]) -> bool:
-            return _noise(results(floats), exact) <= 10 ** (-WANTED_DB / 10)
+            return max(_noise(results(floats), exact)) <= 10 ** (-WANTED_DB / 10)
 
         if not layers or is_enough([]):
             return []
@@ -74,7 +79,7 @@ class Calibration:
         switches: dict[Node, Tensor] = {}
         for group in groups.values():
             switches |= dict.fromkeys(group, Tensor(BOOL, (1,)))
-        engine = self._engine(integer_graph.with_switches(self._regions, switches, self._ends), list(groups))
+        engine = self._engine(integer_graph.with_switches(self._regions, switches, self._judged), list(groups))
 
         def results(on: str | None) -> list[dict[str, Array]]:
             return list(replayed(engine, samples, **{name: np.array([name == on]) for name in groups}))
@@ -84,7 +89,7 @@ class Calibration:
         least_work = sum(map(products_in, layers)) / len(groups)
         for done, (name, group) in enumerate(groups.items()):
             self._progress("Ranking layers", done, len(groups))
-            harm[name] = _noise(results(name), exact) / (least_work + sum(map(products_in, group)))
+            harm[name] = sum(_noise(results(name), exact)) / (least_work + sum(map(products_in, group)))
         return [layer for name in sorted(groups, key=lambda name: -harm[name]) for layer in groups[name]]
 
     def _some_samples(self, count: int) -> list[Calls]:
@@ -101,16 +106,12 @@ class Calibration:
         return self._load(graph, replace(self._interface, inputs=inputs, outputs=tuple(outputs)))
 
 
-def _noise(actual: Sequence[Mapping[str, Array]], exact: Sequence[Mapping[str, Array]]) -> float:
-    """The power of the error as a share of the signal's, in the mean over the outputs."""
-    shares = []
+def _noise(actual: Sequence[Mapping[str, Array]], exact: Sequence[Mapping[str, Array]]) -> Iterator[float]:
+    """For each output, the power of its error over all calls, as a share of the signal's."""
     for name in exact[0]:
         noise = signal = 0.0
         for got, want in ((a[name], b[name].astype(np.float64)) for a, b in zip(actual, exact)):
-            if got.shape != want.shape:
-                return math.inf
             is_finite = np.isfinite(want)
-            noise += np.square(got[is_finite] - want[is_finite]).sum()
+            noise += np.square(got[is_finite] - want[is_finite]).sum() if got.shape == want.shape else math.inf
             signal += np.square(want[is_finite]).sum()
-        shares.append(noise / signal if signal else noise)
-    return math.inf if math.isnan(share := float(np.mean(shares))) else share
+        yield math.inf if math.isnan(noise) else noise / (signal or 1)

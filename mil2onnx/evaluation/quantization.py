@@ -103,7 +103,8 @@ def _compared(name: str, pairs: Sequence[tuple[Array, Array] | None]) -> Compari
 
 def _described(result: Comparison) -> str:
     if result.note or result.snr_db is None:
-        return f"{result.name} ({result.note})"
+        total = f", of {result.values:,}" if result.values and not result.passed else ""
+        return f"{result.name} ({result.note}{total})"
     if result.snr_db == math.inf:
         return f"{result.name} (equal)"
     cosine = "" if result.cosine is None else f" (cosine {result.cosine:.5f})"

@@ -11,6 +11,7 @@ from mil2onnx.passes.matching import clip_bounds
 MOVES = ("MaxPool", "Resize", "Slice", "Split")  # These give some of their operand's values, unchanged.
 GATES = ("HardSigmoid", "Sigmoid")  # These give values from 0 to 1.
 _ARITHMETIC = ("Add", "Concat", "GlobalAveragePool", "LeakyRelu", "Mul", "ReduceMean")
+_CHOICES = ("ArgMax", "ArgMin", "Loop", "Multinomial", "NonMaxSuppression", "NonZero", "TopK")
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "DynamicQuantizeMatMul", "MatMulNBits")
 
 
@@ -93,7 +94,7 @@ class Regions:
     def around(self, layers: Collection[Node]) -> list[Node]:
         """These layers, and the steps that lead from one of them to another, in the graph's order."""
         chosen = set(layers)
-        leading, wanted = [], set()
+        leading, wanted = [], set[Tensor]()
         for node in reversed(self.steps):
             is_wanted = not wanted.isdisjoint([*node.outputs, self.result(node)])
             if node in chosen or (is_wanted and node.op != "Conv"):
@@ -108,11 +109,20 @@ class Regions:
                 rounded.update([*data_of(node), *node.outputs, self.result(node)])
         return found
 
-    def ends(self) -> list[Tensor]:
-        """The results of the last layers, whose error stands for the model's.
+    def judged_values(self) -> list[Tensor]:
+        """The values whose error is the model's: its float outputs, and the results of its last layers.
 
-        Its outputs may be labels, or boxes in any order, whose error says little.
+        Outputs that follow from a choice, such as of boxes, are left out: a near tie can change them wholly.
         """
+        chosen = set[Tensor]()
+        for node in self.graph.nodes:
+            if node.op in _CHOICES or node.op.startswith("Random") or not chosen.isdisjoint(node.operands):
+                chosen.update(node.outputs)
+        outputs = self.graph.outputs[: len(self.graph.outputs) - self.graph.state_count]
+        return list(dict.fromkeys([*self._ends(), *(x for x in outputs if x.is_float and x not in chosen)]))
+
+    def _ends(self) -> list[Tensor]:
+        """The results of the layers that no other layer follows."""
         ends, feeds_a_layer = [], set[Tensor]()
         for node in reversed(self.graph.nodes):
             is_inner = not feeds_a_layer.isdisjoint(node.outputs)

@@ -10,6 +10,7 @@ from mil2onnx.passes import (
     blended_cache,
     blocked_linear,
     cached_attention,
+    channel_scales,
     convolution,
     few_queries,
     multi_head,
@@ -56,13 +57,17 @@ def _is_stateless(context: SweepContext) -> bool:
     return not context.has_state
 
 
+def _is_calibrated(context: SweepContext) -> bool:
+    return context.options.calibrate is not None
+
+
 def _is_x86(context: SweepContext) -> bool:
     return context.options.arch == "x86"
 
 
 def _affords_blocked_weights(context: SweepContext) -> bool:
     """Whether to use x86's blocked kernels, which work on a second copy of the weights."""
-    return _is_x86(context) and not context.is_large and not context.options.calibrate
+    return _is_x86(context) and not context.is_large and not _is_calibrated(context)
 
 
 TARGET = Target(
@@ -92,11 +97,12 @@ TARGET = Target(
         Sweep(Purpose.SPEED, [multi_head.flash_attention], when=_is_stateless),
         Sweep(Purpose.SPEED, [packed_attention.packed_projections], when=lambda t: bool(_kernel_mode(t))),
         Sweep(Purpose.SPEED, [rotary.rotary_embedding, unfused_residual]),
+        Sweep(Purpose.SPEED, [channel_scales.folded_channel_scales], when=_is_calibrated),
         *(sweep for mode in quantized.MODES for sweep in _kernel_sweeps(mode)),
         Sweep(
             Purpose.STORAGE,
             [convolution.large_convolution_as_matmul],
-            when=lambda t: t.is_large and not t.options.calibrate,
+            when=lambda t: t.is_large and not _is_calibrated(t),
         ),
         Sweep(Purpose.SPEED, [activations.fused_hardswish], when=_is_x86),
         Sweep(Purpose.SPEED, [convolution.two_dimensional], when=_is_x86),

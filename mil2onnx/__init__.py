@@ -16,20 +16,25 @@ if TYPE_CHECKING:
     from mil2onnx.graph.nodes import Tensor
     from mil2onnx.opsets import Builder, lowers
     from mil2onnx.session import Result, Session
+    from mil2onnx.tasks.chat.conversation import Chat
+    from mil2onnx.tasks.speech.transcriber import Transcriber
     from mil2onnx.tasks.text.encoder import TextEncoder
 
 # These are loaded on first use, so that `mil2onnx --help` does not wait for NumPy. The rest are in `api`.
 _HOMES = {
     "Builder": "opsets",
+    "Chat": "tasks.chat.conversation",
     "Result": "session",
     "Session": "session",
     "Tensor": "graph.nodes",
+    "Transcriber": "tasks.speech.transcriber",
     "TextEncoder": "tasks.text.encoder",
     "lowers": "opsets",
 }
 
 __all__ = [
     "Builder",
+    "Chat",
     "Mil2OnnxError",
     "Mil2OnnxWarning",
     "OptionError",
@@ -38,10 +43,12 @@ __all__ = [
     "SeveralModelsError",
     "Tensor",
     "TextEncoder",
+    "Transcriber",
     "VerificationError",
     "__version__",
     "bench",
     "cache_dir",
+    "chat",
     "clear_cache",
     "convert",
     "convert_many",
@@ -55,6 +62,7 @@ __all__ = [
     "selftest",
     "stop_on_signals",
     "to_model",
+    "transcribe",
     "verify",
 ]
 

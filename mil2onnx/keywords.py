@@ -3,7 +3,7 @@
 from typing import Any, TypedDict
 
 from mil2onnx.option_table import OptionGroup
-from mil2onnx.options import InputOptions, Options, ProviderOptions, SessionOptions, TextOptions
+from mil2onnx.options import InputOptions, Options, ProviderOptions, ReplyOptions, SessionOptions, TextOptions
 
 
 def _keywords(name: str, *groups: type[OptionGroup]) -> Any:
@@ -15,3 +15,5 @@ ConvertKeywords = _keywords("ConvertKeywords", Options, InputOptions)
 EvaluationKeywords = _keywords("EvaluationKeywords", Options, InputOptions, ProviderOptions)
 SessionKeywords = _keywords("SessionKeywords", Options, InputOptions, SessionOptions)
 TextKeywords = _keywords("TextKeywords", Options, InputOptions, SessionOptions, TextOptions)
+ReplyKeywords = _keywords("ReplyKeywords", ReplyOptions)
+ChatKeywords = _keywords("ChatKeywords", Options, SessionOptions, ReplyOptions)

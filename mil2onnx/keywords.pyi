@@ -11,6 +11,7 @@ class ConvertKeywords(TypedDict, total=False):
     length: str | None
     outputs: Mapping[str, str] | Sequence[str] | None
     from_stage: int | None
+    last_token: bool | None
     io_type: str | None
     default: Mapping[str, float] | None
     target: str | None
@@ -49,3 +50,42 @@ class SessionKeywords(EvaluationKeywords, total=False):
 class TextKeywords(SessionKeywords, total=False):
     pool: str | None
     labels: Sequence[str] | None
+
+class ReplyKeywords(TypedDict, total=False):
+    temperature: float | None
+    top_p: float | None
+    top_k: int | None
+    repetition_penalty: float | None
+    seed: int | None
+    max_tokens: int | None
+
+class ChatKeywords(ReplyKeywords, total=False):
+    function: str | None
+    shapes: Mapping[str, Sequence[int]] | None
+    batch: int | str | None
+    length: str | None
+    outputs: Mapping[str, str] | Sequence[str] | None
+    from_stage: int | None
+    last_token: bool | None
+    io_type: str | None
+    default: Mapping[str, float] | None
+    target: str | None
+    precision: str | None
+    arch: str | None
+    quantize: str | None
+    calibrate: str | PathLike[str] | None
+    int8_activations: bool | None
+    tune: bool | None
+    without: Sequence[str] | None
+    tokenizer: str | PathLike[str] | None
+    weights: str | PathLike[str] | None
+    synthetic_weights: bool | None
+    external_data: bool | None
+    expand_weights: bool | None
+    keep_compressed: bool | None
+    ep_options: Mapping[str, str] | None
+    threads: int | None
+    device: int | None
+    compute_units: str | None
+    allow_fallback: bool | None
+    no_check: bool | None

@@ -72,13 +72,6 @@ class OptionGroup:
         return cls(given=frozenset(name for name, value in values.items() if value), **values, **others)
 
 
-def read_fraction(given: float | str) -> float:
-    with suppress(ValueError):
-        if 0 <= float(given) <= 1:
-            return float(given)
-    raise Mil2OnnxError(f"{given!r} is not a number from 0 to 1")
-
-
 def read_shapes(shapes: Mapping[str, Sequence[int] | str]) -> dict[str, tuple[int, ...]]:
     def sizes(shape: Sequence[int] | str) -> tuple[int, ...]:
         if not isinstance(shape, str):
@@ -169,6 +162,16 @@ def stamp_of_files(place: str) -> str:
 
 def read_labels(labels: Sequence[str]) -> tuple[str, ...]:
     return tuple(name.strip() for name in _split(labels))
+
+
+def read_number(name: str, least: float = 0, most: float = 1000) -> Callable[[Any], float]:
+    def read(given: Any) -> float:
+        with suppress(OverflowError, TypeError, ValueError):
+            if least <= float(given) <= most:
+                return float(given)
+        raise Mil2OnnxError(f"`{name}` is a number from {least:,} to {most:,}, and not {given!r}")
+
+    return read
 
 
 def read_rules(rules: Sequence[str]) -> tuple[str, ...]:

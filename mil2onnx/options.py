@@ -19,8 +19,8 @@ from mil2onnx.option_table import (
     read_batch,
     read_defaults,
     read_encoding,
-    read_fraction,
     read_labels,
+    read_number,
     read_outputs,
     read_place,
     read_rules,
@@ -41,6 +41,7 @@ ALL_TARGETS = (*TARGETS, *ENGINE_TARGETS)
 DEFAULT_TARGET = TARGETS[0]
 PRECISIONS = ("fp32", "source")
 ARCHITECTURES = ("x86", "arm")
+TRANSCRIPT_FORMATS = ("txt", "srt", "vtt", "json")
 FITS = ("letterbox", "crop", "stretch")
 
 PORTS, TARGET, WEIGHTS = "The model's inputs and outputs", "Target", "Weights"
@@ -86,6 +87,7 @@ class Options(OptionGroup):
         bounds=(1, 2**31),
         metavar="N",
     )
+    last_token: bool = option(False, PORTS, "Compute a language model's logits for only the last token.")
     io_type: str | None = option(
         None, PORTS, "The type for all float inputs and outputs.", choices=["float32"]
     )
@@ -210,14 +212,14 @@ class InputOptions(OptionGroup):
         None,
         MEDIA,
         "The least score of a box, for a YOLO with no NMS. Default: 0.25.",
-        read=read_fraction,
+        read=read_number("confidence", most=1),
         metavar="0..1",
     )
     iou: float | None = option(
         None,
         MEDIA,
         "The most overlap of two boxes, for a raw YOLO head. Default: 0.7.",
-        read=read_fraction,
+        read=read_number("iou", most=1),
         metavar="0..1",
     )
     encoding: str | None = option(
@@ -257,6 +259,38 @@ class TextOptions(OptionGroup):
         "The classes or tags, in order, if the model lacks them.",
         read=read_labels,
         metavar="NAME,...",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplyOptions(OptionGroup):
+    """The options that say how a language model's tokens are chosen. None stands for the model's own."""
+
+    temperature: float | None = option(
+        None,
+        "Replies",
+        "0 is greedy. Default: the model's, or 0.",
+        read=read_number("temperature"),
+        metavar="T",
+    )
+    top_p: float | None = option(
+        None,
+        "Replies",
+        "Sample from the likeliest tokens, whose chances add up to this.",
+        read=read_number("top_p", most=1),
+        metavar="P",
+    )
+    top_k: int | None = option(None, "Replies", "Sample from so many tokens. 0 is all.", bounds=(0, 2**31))
+    repetition_penalty: float | None = option(
+        None,
+        "Replies",
+        "Above 1, makes the tokens so far less likely.",
+        read=read_number("repetition_penalty", least=0.01, most=100),
+        metavar="R",
+    )
+    seed: int | None = option(None, "Replies", "Makes sampling repeatable.", bounds=(0, 2**64 - 1))
+    max_tokens: int | None = option(
+        None, "Replies", "The most in a reply. Default: as many as fit.", bounds=(1, 2**31)
     )
 
 

@@ -9,7 +9,6 @@ import torch
 import torch.nn.functional as F
 
 import mil2onnx
-from mil2onnx.mil.types import DType
 from mil2onnx.passes.grids import Tally
 from models.printer import WeightWriter
 from tests.examples import EXAMPLES, case, cli, example
@@ -39,7 +38,7 @@ def network(folder, weights, *lines):
     ]
     text = program(f"x{SHAPE}", "y", *constants, *lines)
     for name, array in weights.items():
-        text = text.replace(f"WEIGHT_{name}]", stored(writer, array, DType.fp32.name) + "]")
+        text = text.replace(f"WEIGHT_{name}]", stored(writer, array, "fp32") + "]")
     return write_program(folder, text, writer)
 
 
@@ -93,6 +92,14 @@ SHIFTS, GAINS = normal(16), 1 + normal(16) ** 2
 BETWEEN = {
     "relu": (["b = relu(x=a)"], F.relu),
     "clip": (["b = clip(x=a, alpha=-0.5, beta=1.5)"], lambda a: a.clamp(-0.5, 1.5)),
+    "relu6": (["s = clip(x=a, alpha=-9.0, beta=1.0)", "b = relu(x=s)"], lambda a: a.clamp(0, 1)),
+    "pad": (
+        [
+            "p[1, 16, 9, 9] = pad(x=a, pad=[0, 1, 1, 0], mode='constant', constant_val=0.0)",
+            "b = max_pool(x=p, kernel_sizes=[2, 2], strides=[1, 1], pad_type='valid')",
+        ],
+        lambda a: F.max_pool2d(F.pad(a, (1, 0, 0, 1)), 2, 1),
+    ),
     "leaky": (["b = leaky_relu(x=a, alpha=0.2)"], lambda a: F.leaky_relu(a, 0.2)),
     "silu": (["s = sigmoid(x=a)", "b = mul(x=a, y=s)"], F.silu),
     "hardswish": (["s = sigmoid_hard(x=a, alpha=0.16666667, beta=0.5)", "b = mul(x=a, y=s)"], F.hardswish),
@@ -101,16 +108,22 @@ BETWEEN = {
         lambda a: F.relu(a + conv(a, normal(16, 16, 1, 1, seed=2) / 4)),
     ),
     "norm": (
-        ["s = batch_norm(x=a, mean=m, variance=g, gamma=g, beta=m)", "t = mul(x=0.5, y=s)", "b = add(x=t, y=k)"],
-        lambda a: F.batch_norm(a, *map(torch.as_tensor, (SHIFTS, GAINS, GAINS, SHIFTS))) / 2
-        + torch.as_tensor(SHIFTS)[:, None, None],
+        [
+            "s = batch_norm(x=a, mean=m, variance=g, gamma=g, beta=m)",
+            "t = mul(x=0.5, y=s)",
+            "b = add(x=t, y=k)",
+        ],
+        lambda a: (
+            F.batch_norm(a, *map(torch.as_tensor, (SHIFTS, GAINS, GAINS, SHIFTS))) / 2
+            + torch.as_tensor(SHIFTS)[:, None, None]
+        ),
     ),
     "pool": (
         ["b = max_pool(x=a, kernel_sizes=[3, 3], strides=[1, 1], pad_type='same')"],
         lambda a: F.max_pool2d(a, 3, 1, 1),
     ),
     "gate": (
-        ["m[1, 16, 1, 1] = reduce_mean(x=a, axes=[2, 3], keep_dims=true)", "b = mul(x=a, y=m)"],
+        ["s[1, 16, 1, 1] = reduce_mean(x=a, axes=[2, 3], keep_dims=true)", "b = mul(x=a, y=s)"],
         lambda a: a * a.mean((2, 3), keepdim=True),
     ),
     "halves": (
@@ -142,7 +155,7 @@ def test_what_lies_between_convolutions_stays_on_bytes(name, tmp_path):
     assert converted.ops()["QuantizeLinear"] == converted.ops()["DequantizeLinear"] == 1
 
 
-def test_the_worst_layers_stay_in_floats_even_as_the_runtime_loads_them(tmp_path):
+def test_the_worst_layers_stay_in_floats(tmp_path):
     """One channel between the middle layers is so large that 8 bits leave nothing of the others."""
     weights = {name: normal(16, 16, 1, 1, seed=seed) / 4 for seed, name in enumerate(["p", "q", "r", "s"])}
     weights["q"][0] *= 1000
@@ -188,6 +201,28 @@ def test_samples_and_inputs_may_have_any_size(tmp_path):
     (got,), converted = run_op("conv", [expected], x=Input(x), weight=Weight(weight), **how)
     assert snr(got, expected) > 25
     assert converted.ops()["QLinearConv"] == 1
+
+
+def test_a_model_with_state_has_its_layers_ranked_too(tmp_path):
+    weights, writer = normal(16, 16, 1, 1) / 4, WeightWriter()
+    text = program(
+        f"x{SHAPE}, STATE",
+        "y",
+        "w[16, 16, 1, 1] = const()[val = WEIGHT]",
+        "k[16] = const()[val = BIAS]",
+        f"old{SHAPE} = read_state(input=s)",
+        f"a{SHAPE} = conv(x=x, weight=w)",
+        f"b{SHAPE} = add(x=a, y=old)",
+        "WRITE = write_state(input=s, data=b)",
+        f"new{SHAPE} = read_state(input=s)",
+        f"c{SHAPE} = conv(x=new, weight=w, bias=k)",
+        f"y{SHAPE} = softmax(x=c, axis=1)",
+    )
+    text = text.replace("STATE", f"state<tensor<fp32, {SHAPE}>> s").replace("WRITE = ", "")
+    for name, array in {"WEIGHT": weights, "BIAS": np.full(16, 500, np.float32)}.items():
+        text = text.replace(name, stored(writer, array, "fp32"))
+    converted = Converted(text, writer, calibrate=saved(tmp_path, images(8)), **INT8)
+    assert re.search("put 1 convolution in 8 bits.*too inexact in 8 bits: c", said(converted))
 
 
 @pytest.fixture

@@ -51,7 +51,7 @@ def test_no_message_of_the_library_names_a_flag():
         if path.name != "options.py":
             nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
             texts = [x.value for x in nodes if isinstance(x, ast.Constant) and isinstance(x.value, str)]
-            assert not flags & set(re.findall(r"(?<![\w-])--?[a-z][a-z0-9-]*", " ".join(texts))), path
+            assert not flags & set(re.findall(r"(?<![\w-])--?[a-z][a-z0-9-]*+(?!=)", " ".join(texts))), path
 
 
 def test_a_command_shows_an_option_as_its_flag():

@@ -44,7 +44,8 @@ class Batch:
         else:
             fixed = tuple(size for size in shape if isinstance(size, int))
             flexible = replace(flexible, default=fixed if fixed == shape else flexible.default, batched=True)
-        return replace(port, shape=(first, *shape[1:]), flexible=flexible)
+        made_up = port.made_up_shape and (1, *port.made_up_shape[port.name not in self.new_axis :])
+        return replace(port, shape=(first, *shape[1:]), flexible=flexible, made_up_shape=made_up)
 
     def output_port(self, port: Port) -> Port:
         return replace(

@@ -79,7 +79,9 @@ class Calibration:
         switches: dict[Node, Tensor] = {}
         for group in groups.values():
             switches |= dict.fromkeys(group, Tensor(BOOL, (1,)))
-        engine = self._engine(integer_graph.with_switches(self._regions, switches, self._judged), list(groups))
+        engine = self._engine(
+            integer_graph.with_switches(self._regions, switches, self._judged), list(groups)
+        )
 
         def results(on: str | None) -> list[dict[str, Array]]:
             return list(replayed(engine, samples, **{name: np.array([name == on]) for name in groups}))
@@ -112,6 +114,8 @@ def _noise(actual: Sequence[Mapping[str, Array]], exact: Sequence[Mapping[str, A
         noise = signal = 0.0
         for got, want in ((a[name], b[name].astype(np.float64)) for a, b in zip(actual, exact)):
             is_finite = np.isfinite(want)
-            noise += np.square(got[is_finite] - want[is_finite]).sum() if got.shape == want.shape else math.inf
+            noise += (
+                np.square(got[is_finite] - want[is_finite]).sum() if got.shape == want.shape else math.inf
+            )
             signal += np.square(want[is_finite]).sum()
         yield math.inf if math.isnan(noise) else noise / (signal or 1)

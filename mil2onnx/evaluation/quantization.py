@@ -37,29 +37,36 @@ def calibrated(
     source: OpenModel, options: Options, progress: Progress, model: Rewritten
 ) -> tuple[Rewritten, list[str]]:
     """One function with its convolutions on bytes, and notices of what stayed in floats and of the error."""
+    with tempfile.TemporaryDirectory(prefix="mil2onnx-", ignore_cleanup_errors=True) as folder:
+        return _calibrated_in(folder, source, options, progress, model)
+
+
+def _calibrated_in(
+    folder: str, source: OpenModel, options: Options, progress: Progress, model: Rewritten
+) -> tuple[Rewritten, list[str]]:
+    """Its engines are gone when it returns, so Windows lets their files be deleted."""
     regions, files = Regions(model.graph), SampleFiles.of(model.interface, options)
     tests, count = files.held_out if regions.layers else files.used, len(files.used)
     said = [f"`calibrate` read {count} of the {files.found:,} files"] if count < files.found else []
-    with tempfile.TemporaryDirectory(prefix="mil2onnx-", ignore_cleanup_errors=True) as folder:
-        reference = replace(options.for_reference(), function=model.interface.function)
-        exact = _engine(OnnxFile.at(build(source, reference, Path(folder, "exact.onnx")).path))
-        seen: list[Calls] = []
-        unseen: list[Calls] = []
-        for done, path in enumerate(files.used):
-            progress("Reading samples", done, count)
-            (unseen if path in tests else seen).extend(read_calls(exact, path, files.reading, count))
-        if regions.layers:
-            calibration = Calibration(regions, model.interface, seen, partial(_loaded, folder), progress)
-            calibration.measure_ranges()
-            worst = calibration.worst_layers()
-            layers = [layer for layer in regions.layers if layer not in worst]
-            model = replace(model, graph=in_integers(regions, layers))
-            said.append(notices.about_calibration(layers, worst, count - len(tests)))
-        said += notices.about_float_layers(model.graph, options)
-        if not tests:
-            return model, [*said, "the error of `quantize` is not measured: `calibrate` needs a second file"]
-        progress("Measuring the error", 0, 1)
-        errors = _errors(_loaded(folder, model.graph, model.interface), exact, spread(unseen, _MOST_TESTS))
+    reference = replace(options.for_reference(), function=model.interface.function)
+    exact = _engine(OnnxFile.at(build(source, reference, Path(folder, "exact.onnx")).path))
+    seen: list[Calls] = []
+    unseen: list[Calls] = []
+    for done, path in enumerate(files.used):
+        progress("Reading samples", done, count)
+        (unseen if path in tests else seen).extend(read_calls(exact, path, files.reading, count))
+    if regions.layers:
+        calibration = Calibration(regions, model.interface, seen, partial(_loaded, folder), progress)
+        calibration.measure_ranges()
+        worst = calibration.worst_layers()
+        layers = [layer for layer in regions.layers if layer not in worst]
+        model = replace(model, graph=in_integers(regions, layers))
+        said.append(notices.about_calibration(layers, worst, count - len(tests)))
+    said += notices.about_float_layers(model.graph, options)
+    if not tests:
+        return model, [*said, "the error of `quantize` is not measured: `calibrate` needs a second file"]
+    progress("Measuring the error", 0, 1)
+    errors = _errors(_loaded(folder, model.graph, model.interface), exact, spread(unseen, _MOST_TESTS))
     return model, [
         *said,
         f"against the exact conversion of {model.interface.function}, on "

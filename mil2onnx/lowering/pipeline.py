@@ -13,6 +13,7 @@ from mil2onnx.lowering import ports, sequences
 from mil2onnx.lowering.declared_types import conform
 from mil2onnx.lowering.dictionaries import Keys, with_keys_of
 from mil2onnx.lowering.interpreter import Interpreter
+from mil2onnx.lowering.last_token import last_position
 from mil2onnx.lowering.problems import refuse_opaque_stages, require_lowerings
 from mil2onnx.lowering.signature import Input, model_inputs
 from mil2onnx.lowering.state_writes import state_writes
@@ -82,6 +83,8 @@ def _lowered(
             feature.name: _with_steps_joined(b, feature, features[feature.name]) for feature in outputs
         }
     results = [(feature.name, features[feature.name]) for feature in outputs]
+    if options.last_token:
+        results = _at_last_position(b, results)
     results += [(name + STATE_SUFFIX, _Produced(x, x.dtype)) for name, x in b.states.items()]
     graph = b.finish(parameters, [_output(b, *each, options.io_type) for each in results], len(b.states))
 
@@ -117,6 +120,15 @@ def _sample_rate(inputs: list[Input]) -> dict[str, str]:
     """The metadata that tells `run` which rate a recording must have."""
     rates = [each.feature.sample_rate for each in inputs if each.feature.sample_rate]
     return {SAMPLE_RATE_KEY: str(rates[0])} if rates else {}
+
+
+def _at_last_position(b: Builder, results: list[tuple[str, _Produced]]) -> list[tuple[str, _Produced]]:
+    if others := [name for name, each in results if each.tensor.rank != 3]:
+        raise Mil2OnnxError(
+            f"`last_token` needs outputs of [batch, tokens, width], "
+            f"unlike {listing(others)}: choose `outputs`"
+        )
+    return [(name, replace(each, tensor=last_position(b, each.tensor))) for name, each in results]
 
 
 def _with_one_row(each: Input) -> Input:

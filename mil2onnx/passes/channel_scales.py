@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mil2onnx.graph import folding
+from mil2onnx.graph import dims, folding
 from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.mil.types import Array
@@ -34,12 +34,12 @@ def _scale_and_shift(node: Node, x: Tensor) -> tuple[Array, Array] | None:
 @rule("Add", "BatchNormalization", "Mul")
 def folded_channel_scales(b: Rewriter, node: Node) -> Tensor | None:
     """For `calibrate`, folds a batch norm, a scale or a bias into the convolution before it."""
-    conv = next((found for x in node.operands if not x.is_constant and (found := b.private(x, "Conv"))), None)
+    conv = next((made for x in node.operands if not x.is_constant and (made := b.private(x, "Conv"))), None)
     if conv is None or conv.output.dtype != F32 or not all(x.is_constant for x in conv.operands[1:]):
         return None
     if (found := _scale_and_shift(node, conv.output)) is None or not np.isfinite(found).all():
         return None
-    scale, shift = (np.resize(each.astype(F32), conv[1].shape[:1]) for each in found)
+    scale, shift = (np.resize(each.astype(F32), int(dims.high(conv[1].shape[0]))) for each in found)
     bias = b.Add(b.Mul(conv[2], scale), shift) if conv.optional(2) else shift
     weight = b.Mul(conv[1], scale.reshape(-1, *[1] * (conv[1].rank - 1)))
     return b.Conv(conv[0], weight, bias, **conv.attributes)

@@ -72,7 +72,10 @@ class _Writer:
             x, grid = self._in_bytes(node[0])
             results = {y: (Tensor(U8, y.shape), grid) for y in node.outputs}
             moved = [codes for codes, _ in results.values()]
-            self.nodes.append(Node(node.op, [x, *node.inputs[1:]], node.attributes, node.origin, moved))
+            inputs = [x, *node.inputs[1:]]
+            if node.op == "Pad":
+                inputs[2:3] = [self._of(grid)[1]]
+            self.nodes.append(Node(node.op, inputs, node.attributes, node.origin, moved))
         else:
             made = self.convolution(node) if node.op == "Conv" else self._arithmetic(node)
             results = {self._regions.result(node): made}

@@ -8,7 +8,7 @@ from mil2onnx.graph.rewrite import users_in
 from mil2onnx.passes.grids import Grid, Tally, Weights
 from mil2onnx.passes.matching import clip_bounds
 
-MOVES = ("MaxPool", "Resize", "Slice", "Split")  # These give some of their operand's values, unchanged.
+MOVES = ("MaxPool", "Pad", "Resize", "Slice", "Split")  # These give their operand's values, or zeros.
 GATES = ("HardSigmoid", "Sigmoid")  # These give values from 0 to 1.
 _ARITHMETIC = ("Add", "Concat", "GlobalAveragePool", "LeakyRelu", "Mul", "ReduceMean")
 _CHOICES = ("ArgMax", "ArgMin", "Loop", "Multinomial", "NonMaxSuppression", "NonZero", "TopK")
@@ -37,6 +37,8 @@ def _has_byte_kernel(node: Node) -> bool:
             return bool(node.attributes["alpha"] > 0 and node.attributes["beta"] > 0)
         case "MaxPool":
             return node[0].rank == 4 and len(node.outputs) == 1
+        case "Pad":
+            return node.optional(2) is None or node[2].scalar() == 0
         case "Resize":
             crops = node.attributes["coordinate_transformation_mode"] == "tf_crop_and_resize"
             return node.attributes["mode"] == "nearest" and not crops
@@ -74,10 +76,13 @@ class Regions:
         return list(dict.fromkeys(x for node in self.steps for x in (*data_of(node), self.result(node))))
 
     def result(self, node: Node) -> Tensor:
-        """A step's result, after the ReLU or Clip that its grid stands in for."""
-        user, *others = self.users[node.output] or [None]
-        is_bounded = user in self._saturations and not others and node.op in ("Add", "Conv")
-        return user.output if user and is_bounded else node.output
+        """A step's result, after any ReLU and Clip that its grid stands in for."""
+        result = node.output
+        while node.op in ("Add", "Conv") and len(self.users[result]) == 1:
+            if (user := self.users[result][0]) is None or user not in self._saturations:
+                break
+            result = user.output
+        return result
 
     def calibrate(self, tallies: Mapping[Tensor, Tally]) -> None:
         """Chooses the grid of each of `values`. A step that lacks one is a step no more."""

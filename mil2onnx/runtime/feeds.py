@@ -81,7 +81,8 @@ def _default_shape(
     port: Port, known_sizes: Mapping[str, int], known_shapes: Mapping[FlexibleShape, tuple[int, ...]]
 ) -> tuple[int, ...]:
     flexible = port.flexible
-    default = known_shapes.get(flexible) or flexible.default or next(iter(flexible.enumerated), None)
+    usual = port.made_up_shape or flexible.default or next(iter(flexible.enumerated), None)
+    default = known_shapes.get(flexible) or usual
     return tuple(
         size
         if isinstance(size, int)
@@ -201,6 +202,8 @@ def _fitting_combinations(
 
 
 def _require_combination(interface: Interface, feeds: Mapping[str, Array]) -> None:
+    if not any(port.flexible.enumerated for port in interface.inputs):
+        return
     rows = _combinations(interface)
     given = [name for name in feeds if rows and name in rows[0]]
     allowed = [[row[name] for name in given] for row in rows]

@@ -85,7 +85,7 @@ def about_uncalibrated(graph: Graph, options: Options) -> list[str]:
     """Says what `quantize` leaves undone without samples."""
     if not options.quantize or options.calibrate:
         return []
-    advice = "give `calibrate` some samples" if options.target == "cpu" else "verify with your own `inputs`"
+    advice = "give `calibrate` some samples" + ("" if options.target == "cpu" else ", with the cpu target")
     return [*about_float_layers(graph, options), f"the error of `quantize` is not measured: {advice}"]
 
 

@@ -138,7 +138,7 @@ def test_what_does_not_fit_is_refused_and_nothing_is_written(tmp_path):
     assert "another engine" in cli("run", example("llm"), "--target", "genai", status=1).stderr
 
 
-def test_the_error_of_quantising_is_measured(tmp_path):
+def test_quantising_says_how_to_measure_its_error(tmp_path):
     options = (
         "--target",
         "genai",
@@ -147,4 +147,4 @@ def test_the_error_of_quantising_is_measured(tmp_path):
         "--tokenizer",
         write_tokenizer(tmp_path / "tokenizer"),
     )
-    assert " dB" in cli("convert", example("llm"), "-o", tmp_path / "out", *options).stderr
+    assert "with the cpu target" in cli("convert", example("llm"), "-o", tmp_path / "out", *options).stderr

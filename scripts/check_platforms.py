@@ -50,7 +50,7 @@ def install(emulator: Emulator, wheel: Path) -> None:
     shutil.rmtree(emulator.folder, ignore_errors=True)
     emulator.folder.mkdir(parents=True)
     emulator.set_up()
-    call(*pip, f"{wheel}[audio,heic,hub]", "hypothesis", "pytest", *emulator.extra_packages)
+    call(*pip, f"{wheel}[audio,heic,hub,video]", "hypothesis", "pytest", *emulator.extra_packages)
     made_for.write_bytes(wanted)
 
 

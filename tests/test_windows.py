@@ -88,7 +88,7 @@ def test_a_closed_pipe_ends_a_command_quietly(arguments):
 
 
 def test_windows_calls_a_closed_pipe_an_invalid_argument(on_windows, monkeypatch):
-    def echo(text, stream):
+    def echo(text, stream, nl):
         if stream is sys.stdout:
             raise OSError(errno.EINVAL, "Invalid argument")
         stream.write(text)

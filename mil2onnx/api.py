@@ -49,7 +49,7 @@ def convert(
     from mil2onnx.sources.opening import open_model
     from mil2onnx.tasks.whole_models import with_own_files
 
-    chosen = Options.from_keywords(options, all_functions=all_functions)
+    chosen = Options.for_converting(options, all_functions=all_functions)
     if verify:
         from mil2onnx.evaluation.verification import convert_verified
 
@@ -75,7 +75,7 @@ def convert_many(
     from mil2onnx.evaluation import many
     from mil2onnx.tasks.whole_models import FolderConversion, layout_of_parts
 
-    chosen = Options.from_keywords(options, all_functions=all_functions)
+    chosen = Options.for_converting(options, all_functions=all_functions)
     members = many.members(sources, chosen)
     paths = many.outputs_in(Path(output or "."), members, chosen)
     how: dict[str, Any] = {"all_functions": all_functions, "verify": verify, "progress": progress, **options}
@@ -94,14 +94,15 @@ def to_model(
     Large weights are read from the source when they are used, so it stays open while the model lives.
     """
     from mil2onnx.build import build_in_memory
-    from mil2onnx.evaluation.converting import with_fastest_rules
+    from mil2onnx.evaluation.converting import calibration, with_fastest_rules
     from mil2onnx.sources.opening import open_model
 
-    chosen, progress, owner = Options.from_keywords(options), progress or no_progress, ExitStack()
+    chosen, progress, owner = Options.for_converting(options), progress or no_progress, ExitStack()
     with system_errors(), ExitStack() as files:
         opened = files.enter_context(open_model(on_disk(source), chosen))
         chosen, tune_notices = with_fastest_rules(opened, chosen, progress)
-        model, notices = build_in_memory(opened, chosen, progress, owner)
+        refine = calibration(opened, chosen, progress)
+        model, notices = build_in_memory(opened, chosen, progress, owner, refine)
         weakref.finalize(owner, files.pop_all().close)
     for notice in notices + tune_notices:
         warn(notice)
@@ -193,7 +194,7 @@ def inspect(
     from mil2onnx.evaluation import inspection
     from mil2onnx.tasks.whole_models import with_own_layout
 
-    return with_own_layout(inspection.inspect(model, ep, Options.from_keywords(options)), model)
+    return with_own_layout(inspection.inspect(model, ep, Options.for_converting(options)), model)
 
 
 @checked
@@ -204,7 +205,7 @@ def inspect_many(
     from mil2onnx.evaluation import many
     from mil2onnx.tasks.whole_models import as_part_of, layout_of_parts
 
-    members, layout = many.members(sources, Options.from_keywords(options)), layout_of_parts(sources)
+    members, layout = many.members(sources, Options.for_converting(options)), layout_of_parts(sources)
     return many.in_turn(
         members, lambda each: as_part_of(layout, inspect(each.path, ep, **options), each.path)
     )

@@ -46,19 +46,24 @@ def blocks(name, language):
 def ours(block):
     """The arguments of each of our commands in a shell block. .ci/run runs those that install or test."""
     commands = (shlex.split(part, comments=True) for part in re.split("&&|\n", block))
-    return [words[1:] for words in commands if words and words[0].endswith("mil2onnx")]
+    return [command[1:] for command in commands if command and command[0].endswith("mil2onnx")]
 
 
 def run_block(language, code, capsys):
-    """Runs a block of commands or of Python, and gives what it prints."""
+    """Runs a block of commands or of Python, and gives its standard output and its standard error."""
     if language == "python":
         Path("example.py").write_text(code, encoding="utf-8")  # onnxscript reads a function from its file.
         linecache.checkcache()
         runpy.run_path("example.py")
-        return capsys.readouterr().out
-    printed = [cli(*arguments).stdout for arguments in ours(code)]
-    assert all(printed), code
-    return "".join(printed)
+        return capsys.readouterr()
+    results = [cli(*arguments) for arguments in ours(code)]
+    assert all(each.stdout for each in results), code
+    return "".join(each.stdout for each in results), "".join(each.stderr for each in results)
+
+
+def words(printed):
+    """Splits output, less what differs by machine: path separators and the error of 8-bit kernels."""
+    return re.sub(r"[\d.]+ dB \(cosine [\d.]+\)", "", printed.replace("\\", "/")).split()
 
 
 def check_boxes():
@@ -106,7 +111,8 @@ def test_examples_run_and_print_what_the_page_shows(name, tmp_path, monkeypatch,
     printed = None
     for language, code in re.findall(r"```(\w+)\n(.*?)```", page(name), re.DOTALL):
         if language == "text" and printed is not None:
-            assert printed.replace("\\", "/").split()[: len(code.split())] == code.split()
+            shown = words(code)
+            assert shown in [words(stream)[: len(shown)] for stream in printed]
         can_run = language in ("sh", "python") and not NOT_IN_THE_CLONE.search(code)
         printed = run_block(language, code, capsys) if can_run else None
     if name in CHECKS:
@@ -122,6 +128,15 @@ def test_the_readme_shows_the_guide_s_output():
 def test_the_readme_leads_to_every_page():
     names = [path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md")]
     assert not [name for name in names if f"]({name})" not in page("README.md")]
+
+
+@pytest.mark.usefixtures("_beside_the_models")
+def test_quantising_a_cnn():
+    name = "docs/guide/quantization.md"
+    printed = cli(*shlex.split(blocks(name, "sh")[0])[1:]).stderr
+    assert (
+        re.sub(r"[\d.]+ dB", "", printed).split() == re.sub(r"[\d.]+ dB", "", blocks(name, "text")[0]).split()
+    )
 
 
 def test_commands_have_no_single_quotes_which_cmd_exe_lacks():

@@ -15,7 +15,6 @@ from mil2onnx.mil.shapes import FlexibleShape, shape_text
 
 FORMAT_VERSION = 1
 STATE_SUFFIX = "_out"
-SAMPLE_RATE_KEY = "sample_rate"  # In the user metadata.
 ABOUT_KEYS = ("author", "license", "version", "description")
 SAMPLE_RATE_KEY = "sample_rate"  # In the user metadata.
 SYNTHETIC_WARNING = (

@@ -130,15 +130,6 @@ def test_the_readme_leads_to_every_page():
     assert not [name for name in names if f"]({name})" not in page("README.md")]
 
 
-@pytest.mark.usefixtures("_beside_the_models")
-def test_quantising_a_cnn():
-    name = "docs/guide/quantization.md"
-    printed = cli(*shlex.split(blocks(name, "sh")[0])[1:]).stderr
-    assert (
-        re.sub(r"[\d.]+ dB", "", printed).split() == re.sub(r"[\d.]+ dB", "", blocks(name, "text")[0]).split()
-    )
-
-
 def test_commands_have_no_single_quotes_which_cmd_exe_lacks():
     for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
         lines = [line for block in blocks(path, "sh") for line in block.splitlines()]

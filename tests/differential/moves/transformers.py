@@ -206,7 +206,7 @@ def encoder_layer(g):
     mixed = g.swapped(_attended(g, *(g.swapped(part, 1, 2) for part in parts)), 1, 2)
     mixed = g.reshape(mixed, shape=g.vector([*lead, heads * width]))
     encoded = _layer_normalized(g, x + projected(g, mixed, heads * width), [-1])
-    if g.chance(0.6):
+    if g.chance(0.6) and encoded.rank == 3:
         _pooled(g, encoded)
 
 

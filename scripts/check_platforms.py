@@ -2,7 +2,7 @@
 
     python -m scripts.check_platforms [--on windows|m1|m2|m4]... [--folder FOLDER] [PYTEST ARGUMENT...]
 
-It needs x86-64 Linux, micromamba and wine. The tests that need torch or coremltools are skipped.
+It needs x86-64 Linux, micromamba, wine and GNU ld. Tests that need torch or coremltools are skipped.
 Emulating Arm is slow, so only a few tests run there unless you name some.
 """
 

@@ -66,6 +66,10 @@ class Wine(Emulator):
         # wine 8 lacks what these two call, and Python does without either.
         (self._home / "DLLs/_wmi.pyd").unlink()
         (self._home / "Lib/sitecustomize.py").write_text("import _winapi\n\ndel _winapi.CopyFile2\n")
+        # Extensions in Rust, such as tokenizers, need a library that wine 8 lacks. An older one does its job.
+        exports, library = self.folder / "random.def", self._home / "bcryptprimitives.dll"
+        exports.write_text("EXPORTS\nProcessPrng = advapi32.SystemFunction036\n")
+        call(_program("ld"), "-m", "i386pep", "--shared", "--entry=0", "-o", library, exports)
 
     def start(self) -> list[str | Path]:
         self._wine("wineboot")  # Otherwise its services would inherit Python's pipes, and keep them open.

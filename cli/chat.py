@@ -57,7 +57,7 @@ def chat(model: str, prompt: str | None, messages: Path | None, as_json: bool, *
 
 
 def _converse(conversation: "mil2onnx.Chat", as_json: bool) -> None:
-    """With `as_json`, each reply is one line. Piped lines get no second chance after an error."""
+    """Answers each line of input. Piped lines get no second chance after an error."""
     is_typed, first_messages = sys.stdin.isatty(), list(conversation.messages)
     if is_typed:
         with suppress(ImportError):

@@ -12,7 +12,7 @@ RECORD_NAME = ".mil2onnx-written"
 
 
 class OwnFiles:
-    """The record has a line for each file, with its size and time. One that was edited is no longer ours."""
+    """A record of each written file's size and time. A file that was edited since is no longer ours."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._record = folder, folder / RECORD_NAME
@@ -26,7 +26,7 @@ class OwnFiles:
         return os.path.lexists(path) and self._line(path, path) in self._lines
 
     def require_replaceable(self, path: Path) -> None:
-        """An empty file has nothing to lose."""
+        """Refuses a file that we did not write, unless it is empty."""
         if os.path.lexists(path) and path.lstat().st_size and not self.has(path):
             raise Mil2OnnxError(
                 f"{path} exists, and is not as an earlier run wrote it: move it, or choose another `output`"

@@ -26,7 +26,7 @@ class Comparison:
 
 
 def compare(name: str, actual: Array, expected: Array, min_snr: float) -> Comparison:
-    """Floats must reach `min_snr`, and agree on NaNs and infinities. Other values must be equal."""
+    """Compares two outputs. Floats must reach `min_snr` and agree on non-finite values; others be equal."""
     if actual.shape != expected.shape and not (actual.size == 1 and expected.size == 1):
         note = f"shape {shape_text(actual.shape)}, not {shape_text(expected.shape)}"
         return Comparison(name=name, passed=False, note=note)

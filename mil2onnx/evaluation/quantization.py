@@ -44,7 +44,7 @@ def calibrated(
 def _calibrated_in(
     folder: str, source: OpenModel, options: Options, progress: Progress, model: Rewritten
 ) -> tuple[Rewritten, list[str]]:
-    """Its engines are gone when it returns, so Windows lets their files be deleted."""
+    """Calibrates the model. Its engines are gone on return, so Windows lets their files be deleted."""
     regions, files = Regions(model.graph), SampleFiles.of(model.interface, options)
     tests, count = files.held_out if regions.layers else files.used, len(files.used)
     said = [f"`calibrate` read {count} of the {files.found:,} files"] if count < files.found else []

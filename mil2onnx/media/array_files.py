@@ -39,7 +39,7 @@ def read(file: InputFile, encoding: str | None = None) -> Any:
 
 
 def _text_of(file: InputFile, encoding: str | None) -> str:
-    """Without `encoding`, bytes that are not UTF-8 are kept, and refused only if the model would get them."""
+    """Decodes a file. Without `encoding`, bad bytes are refused only if the model would get them."""
     name = encoding or json.detect_encoding(file.head())
     with system_errors(), file.open() as stream:
         try:

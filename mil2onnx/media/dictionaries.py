@@ -16,7 +16,7 @@ from mil2onnx.mil.types import Array
 
 @functools.lru_cache(maxsize=8)
 def places(keys: tuple[str | int, ...]) -> dict[str, int]:
-    """By the keys as text, since JSON has no others."""
+    """The place of each key, by the key as text, since JSON has no other keys."""
     return {str(key): place for place, key in enumerate(keys)}
 
 

@@ -31,7 +31,7 @@ def looks_nested(text: str) -> bool:
 
 
 def parse(text: str) -> Any:
-    """Raises a ValueError that says where the text is wrong, and how."""
+    """Reads a typed value, or raises a ValueError that says where the text is wrong, and how."""
     try:
         with suppress(ValueError):
             return json.loads(text, object_pairs_hook=_without_repeats)
@@ -43,7 +43,7 @@ def parse(text: str) -> Any:
 
 
 def number(text: str) -> int | float:
-    """An integer stays one, as a float would round a large one."""
+    """Reads a number. An integer stays one, as a float would round a large one."""
     try:
         return int(text) if len(text) < 300 else float(text)
     except ValueError:
@@ -61,7 +61,7 @@ class _Parser:
         self._text, self._at = text, 0
 
     def whole(self) -> Any:
-        """Several values make a list even with no brackets around them."""
+        """Reads all the text. Several values make a list even with no brackets around them."""
         values = self._items("") or self._fail("a value")
         return values[0] if len(values) == 1 else values
 

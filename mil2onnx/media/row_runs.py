@@ -105,7 +105,7 @@ class RowRuns:
         return results
 
     def _together(self, batched: Interface, call: Call, block: range, example: Arrays) -> Arrays | None:
-        """None if the call fails. The block then runs row by row, which finds the line to blame."""
+        """Runs a block in one call. None if that fails, so that single rows can find the line to blame."""
         shared = feeds.fit_given(self._interface, self._shared)
         stacks = {name: np.broadcast_to(x, (len(block), *x.shape)) for name, x in shared.items()}
         stacks |= {name: np.asarray(x[block.start : block.stop]) for name, x in self._rows.values.items()}

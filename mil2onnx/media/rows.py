@@ -40,7 +40,7 @@ class Rows:
         self.values = {name: self._values(self._ports[name], found) for name, found in columns.items()}
 
     def _by_name(self) -> tuple[list[Row], dict[str, list[int]]] | None:
-        """The header is the row that names the most inputs. A title may stand above it."""
+        """Finds the header, which is the row that names the most inputs, and each input's columns."""
         one_column = replace(self._table, separator=ONE_COLUMN)
         candidates = self._table.first_rows()[:_MOST_TOP_ROWS] + one_column.first_rows()[:_MOST_TOP_ROWS]
         line, names = max(candidates, key=lambda row: len(self._named(row.cells)), default=self._header)
@@ -63,7 +63,7 @@ class Rows:
         return rows or self._table.fail(line, "no row follows the header")
 
     def _named(self, header: list[str]) -> dict[str, list[int]]:
-        """A column has its input's name, in any case. An array may have x_0, x_1 and so on."""
+        """Each input's columns, which have its name in any case. An array may have x_0, x_1 and so on."""
         loose: dict[str, list[int]] = {}
         numbered: dict[str, list[tuple[int, int]]] = {}
         for column, name in enumerate(map(_loosely, header)):
@@ -80,7 +80,7 @@ class Rows:
         return columns
 
     def _whole_rows(self) -> tuple[list[Row], dict[str, list[int]]]:
-        """A model with one input takes the whole row: in order for an array, and by name for a dictionary."""
+        """Gives whole rows to a model's only input: in order for an array, and by name for a dictionary."""
         first = next(row for row in self._table.rows if any(row.cells))
         required = [port for port in self._ports.values() if port.default is None]
         if len(required) != 1 or required[0].dtype == "object" or required[0].keys:
@@ -119,7 +119,7 @@ class Rows:
         return np.array(cells, object)
 
     def _figures(self, port: Port, columns: list[int]) -> Array:
-        """Trees and imputers have a rule for a missing value, which reaches them as NaN."""
+        """Reads columns of numbers. A missing one is NaN, for which trees and imputers have a rule."""
         missing = np.nan if port.default is None and "float" in port.dtype else port.default
         values = self._numbers.read(columns, port.dtype, missing)
         if port.default is None and np.isnan(values).any():
@@ -137,7 +137,7 @@ class Rows:
             self._table.fail(row.line, f"in column {column + 1}, at its {error}")
 
     def _require_decoded(self, row: Row, text: str) -> str:
-        """In a file of another encoding, only ASCII is sure to have been read rightly."""
+        """Refuses text that may be misread: in a file of an unknown encoding, all but ASCII."""
         return text if self._is_decoded or text.isascii() else self._table.fail(row.line, ENCODING_CURE)
 
 

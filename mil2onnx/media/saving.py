@@ -63,7 +63,7 @@ def save_outputs(
     outputs: Mapping[str, Array],
     approve: Callable[[Path, Path], None] | None = None,
 ) -> list[Path]:
-    """`approve` gets each file's place and the finished file before that is put there, and may raise."""
+    """Writes the outputs' files. `approve` gets each one's place and finished copy first, and may raise."""
     writers = planned_files(path, interface, outputs)
     with system_errors(), staged(*writers) as staging:
         for file, write in writers.items():

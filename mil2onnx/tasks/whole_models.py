@@ -113,7 +113,7 @@ def _companions(layout: Layout, tokenizer: PathLike | None) -> dict[str, bytes]:
 
 
 def _require_room(folder: Path, files: Mapping[str, bytes], written: Sequence[Path]) -> None:
-    """Only an earlier conversion's configuration is replaced, and never a file of the user's own."""
+    """Refuses a folder in which any file but an earlier conversion's would be replaced."""
     there = search.converted_in(folder)
     stems = tuple(prefix_for(path) for path in written)
     others = [path.name for path in there if not path.name.startswith(stems)]

@@ -16,8 +16,9 @@ _FINITE_MASK = -3e4  # It leaves room in fp16 for the score that it is added to.
 
 
 class Decoder:
-    """`body` is a whole model, or its embedding and its chunks, which a `head` then follows.
+    """Scores the next token, and keeps the cache of those before it.
 
+    `body` is a whole model, or its embedding and its chunks, which a `head` then follows.
     `slice_sizes` says how the vocabulary is cut up, for a model that gives only the best of each slice.
     """
 

@@ -31,7 +31,7 @@ def find_language_model(model: PathLike) -> LanguageModel:
 
 
 def open_decoder(layout: LanguageModel, ep: str, options: Mapping[str, Any], owner: ExitStack) -> Decoder:
-    """`options` are `Session`'s, and `owner` closes the sessions."""
+    """Opens a language model's parts with `Session`'s `options`. `owner` closes them."""
     provider = providers.candidates(ep, ProviderOptions.from_keywords(options))[0]
     is_fp32 = provider.is_cpu and Options.from_keywords(options).precision != "source"
     sessions = {

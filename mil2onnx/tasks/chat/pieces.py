@@ -9,7 +9,7 @@ class Pieces:
     """A token's text depends on its neighbours: it may be part of a character, or lose a leading space."""
 
     def __init__(self, tokenizer: Tokenizer, before: list[int]) -> None:
-        """`before` is the end of the text that the tokens continue."""
+        """Starts after `before`, the end of the text that the tokens continue."""
         self._tokenizer, self._before = tokenizer, before
         self._waiting: list[int] = []
 

@@ -96,7 +96,7 @@ class Inputs:
         return [int(port.shape[2]) for port, role in self._ports if role == Role.UPDATE_MASK]
 
     def values(self, text: Array, positions: Array, end: int, hidden_score: float) -> dict[str, Array]:
-        """`text` is tokens or hidden states, at `positions`. Any from `end` on are padding."""
+        """The inputs for `text`: tokens or hidden states at `positions`, padding from `end` on."""
         values = {}
         for port, role in self._ports:
             if role == Role.POSITIONS:

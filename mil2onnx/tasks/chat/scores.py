@@ -39,7 +39,7 @@ class Logits:
         self.has_each_token = self._ports[0].shape[-2:-1] not in ((), (1,))
 
     def read(self, outputs: Mapping[str, Array], row: int) -> Array:
-        """`row` counts from the end."""
+        """The logits of one token, whose `row` counts from the end."""
         parts = (outputs[port.name] for port in self._ports)
         return np.concatenate([part.reshape(-1, part.shape[-1])[row] for part in parts], dtype=np.float32)
 

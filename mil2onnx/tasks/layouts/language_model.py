@@ -13,7 +13,7 @@ HEAD = "head"
 
 
 class LanguageModel(Layout):
-    """Its parts are in the order in which they run. One with the role `HEAD` gives the logits."""
+    """A language model's parts, in the order in which they run. The role `HEAD` gives the logits."""
 
     task = "chat"
 

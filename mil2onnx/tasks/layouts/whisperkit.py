@@ -81,7 +81,7 @@ def _size(part: Part, port: str) -> int:
 
 
 class _Parts(WhisperModel):
-    """The decoder's KV cache is either two inputs, or part of its state."""
+    """WhisperKit's parts as one model. The decoder's KV cache is two inputs, or part of its state."""
 
     def __init__(self, parts: Mapping[str, Part], open_part: Opener) -> None:
         self.window = _size(parts["preprocessor"], "audio")

@@ -34,7 +34,7 @@ class Inputs:
 
     @classmethod
     def of(cls, part: Part) -> "Inputs | None":
-        """None for a part that takes more, such as a streaming encoder's caches."""
+        """Sorts a part's inputs by role. None if it takes more, such as a streaming encoder's caches."""
         ports = [port for port in part.inputs.values() if port.default is None]
         singles = [port for port in ports if all(size == 1 for size in port.shape)]
         masks = [port for port in ports if "mask" in port.name.lower() and port not in singles]

@@ -81,7 +81,7 @@ class Job:
         on_segment: Callable[[Segment], None] | None,
         on_done: Callable[[Transcribed], None] | None,
     ) -> list[Transcribed]:
-        """One of several recordings that fails is reported, and the rest are done."""
+        """Transcribes the recordings. One of several that fails is reported, and the rest are done."""
         outputs, done = self._outputs(), []
         require_outside(transcriber.paths, *outputs)
         language = transcriber.language_of(language)

@@ -55,7 +55,7 @@ class Listener:
         self._held, self.position = self._held[count:], self.position + count
 
     def _fill(self) -> bool:
-        """One sample past the window tells whether it is the last."""
+        """Reads a window of samples, and one more, which tells whether the window is the last."""
         blocks, count = [self._held], len(self._held)
         while count <= self._size and (block := next(self._blocks, None)) is not None:
             blocks.append(block)

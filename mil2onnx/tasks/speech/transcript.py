@@ -47,7 +47,7 @@ class Transcript:
 
     @checked
     def formatted(self, format: str) -> str:
-        """As the content of a "txt", "srt", "vtt" or "json" file."""
+        """The content of a "txt", "srt", "vtt" or "json" file."""
         if format not in TRANSCRIPT_FORMATS:
             raise OptionError(f"a transcript's formats are {listing(TRANSCRIPT_FORMATS)}, and not {format!r}")
         if format == "json":
@@ -94,7 +94,7 @@ def sentences(tokens: Iterable[Segment]) -> list[Segment]:
 
 
 def _short_enough(words: list[Segment]) -> list[Segment]:
-    """A long sentence is split near its middle, and after a comma or at a gap if one is near."""
+    """Splits a long sentence near its middle, after a comma or at a gap if one is near."""
     whole = _joined(words)
     is_short = whole.end - whole.start <= _MOST_SECONDS and len(whole.text.strip()) <= _MOST_CHARACTERS
     if is_short or len(words) == 1:
@@ -122,7 +122,7 @@ def _words(tokens: Iterable[Segment]) -> Iterator[Segment]:
 
 
 def _joined(parts: Sequence[Segment]) -> Segment:
-    """A space between words is not timed, as it may come anywhere in their pause."""
+    """Joins segments. A space between words is not timed, as it may come anywhere in their pause."""
     spoken = [each for each in parts if each.text.strip()]
     return Segment(spoken[0].start, spoken[-1].end, "".join(each.text for each in parts))
 

@@ -15,7 +15,7 @@ _LATEST_FIRST_TIMESTAMP = 50  # One second.
 
 
 class WhisperTokens:
-    """Text comes first among the ids, then the end and the other special tokens, and then the timestamps."""
+    """Whisper's ids: first text, then the end and the other special tokens, then the timestamps."""
 
     def __init__(self, tokenizer: Tokenizer, settings: Mapping[str, Any], count: int, frames: int) -> None:
         self.tokenizer, self.frames = tokenizer, frames
@@ -46,7 +46,7 @@ class WhisperTokens:
         ]
 
     def language_of(self, given: str) -> str:
-        """Takes "pt-BR" for "pt"."""
+        """The model's code for a language, such as "pt" for "pt-BR"."""
         code, known = re.split("[-_]", given.strip().lower())[0], sorted(self.languages) or ["en"]
         if code not in known:
             raise Mil2OnnxError(
@@ -55,7 +55,7 @@ class WhisperTokens:
         return code
 
     def likeliest_language(self, logits: Array) -> str:
-        """From the scores that follow the start token."""
+        """The language with the best of the scores that follow the start token."""
         return max(self.languages, key=lambda code: logits[self.languages[code]], default="en")
 
     def prompt_for(self, language: str) -> list[int]:
@@ -63,7 +63,7 @@ class WhisperTokens:
         return [self.languages[language], self.transcribe] if self.languages else []
 
     def next_log_probabilities(self, logits: Array, said: Sequence[int]) -> Array:
-        """With -inf for what cannot follow. A segment's text lies between two rising timestamps."""
+        """Scores the next token, with -inf for any that would not keep text between rising timestamps."""
         scores, first = logits.astype(np.float32), self.first_timestamp
         scores[self._suppressed] = -np.inf
         times = [token for token in said if token >= first]

@@ -33,7 +33,7 @@ class _Word:
 
 
 def find_entities(text: str, tokens: Tokens, scores: Array, tags: Sequence[str | int]) -> list[Entity]:
-    """A word takes the tag of its first piece. `scores` has a row of probabilities for each token."""
+    """Groups words into entities by their first token's tag. `scores` has each token's probabilities."""
     groups: list[tuple[str, list[_Word]]] = []
     is_open = False
     for word in _words(text, tokens):

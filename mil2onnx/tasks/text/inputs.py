@@ -81,7 +81,7 @@ def _find_ids(ports: Sequence[Port]) -> Port | None:
 
 
 def _role_by_use(port: Port, ids: Port) -> str | None:
-    """For a name that says nothing, such as input_2. A mask that is found in this way is put to a test."""
+    """The role of an input whose name says nothing, such as input_2. A mask found so is tested later."""
     last, ids_last = (each.shape[axes[-1]] if (axes := long_axes(each)) else 1 for each in (port, ids))
     if last != ids_last and not (isinstance(last, str) and isinstance(ids_last, str)):
         return None

@@ -13,6 +13,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -38,22 +39,21 @@ def take_turns(runners: Runners, rounds: int) -> Row:
 
 
 def time_workload(work: Workload, threads: int, rounds: int, with_peers: bool) -> Row:
-    feeds = {name: value.numpy() for name, value in work.inputs.items()}
+    natural = work.unpadded or work.inputs
+    feeds, peers_feeds = ({name: x.numpy() for name, x in each.items()} for each in (work.inputs, natural))
     with tempfile.TemporaryDirectory() as folder:
         sessions = {t: mil2onnx.Session(work.package, "cpu", target=t, threads=threads) for t in COLUMNS[:2]}
-        runners: Runners = {}
+        runners: Runners = {name: partial(session.run, feeds) for name, session in sessions.items()}
         if with_peers:
             path = Path(folder, "export.onnx")
-            torch.onnx.export(work.module, (), path, kwargs=work.inputs, opset_version=18, verbose=False)
-            sessions[PEERS[1]] = mil2onnx.Session(path, "cpu", threads=threads)
-            runners[PEERS[0]] = lambda: work.module(**work.inputs)
+            torch.onnx.export(work.module, (), path, kwargs=natural, opset_version=18, verbose=False)
+            runners[PEERS[0]] = partial(work.module, **natural)
+            runners[PEERS[1]] = partial(mil2onnx.Session(path, "cpu", threads=threads).run, peers_feeds)
         if with_peers and importlib.util.find_spec("openvino"):
             import openvino
 
             settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
-            compiled = openvino.compile_model(path, "CPU", settings)
-            runners[PEERS[2]] = lambda: compiled(feeds)
-        runners |= {name: lambda session=session: session.run(feeds) for name, session in sessions.items()}
+            runners[PEERS[2]] = partial(openvino.compile_model(path, "CPU", settings), peers_feeds)
         return take_turns(runners, rounds)
 
 

@@ -19,6 +19,7 @@ class Workload:
     module: nn.Module
     inputs: dict[str, Tensor]
     package: Path
+    unpadded: dict[str, Tensor] | None = None  # For the peers, which take any length.
 
 
 def exported(name: str, export: Callable[[], Any]) -> Path:
@@ -49,7 +50,8 @@ def padded_minilm() -> Workload:
     ids[:, 24:] = 0
     types = [ct.TensorType("input_ids", ids.shape, np.int32)]
     package = exported("padded_minilm", lambda: recipes.to_core_ml(module, [ids], inputs=types))
-    return Workload("MiniLM, 24 tokens padded to 128", module, {"input_ids": ids}, package)
+    title = "MiniLM, 24 tokens, which only the Core ML model pads to 128"
+    return Workload(title, module, {"input_ids": ids}, package, {"input_ids": ids[:, :24].clone()})
 
 
 def joint() -> Workload:

@@ -24,7 +24,7 @@ _MOST_STEPS_TO_SOFTMAX = 6
 _MODERATE_SCALE, _INVERTIBLE = 256, 1e30
 
 
-def _may_be(x: Tensor, number: int) -> bool:
+def _may_be(x: Tensor, number: float) -> bool:
     """Whether the runtime may fold `x` into a constant that holds just this number."""
     if not x.is_constant or x.size != 1:
         return False
@@ -338,11 +338,24 @@ def integer_relu(b: Rewriter, node: Node) -> Tensor | None:
     return None if node[0].is_float else b.Max(node[0], 0)
 
 
+def _multiplies_shared_half(b: Rewriter, tanh: Node) -> bool:
+    """Whether it may be GELU's tanh, where something else also reads GELU's `0.5 * x`."""
+    sums = [user for user in b.users(tanh.output) if user and user.op == "Add"]
+    products = [user for each in sums for user in b.users(each.output) if user and user.op == "Mul"]
+    return any(
+        len(b.users(factor)) > 1 or len(b.users(half.output)) > 1
+        for product in products
+        for factor in product.operands
+        for half in _makers(factor, "Mul")
+        if any(_may_be(operand, 0.5) for operand in half.operands)
+    )
+
+
 @rule("Tanh")
-def scalar_gelu(b: Rewriter, node: Node) -> Tensor | None:
-    """Gives a scalar's tanh an axis, as FastGeluFusion would make a GELU whose kernel rejects scalars."""
+def unfusable_gelu(b: Rewriter, node: Node) -> Tensor | None:
+    """Gives a tanh an axis where FastGeluFusion would fail: on a scalar, or by removing a shared half."""
     x = node[0]
-    if x.rank > 0 or x.is_constant or not any(_makers(x, "Mul")):
+    if x.is_constant or not any(_makers(x, "Mul")) or (x.rank and not _multiplies_shared_half(b, node)):
         return None
     return b.Squeeze(b.Tanh(b.Unsqueeze(x, [0])), [0])
 
@@ -381,6 +394,6 @@ GUARDS: tuple[Rule, ...] = (
     pad_with_axes,
     resize_of_transposed,
     integer_relu,
-    scalar_gelu,
+    unfusable_gelu,
     cast_read_by_subgraph,
 )

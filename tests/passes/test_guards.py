@@ -349,6 +349,24 @@ def test_a_branch_reads_a_cast_that_undoes_another(narrow, wide):
     check(main_function(f"{narrow} n, bool p", body, "y"), n, n=n, p=np.array(True))
 
 
+def test_gelu_whose_half_is_also_read():
+    x = np.float32([-1.5, 0.3, 2])
+    gelu = torch.nn.functional.gelu(torch.tensor(x), approximate="tanh").numpy()
+    lines = (
+        "scaled[3] = mul(x=x, y=0.044715)",
+        "square[3] = mul(x=scaled, y=x)",
+        "factor[3] = add(x=square, y=1.0)",
+        "linear[3] = mul(x=x, y=0.7978845608)",
+        "inner[3] = mul(x=linear, y=factor)",
+        "curve[3] = tanh(x=inner)",
+        "gate[3] = add(x=curve, y=1.0)",
+        "half[3] = mul(x=0.5, y=x)",
+        "g[3] = mul(x=half, y=gate)",
+        "y[3] = maximum(x=g, y=half)",
+    )
+    check(program("x[3]", "y", *lines), np.maximum(gelu, x / 2), x=x)
+
+
 def test_gelu_of_a_scalar():
     x = np.array(0.7, np.float32)
     expected = torch.nn.functional.gelu(torch.tensor(x), approximate="tanh").numpy()

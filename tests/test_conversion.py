@@ -56,7 +56,8 @@ def test_pinned_shapes_leave_nothing_flexible(name):
     inputs, expected = case(name)
     converted = Converted(example(name), shapes={key: value.shape for key, value in inputs.items()})
     graph = converted.model.graph
-    values = [value for value in (*graph.output, *graph.value_info) if not value.name.startswith("assertion")]
+    checks = {node.output[0] for node in graph.node if node.name.startswith("assertion")}
+    values = [value for value in (*graph.output, *graph.value_info) if value.name not in checks]
     assert all(isinstance(size, int) for value in values for size in dims_of(value))
     assert "Shape" not in converted.ops()
     assert snr(converted.run(**inputs)[0], next(iter(expected.values()))) > 70

@@ -100,7 +100,7 @@ def test_a_script_beside_a_clone_gets_the_installed_package(tmp_path):
 def test_help_groups_the_options():
     text = CliRunner().invoke(main, ["run", "--help"]).stdout
     assert text.index("Options:") < text.index("--output") < text.index("Weights:") < text.index("--weights")
-    assert "Photos" not in CliRunner().invoke(main, ["convert", "--help"]).stdout
+    assert "Photos" not in CliRunner().invoke(main, ["inspect", "--help"]).stdout
 
 
 def test_shell_completion():

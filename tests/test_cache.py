@@ -27,7 +27,8 @@ def adding(folder, amount):
 
 
 def result(source, **options):
-    return mil2onnx.Session(source, "cpu", **options).run({"x": [1]})["y"].item()
+    with mil2onnx.Session(source, "cpu", **options) as session:
+        return session.run({"x": [1]})["y"].item()
 
 
 def dense(folder, weight):

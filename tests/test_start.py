@@ -14,7 +14,7 @@ COMPILER = {"onnx", "onnxscript", "sympy", "mil2onnx.build", "mil2onnx.graph", "
 
 def python(code, *arguments, **environment):
     settings = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
-    command = [sys.executable, "-c", code, *map(str, arguments)]
+    command = [sys.executable, "-P", "-c", code, *map(str, arguments)]
     return subprocess.run(
         command, env=settings | environment, capture_output=True, text=True, check=True
     ).stdout

@@ -118,7 +118,7 @@ class SourceModel(Runnable):
         return provider.needs_fixed_shapes and self.interface(provider).is_flexible
 
     def can_choose_precision(self, provider: Provider) -> bool:
-        return self.options.precision is None and provider.precision is None
+        return self.options.precision is None and provider.precision != "fp32"
 
     def digests(self) -> dict[str, str]:
         return self._digests

@@ -409,7 +409,9 @@ def resize_bilinear(x, target_size_height, target_size_width, sampling_mode):
 @op
 def upsample_bilinear(x, scale_factor_height, scale_factor_width, align_corners):
     mode = "STRICT_ALIGN_CORNERS" if align_corners else "UNALIGN_CORNERS"
-    return resize_bilinear(x, x.shape[-2] * scale_factor_height, x.shape[-1] * scale_factor_width, mode)
+    # Simulated rounding may leave a factor just short of its value, which must not lose a row.
+    sizes = x.shape[-2] * scale_factor_height + 0.01, x.shape[-1] * scale_factor_width + 0.01
+    return resize_bilinear(x, *sizes, mode)
 
 
 @op

@@ -74,8 +74,6 @@ class Rounding:
             array = np.where(may_cancel & (self._random.random(array.shape) < 0.25), 0, array)
         if op not in APPROXIMATED:
             return self._disturbed(array, dtype, error)
-        if op.endswith("_bilinear"):  # A sample's place is rounded too, and more so along a long axis.
-            error = max(error, 2.0**-24 * max(array.shape[-2:]))
         # Where such a kernel saturates it gives exactly 0 or 1, so results that differ slightly can tie.
         nearest = np.round(array)
         saturates = (np.abs(array - nearest) < error) & (self._random.random(array.shape) < 0.5)

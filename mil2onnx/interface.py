@@ -101,6 +101,12 @@ class Port:
         )
 
 
+def _stored(part: Any) -> dict[str, Any]:
+    """The fields of a port or a state's part, without the rare ones that it does not use."""
+    rare = "made_up_shape", "step", "table_rows"
+    return {name: value for name, value in asdict(part).items() if value or name not in rare}
+
+
 def _names(values: Iterable[Any]) -> tuple[str | int, ...]:
     return tuple(value if isinstance(value, str) else int(value) for value in values)
 
@@ -174,7 +180,7 @@ class Interface:
 
     def to_metadata(self) -> dict[str, str]:
         kinds = "inputs", "outputs", "states", "state_writes", "cache_layers"
-        ports = {kind: list(map(asdict, getattr(self, kind))) for kind in kinds}
+        ports = {kind: list(map(_stored, getattr(self, kind))) for kind in kinds}
         metadata = {
             "mil2onnx.format": str(FORMAT_VERSION),
             "mil2onnx.interface": json.dumps(

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import mil2onnx
-from benchmarks.speed import take_turns
+from benchmarks.turns import take_turns
 from benchmarks.workloads import exported
 from models import recipes
 

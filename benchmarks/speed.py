@@ -7,35 +7,20 @@ OpenVINO joins in if it is installed; `pip install --no-deps openvino` leaves ou
 
 import argparse
 import importlib.util
-import itertools
-import statistics
 import tempfile
-import time
 import warnings
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import torch
 
 import mil2onnx
+from benchmarks.turns import Runners, take_turns
 from benchmarks.workloads import WORKLOADS, Workload
 
-Runners = dict[str, Callable[[], object]]
 Row = dict[str, float]
 COLUMNS = ("cpu", "portable", "PyTorch", "export on ONNX Runtime", "export on OpenVINO")
 PEERS = COLUMNS[2:]
-
-
-def take_turns(runners: Runners, rounds: int) -> Row:
-    """Median milliseconds. Turns spread a busy machine's noise over all alike; the first warms up."""
-    times: dict[str, list[float]] = {name: [] for name in runners}
-    for _, (name, runner) in itertools.product(range(rounds + 1), runners.items()):
-        time.sleep(0.05)  # The last runner's threads spin for a while.
-        started = time.perf_counter()
-        runner()
-        times[name].append((time.perf_counter() - started) * 1000)
-    return {name: statistics.median(values[1:]) for name, values in times.items()}
 
 
 def time_workload(work: Workload, threads: int, rounds: int, with_peers: bool) -> Row:

@@ -15,6 +15,7 @@ from mil2onnx.mil.shapes import FlexibleShape, shape_text
 
 FORMAT_VERSION = 1
 STATE_SUFFIX = "_out"
+HEARD_FRAMES = "heard_frames"  # The name of an output's size, where `length` has cut it to the sound.
 ABOUT_KEYS = ("author", "license", "version", "description")
 SAMPLE_RATE_KEY = "sample_rate"  # In the user metadata.
 SYNTHETIC_WARNING = (
@@ -60,6 +61,11 @@ class Port:
             return self
         return replace(self, shape=self.step, flexible=FlexibleShape(), step=())
 
+    def to_json(self) -> dict[str, Any]:
+        """Its fields, without the rare ones that it does not use."""
+        rare = "made_up_shape", "step", "table_rows"
+        return {name: value for name, value in asdict(self).items() if value or name not in rare}
+
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Port":
         flexible = data["flexible"]
@@ -99,12 +105,6 @@ class Port:
             categories=_names(data.get("categories", ())),
             step=step,
         )
-
-
-def _stored(part: Any) -> dict[str, Any]:
-    """The fields of a port or a state's part, without the rare ones that it does not use."""
-    rare = "made_up_shape", "step", "table_rows"
-    return {name: value for name, value in asdict(part).items() if value or name not in rare}
 
 
 def _names(values: Iterable[Any]) -> tuple[str | int, ...]:
@@ -179,8 +179,10 @@ class Interface:
         return self.whole_states + layers
 
     def to_metadata(self) -> dict[str, str]:
-        kinds = "inputs", "outputs", "states", "state_writes", "cache_layers"
-        ports = {kind: list(map(_stored, getattr(self, kind))) for kind in kinds}
+        ports = {
+            kind: list(map(Port.to_json, getattr(self, kind))) for kind in ("inputs", "outputs", "states")
+        }
+        ports |= {kind: list(map(asdict, getattr(self, kind))) for kind in ("state_writes", "cache_layers")}
         metadata = {
             "mil2onnx.format": str(FORMAT_VERSION),
             "mil2onnx.interface": json.dumps(

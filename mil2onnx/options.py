@@ -70,7 +70,7 @@ class Options(OptionGroup):
         None, PORTS, "Take N samples in a call, or any number.", read=read_batch, metavar="N|any"
     )
     length: str | None = option(
-        None, PORTS, "Take texts that are shorter than the model's fixed length.", choices=["any"]
+        None, PORTS, "Take a text or a sound that is shorter than the model's fixed length.", choices=["any"]
     )
     outputs: Mapping[str, str] = option(
         dict,

@@ -1,6 +1,6 @@
-"""Lets a text model of a fixed length take shorter texts, and gives results for their tokens alone.
+"""Lets a model of a fixed length take a shorter text or sound, and gives results for that alone.
 
-The file pads its inputs, so it computes just what the model would. The rule for padding then skips the work.
+The file pads its inputs, so it computes just what the model would. The rules for padding then skip the work.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -13,8 +13,9 @@ from mil2onnx.graph.nodes import Graph, Node
 from mil2onnx.graph.rewrite import rewrite
 from mil2onnx.interface import Interface, Port
 from mil2onnx.length.fills import hiding_fills, probes
+from mil2onnx.length.frames import cut_to_heard, find_window, sound_layout
 from mil2onnx.length.tracing import output_axes
-from mil2onnx.length.wrapping import TextLayout, wrapped
+from mil2onnx.length.wrapping import Layout, wrapped
 from mil2onnx.lowering.pipeline import Lowered
 from mil2onnx.mil.shapes import shape_text
 from mil2onnx.passes.hidden_keys import masks_of
@@ -25,7 +26,7 @@ Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 
 def lower_any_length(lower: Callable[[Shapes], Lowered], shapes: Shapes) -> Lowered:
-    """Lowers a text model to take shorter texts. `lower` takes shapes to pin; `shapes` may be shorter."""
+    """Lowers a model to take shorter inputs. `lower` takes shapes to pin; `shapes` may be shorter."""
     declared = lower({})
     if states := [port.name for port in declared.interface.states]:
         raise Mil2OnnxError(f"`length` does not go with a model that has state ({listing(states)})")
@@ -33,11 +34,15 @@ def lower_any_length(lower: Callable[[Shapes], Lowered], shapes: Shapes) -> Lowe
     if any(_has_ranged_length(port) for port in declared.interface.inputs):
         lowered = lower(shapes) if shapes else declared
         return replace(lowered, notices=[*lowered.notices, "`length` has no effect: it is flexible already"])
-    layout = _layout(lower(listed | ranged) if listed or ranged else declared)
+    fixed = lower(listed | ranged) if listed or ranged else declared
+    window = find_window(fixed.graph)
+    layout = sound_layout(fixed.graph, fixed.interface, window) if window else _text_layout(fixed)
     count, whole = _pinned_length(layout, shapes)
     lowered = lower(listed | whole) if listed or whole else declared
-    graph, interface = wrapped(lowered.graph, lowered.interface, layout, count)
-    return Lowered(graph, interface, lowered.notices)
+    graph, interface = lowered.graph, lowered.interface
+    if window := window and find_window(graph):
+        graph, interface = cut_to_heard(graph, interface, window)
+    return Lowered(*wrapped(graph, interface, layout, count), lowered.notices)
 
 
 def _longest_listed(interface: Interface) -> dict[str, Sequence[int]]:
@@ -68,7 +73,7 @@ def _masked(graph: Graph) -> list[Node]:
     return [node for node in graph.nodes if weighing(node) is node and masks_of(node)]
 
 
-def _layout(lowered: Lowered) -> TextLayout:
+def _text_layout(lowered: Lowered) -> Layout:
     """Finds the tokens in a model's ports. Its length is that of the keys of its first masked attention."""
     graph, interface = rewrite(lowered.graph, (s.purposes() for s in normal_form())), lowered.interface
     masked = _masked(graph)
@@ -77,12 +82,13 @@ def _layout(lowered: Lowered) -> TextLayout:
     token_axes = {x: axes for x, axes in found.items() if axes}
     if not isinstance(length, int) or length < 2 or not token_axes:
         raise Mil2OnnxError(
-            "`length` needs a text model, and this one has no masked attention over an input's places"
+            "`length` needs a text model or a speech encoder, and this one has no masked attention over an "
+            "input's places, nor a mask of its frames that is made from a count"
         )
     fills = hiding_fills(graph, masked, token_axes, length)
     outputs = output_axes(graph, token_axes, fills, length, probes(fills, token_axes, length))
     names = {x: port.name for x, port in zip(graph.inputs, interface.inputs)}
-    return TextLayout(
+    return Layout(
         length=length,
         inputs={names[x]: axes for x, axes in token_axes.items()},
         outputs={port.name: axes for port, axes in zip(interface.outputs, outputs)},
@@ -90,7 +96,7 @@ def _layout(lowered: Lowered) -> TextLayout:
     )
 
 
-def _pinned_length(layout: TextLayout, shapes: Shapes) -> tuple[int | None, dict[str, Sequence[int]]]:
+def _pinned_length(layout: Layout, shapes: Shapes) -> tuple[int | None, dict[str, Sequence[int]]]:
     """The number of tokens that the shapes fix, if they do, and the same shapes at the model's length."""
     count, whole = None, dict(shapes)
     for name in (name for name in shapes if name in layout.inputs):

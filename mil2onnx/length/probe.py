@@ -11,7 +11,7 @@ from mil2onnx.graph.nodes import Node, Tensor
 from mil2onnx.mil.types import Array
 from mil2onnx.passes.hidden_keys import masked_score, masks_of
 
-_MEANT_TO_HIDE = 1000  # A mask that lowers a score this far is no bias.
+MEANT_TO_HIDE = 1000  # A mask that lowers a score this far is no bias.
 _MOST_STEPS = 200
 
 
@@ -59,4 +59,4 @@ class Probe:
             return False
         rows = np.atleast_2d(values)[..., : self.count, :].astype(np.float64)
         best, padding = rows[..., : self.count].max(-1), rows[..., self.count :].max(-1)
-        return bool((padding + _MEANT_TO_HIDE < best).all())
+        return bool((padding + MEANT_TO_HIDE < best).all())

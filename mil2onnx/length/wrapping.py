@@ -17,8 +17,8 @@ Size = TypeVar("Size")
 
 
 @dataclass(frozen=True, kw_only=True)
-class TextLayout:
-    """Where a model's ports have their tokens, by name, and what pads each input."""
+class Layout:
+    """Where a model's ports have their tokens or frames, by name, and what pads each input."""
 
     length: int
     inputs: Mapping[str, Axes]
@@ -26,9 +26,7 @@ class TextLayout:
     fills: Mapping[str, float]
 
 
-def wrapped(
-    graph: Graph, interface: Interface, layout: TextLayout, count: int | None
-) -> tuple[Graph, Interface]:
+def wrapped(graph: Graph, interface: Interface, layout: Layout, count: int | None) -> tuple[Graph, Interface]:
     """The graph for texts of `count` tokens or, with None, of any number up to the model's length."""
     graph, b = graph.copy(), GraphBuilder()
     size = count or dims.unknown(1, layout.length, "input", LENGTH)
@@ -36,7 +34,7 @@ def wrapped(
     for port, x in zip(interface.inputs, graph.inputs):
         axes = layout.inputs.get(port.name, ())
         b.origin = Origin(f"{port.name}/input", "pad")
-        inputs.append(b.input(x.dtype, _resized(x.shape, axes, size), x.name))
+        inputs.append(b.input(x.dtype, resized(x.shape, axes, size), x.name))
         stand_ins[x] = _padded(b, inputs[-1], axes, layout.length - size, layout.fills.get(port.name, 0))
     for inner in (each for node in graph.walk() for each in node.subgraphs):
         inner.outputs = [stand_ins.get(x, x) for x in inner.outputs]
@@ -59,7 +57,7 @@ def wrapped(
         interface,
         inputs=tuple(_input_port(port, layout, count) for port in interface.inputs),
         outputs=tuple(
-            replace(port, shape=_resized(port.shape, layout.outputs[port.name], label))
+            replace(port, shape=resized(port.shape, layout.outputs[port.name], label))
             for port in interface.outputs
         ),
     )
@@ -76,18 +74,18 @@ def _padded(b: GraphBuilder, x: Tensor, axes: Axes, missing: Dim, fill: float) -
     return b.cast(wide, x.dtype)
 
 
-def _resized(shape: Sequence[Size], axes: Axes, size: Size) -> tuple[Size, ...]:
+def resized(shape: Sequence[Size], axes: Axes, size: Size) -> tuple[Size, ...]:
     return tuple(size if axis in axes else old for axis, old in enumerate(shape, -len(shape)))
 
 
-def _input_port(port: Port, layout: TextLayout, count: int | None) -> Port:
+def _input_port(port: Port, layout: Layout, count: int | None) -> Port:
     if not (axes := layout.inputs.get(port.name)):
         return port
     bounds = [(n, n) if isinstance(n, int) else port.flexible.bounds(i) for i, n in enumerate(port.shape)]
     default = [n if isinstance(n, int) else max(low, 1) for n, (low, _) in zip(port.shape, bounds)]
-    shape = _resized(port.shape, axes, count or LENGTH)
+    shape = resized(port.shape, axes, count or LENGTH)
     flexible = FlexibleShape(
-        _resized(port.flexible.default or default, axes, count or layout.length),
-        _resized(bounds, axes, (count or 1, count or layout.length)),
+        resized(port.flexible.default or default, axes, count or layout.length),
+        resized(bounds, axes, (count or 1, count or layout.length)),
     )
     return replace(port, shape=shape, flexible=flexible if str in map(type, shape) else FlexibleShape())

@@ -1,9 +1,12 @@
 """Follows values through the ops that hand them on."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import TypeVar
 
 from mil2onnx.graph.nodes import Node, Tensor
 from mil2onnx.graph.simplify import RESHAPES
+
+Item = TypeVar("Item")
 
 _MOVES = "Concat Expand Gather GatherElements GatherND Pad Resize Slice Split Tile Transpose Trilu Where"
 _WRITES = "ScatterElements ScatterND SliceUpdate"
@@ -26,11 +29,11 @@ def carried(node: Node, carriers: Collection[str] = CARRIERS) -> Iterator[tuple[
         yield from ((source, result) for source in node.operands for result in node.outputs)
 
 
-def reached(starts: Iterable[Tensor], links: Mapping[Tensor, list[Tensor]]) -> set[Tensor]:
+def reached(starts: Iterable[Item], links: Mapping[Item, list[Item]]) -> set[Item]:
     """The starts, and all that their links lead to."""
     found, waiting = set(), list(starts)
     while waiting:
-        if (tensor := waiting.pop()) not in found:
-            found.add(tensor)
-            waiting += links.get(tensor, ())
+        if (item := waiting.pop()) not in found:
+            found.add(item)
+            waiting += links.get(item, ())
     return found

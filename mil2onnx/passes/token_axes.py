@@ -50,6 +50,10 @@ def aligned_axes(node: Node, axis: int) -> dict[int, int] | None:
         if -axis <= after:
             return {0: axis}
         return {1: axis + after} if -axis <= after + node[1].rank else {0: axis + node[1].rank - 1}
+    if op == "GatherElements":
+        if axis_index(node.attributes["axis"], rank) == rank + axis:
+            return {1: axis}
+        return {0: axis, 1: axis} if node[0].shape[axis] == node[1].shape[axis] else None
     if op == "MatMul" and min(x.rank for x in node.operands) >= 2:
         return {-2: {0: -2}, -1: {1: -1}}.get(axis)
     if op == "Attention" and axis == -2:

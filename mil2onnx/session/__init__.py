@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, Unpack
 
 from mil2onnx.arguments import checked, require_kind
+from mil2onnx.closing import Closable
 from mil2onnx.disk.staging import require_outside
 from mil2onnx.errors import Mil2OnnxError, listing, system_errors
 from mil2onnx.evaluation.converting import convert
@@ -29,7 +30,7 @@ from mil2onnx.sources.coremltools_objects import ModelSource
 __all__ = ["Result", "Session"]
 
 
-class Session:
+class Session(Closable):
     """Runs a model and keeps its state. A Core ML source takes `convert`'s options, and is converted once.
 
     `ep` is "auto" or the name of an execution provider. One that is named either runs the model or raises.
@@ -62,12 +63,6 @@ class Session:
         """Frees the model's memory and files. The session cannot be used afterwards."""
         self._running, self._batched = None, {}
         self._model.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     @property
     def _supervisor(self) -> Supervisor:

@@ -27,6 +27,7 @@ from mil2onnx.passes import (
     rotary,
     unused_rows,
 )
+from mil2onnx.targets.sweeps import FOR_SHORT_SOUND
 from mil2onnx.targets.target import Purpose, Sweep, SweepContext, Target
 
 
@@ -95,6 +96,7 @@ TARGET = Target(
     before_fp16=[Sweep(Purpose.SPEED, [attention.grouped_queries, normalization.adaptive_instance_norm])],
     fusions=[
         Sweep(Purpose.SPEED, [attention.otherwise_masked_attention], when=_is_stateless),
+        *FOR_SHORT_SOUND,
         Sweep(Purpose.SPEED, [padding.unpadded_tokens], when=_is_stateless),
         Sweep(Purpose.SPEED, [alike_padding.alike_padding_once], when=_is_stateless),
         Sweep(Purpose.SPEED, [poolings.picked_tokens_only, poolings.unexpanded_sum]),

@@ -1,5 +1,6 @@
 """The order of all sweeps: those that every target has, with a target's own among them."""
 
+from mil2onnx.graph.rewrite import Rule
 from mil2onnx.passes import (
     activations,
     attention,
@@ -7,6 +8,7 @@ from mil2onnx.passes import (
     channels_last,
     composites,
     convolution,
+    first_frames,
     guards,
     half,
     half_kernels,
@@ -16,6 +18,7 @@ from mil2onnx.passes import (
     masks,
     normalization,
     padding,
+    relative_positions,
     reshapes,
     softmax,
     split_heads,
@@ -49,10 +52,18 @@ _USUAL_LAYOUT = (
     (channels_last.channels_last,),
     (normalization.written_out_norm, normalization.norm_weights),
 )
+
+
+def _with_length(*rules: Rule) -> list[Sweep]:
+    return [Sweep(Purpose.SPEED, [rule], when=lambda t: t.options.length is not None) for rule in rules]
+
+
+FOR_SHORT_SOUND = _with_length(relative_positions.relative_shift_as_lookup, first_frames.heard_frames_only)
 # For the targets that otherwise leave padding alone. A file that takes any length is mostly padding inside.
 FOR_ANY_LENGTH = [
-    Sweep(Purpose.SPEED, [rule], when=lambda context: context.options.length is not None)
-    for rule in (attention.otherwise_masked_attention, padding.unpadded_tokens)
+    *_with_length(attention.otherwise_masked_attention),
+    *FOR_SHORT_SOUND,
+    *_with_length(padding.unpadded_tokens),
 ]
 
 

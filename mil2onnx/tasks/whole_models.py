@@ -79,6 +79,7 @@ class FolderConversion:
     ) -> None:
         self._keywords = {**keywords, "tokenizer": None}
         self._parts = {part.path: part for part in layout.parts.values()}
+        self._padded_part = layout.padded_part
         self._waiting = set(self._parts)
         self._files: dict[str, bytes] = {}
         if output is None:  # The files have common names, such as config.json.
@@ -97,6 +98,8 @@ class FolderConversion:
         part, keywords = self._parts.get(source), self._keywords
         if part and len(part.interfaces) > 1:
             keywords = {**keywords, "all_functions": True}
+        if self._padded_part and part is not self._padded_part:
+            keywords = {**keywords, "length": None}
         report = convert(source, output, **keywords)
         self._waiting.discard(source)
         return _with_files(report, self._files) if part and not self._waiting else report

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, Self, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from mil2onnx.arguments import checked
+from mil2onnx.closing import Closable
 from mil2onnx.errors import Mil2OnnxError, system_errors
 from mil2onnx.keywords import ChatKeywords, ReplyKeywords
 from mil2onnx.options import PathLike, Progress, ReplyOptions
@@ -27,7 +28,7 @@ class Reply:
     reply_tokens: int = 0
 
 
-class Chat:
+class Chat(Closable):
     """A conversation with a stateful decoder or a folder of chunks, which keeps its KV cache between turns.
 
     It takes `Session`'s options, and the defaults for each reply's. `messages` is the conversation so far,
@@ -65,12 +66,6 @@ class Chat:
     def close(self) -> None:
         """Frees the model's memory and files."""
         self._sessions.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     @property
     def context(self) -> int:

@@ -11,7 +11,7 @@ from mil2onnx.mil.types import Array
 from mil2onnx.options import PathLike
 from mil2onnx.tasks.layouts.speech_layout import SpeechLayout
 from mil2onnx.tasks.parts import Part, PartsFolder
-from mil2onnx.tasks.speech.front_end import FrontEnd, find_front_end
+from mil2onnx.tasks.speech.front_end import FrontEnd, counting_encoder, find_front_end
 from mil2onnx.tasks.speech.listening import Window, until_a_pause
 from mil2onnx.tasks.speech.recogniser import Heard, Opener, Recogniser, require_numbers
 from mil2onnx.tasks.speech.transcript import Segment, sentences
@@ -40,6 +40,10 @@ class Ctc(SpeechLayout):
             and ("ctc" in scores.name or "input_values" in part.inputs or shelf_beside(folder, part))
         ]
         return find_front_end(folder, encoders)
+
+    @property
+    def padded_part(self) -> Part | None:
+        return counting_encoder(self.parts)
 
     def companions(self, tokenizer: PathLike | None) -> dict[str, bytes]:
         return find_shelf(self.folder, self.parts["encoder"], tokenizer).files(*_SETTINGS)
@@ -83,7 +87,7 @@ class _Collapsing(Recogniser):
             samples = (samples - samples.mean()) / np.sqrt(samples.var() + 1e-7)
         encoded = self._front_end.encode(samples)
         best = self._best_tokens(require_numbers(encoded.outputs, self._scores_name)[0])
-        samples_in_a_frame = encoded.samples / len(best)
+        samples_in_a_frame = encoded.samples_in_a_frame(len(best))
         best = best[: int(len(samples) / samples_in_a_frame) + _LATE_FRAMES]
         # A run of frames with the same token is one token.
         edges = np.r_[0, np.flatnonzero(np.diff(best)) + 1, len(best)]

@@ -28,6 +28,11 @@ class Layout(ABC):
         parts = cls.find_parts(folder)
         return cls(folder, parts) if parts else None
 
+    @property
+    def padded_part(self) -> Part | None:
+        """The one part that `length` is for: it works on a whole window, and is told how much is sound."""
+        return None
+
     def companions(self, tokenizer: PathLike | None) -> dict[str, bytes]:
         """The files that `convert` writes beside the parts, by name. A layout with a tokenizer adds its."""
         return {name: self.folder.read(name) for name in self.configuration if self.folder.has_file(name)}

@@ -10,7 +10,7 @@ from mil2onnx.mil.types import Array
 from mil2onnx.options import PathLike
 from mil2onnx.tasks.layouts.speech_layout import SpeechLayout
 from mil2onnx.tasks.parts import Part, PartsFolder
-from mil2onnx.tasks.speech.front_end import FrontEnd, find_front_end, length_in
+from mil2onnx.tasks.speech.front_end import FrontEnd, counting_encoder, find_front_end, length_in
 from mil2onnx.tasks.speech.listening import Window, until_a_pause
 from mil2onnx.tasks.speech.recogniser import Heard, Opener, Recogniser, require_numbers
 from mil2onnx.tasks.speech.transcript import Segment, sentences
@@ -32,6 +32,10 @@ class Transducer(SpeechLayout):
         encoders = [part for part in folder.having() if _starting(part.outputs.values(), "encode")]
         front_end = find_front_end(folder, encoders) if decoders and joints else None
         return {**front_end, "decoder": decoders[0], "joint": joints[0]} if front_end else None
+
+    @property
+    def padded_part(self) -> Part | None:
+        return counting_encoder(self.parts)
 
     def companions(self, tokenizer: PathLike | None) -> dict[str, bytes]:
         return find_shelf(self.folder, self.parts["decoder"], tokenizer).files()
@@ -90,7 +94,7 @@ class _Transducing(Recogniser):
         samples = until_a_pause(window, self.rate)
         encoded = self._front_end.encode(samples)
         frames = self._by_frame(require_numbers(encoded.outputs, self._frames_name)[0])
-        samples_in_a_frame = encoded.samples / len(frames)
+        samples_in_a_frame = encoded.samples_in_a_frame(len(frames))
         filled = length_in(encoded.outputs, otherwise=int(np.ceil(len(samples) / samples_in_a_frame)))
         tokens = self._tokens(frames[:filled], samples_in_a_frame / self.rate)
         return Heard(sentences(tokens), len(samples))

@@ -5,12 +5,12 @@ Exports spell their ports in many ways, so those are told apart by their types a
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mil2onnx.interface import Port
+from mil2onnx.interface import HEARD_FRAMES, Interface, Port
 from mil2onnx.mil.types import Array
 from mil2onnx.tasks.parts import Part, PartsFolder
 from mil2onnx.tasks.speech import mel
@@ -44,7 +44,11 @@ class Inputs:
         if signals[0].color or signals[0].name.endswith("ids"):  # Old text models take their ids as floats.
             return None
         flags = [port for port in singles if _is_float(port) and "len" not in port.name.lower()]
-        return cls(signals[0], [port for port in singles if port not in flags], masks, flags)
+        signal = signals[0]
+        if _window_frames(part.interface) and signal.flexible.default:
+            # It would take less, but the preprocessor's last frames depend on where its sound ends.
+            signal = replace(signal, shape=signal.flexible.default)
+        return cls(signal, [port for port in singles if port not in flags], masks, flags)
 
     @property
     def takes_samples(self) -> bool:
@@ -89,10 +93,27 @@ def find_front_end(folder: PartsFolder, encoders: Sequence[Part]) -> dict[str, P
     return None
 
 
+def counting_encoder(parts: Mapping[str, Part]) -> Part | None:
+    """The encoder, if it is told how much of its window is sound."""
+    encoder = parts["encoder"]
+    inputs = Inputs.of(encoder)
+    return encoder if inputs and inputs.lengths and len(encoder.interfaces) == 1 else None
+
+
+def _window_frames(interface: Interface) -> int | None:
+    """How many frames a whole window gives, if `length` has cut the outputs to those that were heard."""
+    cut = (port for port in interface.outputs if HEARD_FRAMES in port.shape)
+    return next((port.flexible.bounds(port.shape.index(HEARD_FRAMES))[1] for port in cut), None)
+
+
 @dataclass(frozen=True)
 class Encoded:
     outputs: Mapping[str, Array]
     samples: int  # How many the model was given, with the padding.
+    window_frames: int | None
+
+    def samples_in_a_frame(self, frames_given: int) -> float:
+        return self.samples / (self.window_frames or frames_given)
 
 
 class FrontEnd:
@@ -120,7 +141,7 @@ class FrontEnd:
             outputs = session.run(own.feeds(signal, length))
             signal = max(outputs.values(), key=np.size)
             length = length_in(outputs, otherwise=length // mel.HOP + 1)
-        return Encoded(encoder.run(inputs.feeds(signal, length)), padded)
+        return Encoded(encoder.run(inputs.feeds(signal, length)), padded, _window_frames(encoder.interface))
 
     def _padded_size(self, count: int | None) -> int:
         """The fewest samples that the parts take for `count` of them, or else the size of a window."""

@@ -6,11 +6,12 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from mil2onnx.arguments import ArgumentError, checked
+from mil2onnx.closing import Closable
 from mil2onnx.errors import Mil2OnnxError, OptionError, listing, system_errors
 from mil2onnx.keywords import SessionKeywords
 from mil2onnx.media import recording_files
@@ -21,6 +22,7 @@ from mil2onnx.session import Session
 from mil2onnx.tasks.layouts import require_layout
 from mil2onnx.tasks.layouts.speech_layout import SpeechLayout
 from mil2onnx.tasks.parts import Part, open_parts, require_for_all_parts
+from mil2onnx.tasks.reshaping import reshaped_sessions
 from mil2onnx.tasks.speech.listening import Listener
 from mil2onnx.tasks.speech.recogniser import Recogniser
 from mil2onnx.tasks.speech.transcript import Segment, Transcript, tidied
@@ -28,7 +30,7 @@ from mil2onnx.tasks.speech.transcript import Segment, Transcript, tidied
 _BLOCK_SAMPLES = 1 << 16
 
 
-class Transcriber:
+class Transcriber(Closable):
     """Transcribes recordings with a WhisperKit folder, a Parakeet folder or a CTC model.
 
     The model is in Core ML, or as `convert` wrote it. `parts` names the variants to use, where a folder has
@@ -55,7 +57,10 @@ class Transcriber:
         with system_errors(), ExitStack() as sessions:
 
             def open_part(part: Part) -> Session:
-                return sessions.enter_context(part.open(ep, progress=progress, **given))
+                keywords = {**given, "progress": progress}
+                reshapings = [{"length": "any"}] if part is layout.padded_part else []
+                shortened = next(reshaped_sessions(part.path, ep, keywords, reshapings), None)
+                return sessions.enter_context(shortened or part.open(ep, **keywords))
 
             self._recogniser: Recogniser | None = layout.recogniser(open_part, tokenizer)
             self._sessions = sessions.pop_all()
@@ -64,12 +69,6 @@ class Transcriber:
         """Frees the model's memory and files. It cannot be used afterwards."""
         self._recogniser = None
         self._sessions.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     @checked
     def transcribe(

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from mil2onnx import limits
 from mil2onnx.arguments import ArgumentError, checked, require_kind
+from mil2onnx.closing import Closable
 from mil2onnx.errors import Mil2OnnxError, counted, listing, printable, warn
 from mil2onnx.keywords import TextKeywords
 from mil2onnx.media.predictions import Label
@@ -45,7 +46,7 @@ class TextResult:
     is_cut: bool = False  # The text was too long, and only its start was read.
 
 
-class TextEncoder:
+class TextEncoder(Closable):
     """Runs an embedding model, a text classifier or a tagger on strings. It takes `Session`'s options.
 
     `inputs` has the values of any inputs that do not come from the text.
@@ -87,12 +88,6 @@ class TextEncoder:
 
     def close(self) -> None:
         self.session.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     @property
     def kind(self) -> Kind:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from mil2onnx.batching import with_batch
 from mil2onnx.batching.ports import BATCH, Batch, with_flexible_batch
 from mil2onnx.errors import Mil2OnnxError, listing
+from mil2onnx.interface import HEARD_FRAMES
 from mil2onnx.length import lower_any_length
 from mil2onnx.lowering.pipeline import Lowered, lower_model
 from mil2onnx.mil.model import Model
@@ -29,6 +30,10 @@ def lower_with_batch(model: Model, function: str, options: Options, precision: s
         raise Mil2OnnxError(
             f"`batch` does not go with a model that has state ({listing(states)}): a state holds the "
             "history of one sample, so give each sample a session of its own"
+        )
+    if any(HEARD_FRAMES in port.shape for port in single.interface.outputs):
+        raise Mil2OnnxError(
+            "`batch` does not go with `length` for this model: each sample would give its own number of frames"
         )
     notices = []
     if flexible := with_flexible_batch(single.interface.inputs):

@@ -34,17 +34,15 @@ def find_window(graph: Graph) -> Window | None:
     """The window, if masks that are made from a count hide frames that an output has."""
     counted, links = from_counts(graph), _links(graph)
     masks = [found for node in graph.nodes for found in _masks_of(node, counted)]
-    for y in graph.outputs:
-        for axis, frames in enumerate(y.shape, -y.rank):
-            if masks and isinstance(frames, int) and frames > 1 and y not in counted:
-                along = reached([(y, axis)], links)
-                own = [
-                    (hider, own_axis)
-                    for hider, mask, own_axis in masks
-                    if (mask, own_axis) in along and mask.shape[own_axis] == frames
-                ]
-                if own:
-                    return Window(frames, along, own)
+    samples = reached([(x, -x.rank) for x in graph.inputs if x in counted], links)
+    places = ((y, axis) for y in graph.outputs if masks and y not in counted for axis in range(-y.rank, 0))
+    for y, axis in (place for place in places if place not in samples):
+        if isinstance(frames := y.shape[axis], int) and frames > 1:
+            along = reached([(y, axis)], links)
+            if own := [
+                (by, at) for by, mask, at in masks if (mask, at) in along and mask.shape[at] == frames
+            ]:
+                return Window(frames, along, own)
     return None
 
 

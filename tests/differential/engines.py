@@ -8,10 +8,11 @@ import importlib.util
 import json
 from contextlib import contextmanager
 
+import numpy as np
 import onnxruntime as ort
 
 import mil2onnx
-from mil2onnx.interface import STATE_SUFFIX
+from mil2onnx.interface import HEARD_FRAMES, STATE_SUFFIX
 from mil2onnx.runtime import providers
 
 VOCABULARY = 12  # Of a model for the genai target. The last token ends a text.
@@ -60,6 +61,26 @@ def _called(session, calls):
 def plain(source, options, calls):
     """The written file, in ONNX Runtime with its default options."""
     return _called(_loaded(_converted(source, options)), calls)
+
+
+def shortened(source, options, calls):
+    """The file for `length="any"`, with zeros in place of the frames that it cuts off."""
+    try:
+        report = mil2onnx.convert(source, source.with_name("random.onnx"), length="any", **options)
+    except mil2onnx.Mil2OnnxError as error:
+        if str(error).startswith("`length`"):
+            raise SkippedError from None
+        raise
+
+    def filled_up(port, array):
+        sizes = enumerate(zip(port.shape, array.shape))
+        missing = [
+            port.flexible.bounds(axis)[1] - n if name == HEARD_FRAMES else 0 for axis, (name, n) in sizes
+        ]
+        return np.pad(array, [(0, count) for count in missing])
+
+    ports = report.models[0].interface.outputs
+    return [list(map(filled_up, ports, arrays)) for arrays in _called(_loaded(report.path), calls)]
 
 
 def unoptimized(source, options, calls):
@@ -141,4 +162,6 @@ def _tokenizer(folder):
     return folder
 
 
-ENGINES = {engine.__name__: engine for engine in (plain, unoptimized, webgpu, cuda, session, genai)}
+ENGINES = {
+    engine.__name__: engine for engine in (plain, shortened, unoptimized, webgpu, cuda, session, genai)
+}

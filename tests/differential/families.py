@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tests.differential.case import Case
 from tests.differential.moves import (
+    conformers,
     control_flow,
     decoders,
     elements,
@@ -33,13 +34,14 @@ class Family:
 
 
 FAMILIES = {
-    "mixed": Family(share=47, moves=[*control_flow.MOVES, *_STATELESS]),
+    "mixed": Family(share=45, moves=[*control_flow.MOVES, *_STATELESS]),
     "encoder": Family(
         share=5,
         moves=[*neural_engine.MOVES, *padded_texts.MOVES * 4],
         most_moves=1,
         engines=(*["session"] * 10, *["plain"] * 5, "webgpu"),
     ),
+    "speech": Family(share=2, moves=conformers.MOVES, most_moves=1, engines=("shortened",)),
     "extreme": Family(share=15, moves=extremes.MOVES, most_moves=2, ranges=EXTREME),
     "long": Family(share=4, moves=long_axes.MOVES, most_moves=1, ranges=LONG),
     "network": Family(share=15, moves=_STATELESS, form=NetworkCase),

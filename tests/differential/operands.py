@@ -24,6 +24,9 @@ class Generator(Draft):
 
     def keep_to_patterns(self):
         super().keep_to_patterns()
+        self.keep_ops_as_given()
+
+    def keep_ops_as_given(self):
         self._mutation_rate = 0
 
     def apply(self, kind, blocks=(), dtypes=None, **arguments):

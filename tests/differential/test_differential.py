@@ -23,6 +23,7 @@ OPTIONS = {"target": "portable", "precision": "source", "expand_weights": False,
 COUNTS = {
     "mixed": 220,
     "encoder": 30,
+    "speech": 25,
     "extreme": 80,
     "long": 12,
     "network": 40,

@@ -110,7 +110,7 @@ def encode(mel, length):
     """The tones that start in each frame. What lies past the length is noise."""
     tones = heard(mel)
     starts = F.relu(tones - F.pad(tones, (1, 0))[..., :-1])
-    return starts + (torch.arange(FRAMES + 1) >= length).float(), length + 0
+    return starts.masked_fill(torch.arange(FRAMES + 1) >= length, 1.0), length + 0
 
 
 def preprocess(audio, length):

@@ -175,6 +175,16 @@ def test_a_converted_folder_is_taken_as_its_source_is(layout, name):
     assert done.transcript.text.lower() == SAMPLE
 
 
+def test_length_goes_to_the_encoder_of_a_folder():
+    shutil.copytree(MODELS / "parakeet", "source", ignore=shutil.ignore_patterns("*RNNT*", "MelE*"))
+    cli("convert", "source", "-o", "out", "--length", "any")
+    with mil2onnx.Session("out/Encoder.onnx", "cpu") as session:
+        assert session.run({"mel": np.zeros((1, 4, 9)), "mel_length": 7})["encoder"].shape == (1, 4, 7)
+    found = transcript(Path("out").absolute(), SAMPLE)
+    assert found.text == PYTORCH["parakeet"]
+    assert found.segments[-1].end == pytest.approx(2.1, abs=0.03)
+
+
 def test_a_ctc_model_takes_its_vocabulary_along():
     assert mil2onnx.inspect(MODELS / "wav2vec2").layout == "CTC"
     mil2onnx.convert(MODELS / "wav2vec2", "out/speech.onnx")

@@ -33,7 +33,7 @@ def lower_with_batch(model: Model, function: str, options: Options, precision: s
         )
     if any(HEARD_FRAMES in port.shape for port in single.interface.outputs):
         raise Mil2OnnxError(
-            "`batch` does not go with `length` for this model: each sample would give its own number of frames"
+            "`batch` does not go with `length` here: each sample would give its own number of frames"
         )
     notices = []
     if flexible := with_flexible_batch(single.interface.inputs):

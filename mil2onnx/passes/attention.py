@@ -3,6 +3,7 @@
 from mil2onnx.graph import dims
 from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
+from mil2onnx.graph.simplify import RESHAPES
 from mil2onnx.passes.layout import stretched
 from mil2onnx.passes.matching import either_way, uniform_value, unscaled
 
@@ -39,6 +40,35 @@ def written_out_attention(b: Rewriter, node: Node) -> Tensor | None:
     added = b.private(masked, "Add")
     readings = either_way(added) if added else [(masked, None)]
     return next(filter(None, (_attention(b, scores, node[1], mask) for scores, mask in readings)), None)
+
+
+def _before_regrouping(b: Rewriter, x: Tensor) -> Tensor:
+    """`x` before any reshapes that keep its matrices whole, and whose results nothing else needs."""
+    while (step := b.private(x, *RESHAPES)) and step[0].shape[-2:] == x.shape[-2:]:
+        x = step[0]
+    return x
+
+
+@rule("MatMul")
+def attention_with_heads_in_batch(b: Rewriter, node: Node) -> Tensor | None:
+    """Recognises attention whose products have the batch and the heads on one axis, as `bmm` needs them."""
+    softmax = b.private(_before_regrouping(b, node[0]), "Softmax")
+    if softmax is None or softmax.attributes["axis"] not in (-1, softmax.output.rank - 1):
+        return None
+    masked = _before_regrouping(b, softmax[0])
+    added = b.private(masked, "Add")
+    for scores, mask in either_way(added) if added else [(masked, None)]:
+        found = _query_and_key(b, _before_regrouping(b, scores)) if scores.shape == masked.shape else None
+        if found and all(x.shape[:-2] == y.shape[:-2] for x, y in (found[0].operands, node.operands)):
+            if min(x.rank for x in node.operands) < 3 or any(dims.low(size) < 1 for size in masked.shape):
+                return None
+            product, scale = found
+            query, key, value = (
+                b.reshape(x, [*masked.shape[:-2], *x.shape[-2:]])
+                for x in (product[0], b.move_axis(product[1], -1, -2), node[1])
+            )
+            return b.reshape(b.Attention(query, key, value, mask, scale=scale), node.output.shape)
+    return None
 
 
 @rule("MatMul")

@@ -11,6 +11,7 @@ from mil2onnx.graph.rewrite import Rewriter
 from mil2onnx.mil import bits
 from mil2onnx.mil.types import Array
 
+MATMUL_N_BITS = "com.microsoft.MatMulNBits"
 BLOCK_SIZES = (128, 64, 32, 16)
 IN_FP32, IN_INT8 = 0, 4  # The kernel's accuracy levels.
 
@@ -146,7 +147,7 @@ class BlockMatrix:
         if self._is_in_halves:
             x = b.Concat(x, x, axis=-1)
         (product,) = b.emit(
-            "com.microsoft.MatMulNBits",
+            MATMUL_N_BITS,
             [x, self._data, self._scales, self._zeros, None, own_bias],
             {
                 "K": inputs,

@@ -59,7 +59,7 @@ def _can_stack(b: Rewriter, linears: list[Node]) -> bool:
     return has_plain_biases and all(len(b.users(linear[1])) == 1 for linear in linears)
 
 
-def _table(b: Rewriter, angles: Tensor, rows: tuple[Dim, Dim], capacity: Dim) -> Tensor | None:
+def _table(b: Rewriter, angles: Tensor, rows: tuple[Dim, Dim], capacity: Dim, width: int) -> Tensor | None:
     """The constant table of which `angles` are just these rows, as [capacity or more, width / 2]."""
     cut = _unreshaped(angles).made_by("Slice")
     if cut is None or not cut[0].is_constant or cut.output.shape[-2:] != angles.shape[-2:]:
@@ -67,20 +67,21 @@ def _table(b: Rewriter, angles: Tensor, rows: tuple[Dim, Dim], capacity: Dim) ->
     table = cut[0]
     if known_ranges(cut) != {table.rank - 2: (*rows, 1)} or dims.low(table.shape[-2]) < dims.high(capacity):
         return None
-    return half_table(b, table)
+    return half_table(b, table, width)
 
 
 @rule(GROUP_QUERY_ATTENTION)
 def packed_projections(b: Rewriter, node: Node) -> list[Tensor] | None:
     """Makes a decoder's quantised query, key and value in one product, and rotates them inside attention."""
     operands, (_, _, capacity, width) = node.operands[:3], node[3].shape
-    if not isinstance(width, int) or width % _ROTARY_WIDTH_STEP:
+    # A query that is also read elsewhere would be computed twice.
+    if not isinstance(width, int) or width % _ROTARY_WIDTH_STEP or len(b.users(operands[0])) > 1:
         return None
     query, key, value = (_projection(x, width) for x in operands)
     if not (query and key and value) or query.angles != key.angles or value.angles:
         return None
     linears = [query.linear, key.linear, value.linear]
-    tables = [_table(b, angles, written_rows(node), capacity) for angles in query.angles or ()]
+    tables = [_table(b, angles, written_rows(node), capacity, width) for angles in query.angles or ()]
     if None in tables or not _can_stack(b, linears):
         return None
     weight = b.Concat(*(linear[1] for linear in linears), axis=0)

@@ -22,3 +22,11 @@ def constant_reshape(b: Rewriter, node: Node) -> Tensor | None:
     if target.count(-1) > 1:
         return None
     return b.emit("Reshape", [x, target], {}, [(x.dtype, shape)])[0]
+
+
+@rule("Transpose")
+def transpose_as_reshape(b: Rewriter, node: Node) -> Tensor | None:
+    """Reshapes where a transpose only moves axes of size 1, as it does around a single token's heads."""
+    moved = [axis for axis in node.attributes["perm"] if node[0].shape[axis] != 1]
+    is_fixed = dims.static(node[0].shape) is not None and not node.output.is_constant
+    return b.reshape(node[0], node.output.shape) if is_fixed and moved == sorted(moved) else None

@@ -1,14 +1,16 @@
 """Finds rotary position embeddings, for ONNX Runtime's one-node form of them."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
-from mil2onnx.graph import folding
+from mil2onnx.graph import dims, folding
 from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.inference import slice_ranges
 from mil2onnx.graph.nodes import Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
+from mil2onnx.graph.simplify import RESHAPES
 from mil2onnx.passes.layout import before_head_swap, stretched
 from mil2onnx.passes.matching import either_way, with_scalar
 
@@ -54,19 +56,27 @@ def _before_step_on_rows(x: Tensor) -> Tensor | None:
         return gather[0] if gather.attributes["axis"] not in (-1, gather[0].rank - 1) else None
     if cut := x.made_by("Slice"):
         return cut[0] if x.rank - 1 not in slice_ranges(cut) else None
-    step = x.made_by("Cast", "Cos", "Sin", "Squeeze", "Unsqueeze")
+    step = x.made_by("Cast", "Cos", "Sin", *RESHAPES)
     return step[0] if step else None
 
 
-def _are_angles(angles: Tensor, width: int) -> bool:
-    """Whether they are [positions, width], the same for each head and for both halves of it."""
-    is_by_position = angles.rank >= 2 and angles.shape[-1] == width and set(angles.shape[:-2]) <= {1}
-    return is_by_position and _repeats_its_half(angles, width)
+def _is_by_position(angles: Tensor, width: int) -> bool:
+    """Whether they are [positions, width], the same for each head."""
+    return angles.rank >= 2 and angles.shape[-1] == width and set(angles.shape[:-2]) <= {1}
+
+
+def _head_width(x: Tensor) -> int | None:
+    """That of [batch, heads, positions, width], if it is even and the heads are fixed."""
+    sizes = dims.static(x.shape[1::2]) if x.rank == 4 and x.is_float else None
+    return sizes[1] if sizes and sizes[1] % 2 == 0 else None
 
 
 @dataclass(frozen=True)
 class Rotation:
-    """x * cosines + turned(x) * sines, where x is [batch, heads, positions, width]."""
+    """x * cosines + turned(x) * sines, where x is [batch, heads, positions, width].
+
+    The angles are as wide as a head, with two equal halves, or as wide as one half.
+    """
 
     x: Tensor
     cosines: Tensor
@@ -74,35 +84,54 @@ class Rotation:
 
 
 def rotation(result: Tensor) -> Rotation | None:
-    total = result.made_by("Add")
-    if total is None or result.rank != 4 or not result.is_float:
+    node = result.made_by("Add", "Concat") if result.rank == 4 else None
+    if node is None or len(node.inputs) != 2:
         return None
+    return _of_whole_heads(node) if node.op == "Add" else _of_halves(node)
+
+
+def _of_whole_heads(total: Node) -> Rotation | None:
     straight, crossed = (each.made_by("Mul") for each in total.operands)
     if not (straight and crossed):
         return None
-    for x, cosines in either_way(straight):
-        heads, width = (x.shape[1], x.shape[3]) if x.rank == 4 else (None, None)
-        if not (isinstance(heads, int) and isinstance(width, int)) or width % 2:
+    for (x, cosines), (turned, sines) in product(either_way(straight), either_way(crossed)):
+        if not ((width := _head_width(x)) and _is_turned(turned, x) and cosines.shape == sines.shape):
             continue
-        for turned, sines in either_way(crossed):
-            is_pair = _is_turned(turned, x) and cosines.shape == sines.shape
-            if is_pair and _are_angles(cosines, width) and _are_angles(sines, width):
+        if all(_is_by_position(y, width) and _repeats_its_half(y, width) for y in (cosines, sines)):
+            return Rotation(x, cosines, sines)
+    return None
+
+
+def _of_halves(concat: Node) -> Rotation | None:
+    """Finds (front * cos - back * sin, back * cos + front * sin), as ANEMLL's Llama has it."""
+    first, second = concat[0].made_by("Sub"), concat[1].made_by("Add")
+    terms = [
+        x.node for half in (first, second) if half for x in half.operands if x.node and x.node.op == "Mul"
+    ]
+    if len(terms) < 4 or concat.attributes["axis"] not in (-1, 3):
+        return None
+    added = {frozenset(term.operands) for term in terms[2:]}
+    for (front, cosines), (back, sines) in product(*map(either_way, terms[:2])):
+        x = front.node[0] if front.node and front.node.inputs else front
+        if (width := _head_width(x)) and _is_half(front, x, 0) and _is_half(back, x, 1):
+            are_angles = cosines.shape == sines.shape and _is_by_position(cosines, width // 2)
+            if are_angles and added == {frozenset((back, cosines)), frozenset((front, sines))}:
                 return Rotation(x, cosines, sines)
     return None
 
 
-@rule("Add")
+@rule("Add", "Concat")
 def rotary_embedding(b: Rewriter, node: Node) -> Tensor | None:
     """Runs a rotary position embedding, x * cos + turned(x) * sin, as one node."""
-    found = rotation(node.output) if all(b.private(each, "Mul") for each in node.operands) else None
+    found = rotation(node.output) if all(len(b.users(each)) <= 1 for each in node.operands) else None
     if found is None:
         return None
-    return _rotated(b, found.x, half_table(b, found.cosines), half_table(b, found.sines))
+    return _rotated(b, found.x, *(half_table(b, y, found.x.shape[3]) for y in (found.cosines, found.sines)))
 
 
-def half_table(b: Rewriter, angles: Tensor) -> Tensor:
-    """The first half of the angles, [positions, width / 2], which is all that the runtime's ops take."""
-    return b.slice(b.reshape(angles, angles.shape[-2:]), 1, 0, angles.shape[-1] // 2)
+def half_table(b: Rewriter, angles: Tensor, width: Dim) -> Tensor:
+    """The angles of half a head, [positions, width / 2], which is all that the runtime's ops take."""
+    return b.slice(b.reshape(angles, angles.shape[-2:]), 1, 0, width // 2)
 
 
 def _rotated(b: Rewriter, x: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:

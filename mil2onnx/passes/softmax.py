@@ -1,10 +1,29 @@
-"""Keeps zeros out of the logarithm of a softmax."""
+"""Finds a softmax that is written out, and keeps zeros out of the logarithm of one."""
 
 import numpy as np
 
+from mil2onnx.graph.inference import reduced_axes
 from mil2onnx.graph.nodes import F16, F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
 from mil2onnx.passes.matching import uncast, with_scalar
+
+
+def _reduced_axis(x: Tensor, op: str, source: Tensor) -> int | None:
+    """The one axis on which `x` is this reduction of `source`, and has kept its place."""
+    node = x.made_by(op)
+    axes = reduced_axes(node) if node and node[0] is source and x.rank == source.rank else []
+    return axes[0] if len(axes) == 1 else None
+
+
+@rule("Div", concerns=lambda node: node[0].made_by("Exp") is not None)
+def written_out_softmax(b: Rewriter, node: Node) -> Tensor | None:
+    """Recognises exp(x - max(x)) over its sum, as models for the Neural Engine write a softmax."""
+    powers = node[0].made_by("Exp")
+    shifted = powers[0].made_by("Sub") if powers else None
+    axis = _reduced_axis(node[1], "ReduceSum", node[0])
+    if shifted is None or axis is None or axis != _reduced_axis(shifted[1], "ReduceMax", shifted[0]):
+        return None
+    return b.Softmax(shifted[0], axis=axis)
 
 
 @rule("Log")

@@ -30,14 +30,15 @@ def visible_keys_only(b: Rewriter, node: Node) -> Tensor | None:
         return None
     if mask.shape[-1:] != (rows,) or value.shape[-2] != rows:
         return None
-    count = _visible_count(b, mask, rows)
+    count = visible_count(b, mask, rows)
     keys, values = (_first_rows(b, x, count, {}, _MOST_STEPS) for x in (key, value))
     if keys is None or values is None:
         return None
     return b.Attention(query, keys, values, b.slice(mask, -1, 0, count), **node.attributes)
 
 
-def _visible_count(b: Rewriter, mask: Tensor, rows: int) -> Dim:
+def visible_count(b: Rewriter, mask: Tensor, rows: int) -> Dim:
+    """How many of a cache's rows there are up to the last that the mask leaves visible."""
     is_hidden = hidden_keys(b, mask, AS_GOOD_AS_INFINITE)  # Nothing limits the keys in a state.
     (last,) = b.items(b.ReduceMax(b.Where(is_hidden, 0, b.Range(1, rows + 1, 1)), keepdims=0))
     return dims.minimum(dims.maximum(last, 1), rows)

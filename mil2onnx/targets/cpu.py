@@ -24,7 +24,9 @@ from mil2onnx.passes import (
     padding,
     poolings,
     quantized,
+    reshapes,
     rotary,
+    short_rows,
     unused_rows,
 )
 from mil2onnx.targets.sweeps import FOR_SHORT_SOUND
@@ -87,6 +89,7 @@ TARGET = Target(
     ],
     tunable=[
         ["four_bit_matmul", "eight_bit_matmul"],
+        ["short_weight_rows"],
         ["linear_as_convolution"],
         ["winograd"],
         ["two_dimensional"],
@@ -104,8 +107,10 @@ TARGET = Target(
         Sweep(Purpose.SPEED, [multi_head.flash_attention], when=_is_stateless),
         Sweep(Purpose.SPEED, [packed_attention.packed_projections], when=lambda t: bool(_kernel_mode(t))),
         Sweep(Purpose.SPEED, [rotary.rotary_embedding, unfused_residual]),
+        Sweep(Purpose.SPEED, [reshapes.transpose_as_reshape], when=lambda context: context.has_state),
         Sweep(Purpose.SPEED, [channel_scales.folded_channel_scales], when=_is_calibrated),
         *(sweep for mode in quantized.MODES for sweep in _kernel_sweeps(mode)),
+        Sweep(Purpose.SPEED, [short_rows.short_weight_rows], when=lambda t: _is_x86(t) and t.has_state),
         Sweep(
             Purpose.STORAGE,
             [convolution.large_convolution_as_matmul],

@@ -37,6 +37,7 @@ _READINGS = (
 )
 _RECOGNITION = (
     attention.written_out_attention,
+    attention.attention_with_heads_in_batch,
     normalization.written_out_norm,
     normalization.norm_weights,
     activations.written_out_relu6,
@@ -70,7 +71,11 @@ FOR_ANY_LENGTH = [
 def normal_form(keeps_layout: bool = False) -> list[Sweep]:
     """The first sweeps, after which the many spellings of a transformer are one."""
     layout = [] if keeps_layout else [Sweep(Purpose.SPEED, rules) for rules in _USUAL_LAYOUT]
-    return [Sweep(Purpose.MEANING, _READINGS, for_speed=_RECOGNITION), *layout]
+    return [
+        Sweep(Purpose.SPEED, [softmax.written_out_softmax]),
+        Sweep(Purpose.MEANING, _READINGS, for_speed=_RECOGNITION),
+        *layout,
+    ]
 
 
 def sweeps_of(target: Target) -> list[Sweep]:

@@ -76,6 +76,11 @@ class Interpreter:
     def record(self, operation, results):
         if operation.kind.startswith("const"):
             self.constants.add(operation.outputs[0].name)
+        if operation.kind == "scaled_dot_product_attention" and self._rounding is None:
+            query, key = (self._operand(operation.kind, operation.arguments[x][0]) for x in ("query", "key"))
+            scores = query @ key.swapaxes(-1, -2) / query.shape[-1] ** 0.5
+            # The type must hold the scores too, and the distance between any two.
+            self._ranges.check(2 * np.abs(scores), operation.outputs[0].type.dtype, ())
         for variable, array in zip(operation.outputs, results, strict=True):
             if self._rounding is None:
                 operands = (self._operand(operation.kind, xs[0]) for xs in operation.arguments.values())

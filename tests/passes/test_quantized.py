@@ -6,6 +6,7 @@ import pytest
 from mil2onnx.mil.program import Variable
 from mil2onnx.mil.types import DType, TensorType
 from tests.programs import Converted, snr
+from tests.sketches import Sketch
 from tests.storage_forms import FORMS, Writer
 
 WORDS, WIDTH = 48, 96
@@ -80,3 +81,30 @@ def test_a_transposed_matrix_with_a_scale_for_each_column_has_a_kernel():
     expected = x.array @ (data.array * scale.array.astype(float).repeat(32, 0))
     assert snr(converted.run(x=x.array)[0], expected) > 60
     assert converted.ops()["MatMulNBits"] == 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "width", "options", "parts"),
+    [
+        (DType.int4, 1536, {}, 2),
+        (DType.uint4, 1120, {}, 2),
+        (DType.int4, 2560, {}, 4),
+        (DType.int8, 1024, {}, 3),
+        (DType.int4, 960, {}, 1),
+        (DType.int4, 1536, {"arch": "arm"}, 1),
+    ],
+)
+def test_a_decoders_long_rows_are_multiplied_in_parts(dtype, width, options, parts):
+    """1,120 is an odd number of blocks, whose zero points end in half a byte."""
+    g = Sketch()
+    state = g.feed([np.zeros((1, 2, 8))] * 3, DType.fp32, is_state=True)
+    data, offset = (g._stored_integers((8, size), dtype) for size in (width, width // 32))
+    weight = g.constexpr_blockwise_shift_scale(data=data, scale=g.weights(8, width // 32) / 99, offset=offset)
+    x = g.given(*(g.weights(1, rows, width) for rows in (1, 2, 3)))
+    y = g.linear(x, weight=weight, bias=g.weights(8))
+    g.apply("write_state", input=state, data=g.apply("read_state", input=state) + 1.0)
+    converted = g.converted(y, target="cpu", **{"arch": "x86"} | options)
+    for run in range(3):
+        got = converted.run(**{feed.variable.name: feed.arrays[run] for feed in g.feeds})[0]
+        assert snr(got, y.arrays[run]) > 100
+    assert converted.ops()["MatMulNBits"] == parts

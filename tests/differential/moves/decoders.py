@@ -8,7 +8,7 @@ from mil2onnx.mil.types import DType
 from tests.differential.draft import RUNS, size_from
 from tests.differential.engines import VOCABULARY
 from tests.differential.moves.products import projected
-from tests.differential.moves.transformers import lowest, repeated_heads
+from tests.differential.moves.transformers import lowest, repeated_heads, weighed
 
 
 class _Decoder:
@@ -27,7 +27,7 @@ class _Decoder:
             scattered = [g.integer(0, self.rows - count) for count in counts]
             self.starts = g.choice(self.starts + self.rows - sum(counts), np.array(scattered))
         self._integers = g.choice(None, None, DType.int4, DType.uint4, DType.int8)
-        self._rotates = g.chance(0.4)
+        self._rotates, self._rotates_halves = g.chance(0.4), g.chance(0.3)
 
     def states(self, shape):
         """For keys and for values. Rows that no call has written may hold anything."""
@@ -76,6 +76,10 @@ class _Decoder:
         if not tables:
             return x
         front, back = g.split(x, num_splits=2, axis=-1)
+        if self._rotates_halves:
+            cosines, sines = (g.slice(table, 1, 0, self.width // 2) for table in tables)
+            first, second = front * cosines - back * sines, back * cosines + g.usually(front, back) * sines
+            return g.concat(values=g.usually([first, second], [second, first]), axis=-1)
         return x * tables[0] + g.concat(values=[back * -1.0, front], axis=-1) * tables[1]
 
     def _attended(self, query, key, value, mask):
@@ -85,7 +89,7 @@ class _Decoder:
         if g.chance(0.6):
             return g.scaled_dot_product_attention(query=query, key=key, value=value, attn_mask=mask)
         scores = g.matmul(query, y=key, transpose_y=True) * g.usually(1 / math.sqrt(self.width), 1.0, -0.5)
-        return g.matmul(g.softmax(scores + mask, axis=-1), y=value)
+        return weighed(g, scores + mask, value, axis=-1)
 
 
 class _Sliced(_Decoder):

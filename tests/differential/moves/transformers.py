@@ -145,7 +145,31 @@ def _attended(g, query, key, value):
             scores = g.select(cond=_flags(g, query, key), a=scores, b=lowest(g))
         case 1 | 2 | 3:
             scores = scores + _additive_mask(g, query, key)
-    return g.matmul(g.softmax(scores, axis=g.usually(-1, -2, scores.rank - 1)), y=value)
+    return weighed(g, scores, value, axis=g.usually(-1, -2, scores.rank - 1))
+
+
+def _softmax(g, x, axis):
+    """As one op, or written out."""
+    if g.chance(0.75):
+        return g.softmax(x, axis=axis)
+    powers = g.exp(x - g.reduce_max(x, axes=g.usually([axis], [-2], [-2, -1]), keep_dims=True))
+    return powers / g.reduce_sum(
+        g.usually(powers, g.sqrt(powers)), axes=[g.usually(axis, -2)], keep_dims=True
+    )
+
+
+def weighed(g, scores, value, axis):
+    """The values by the scores' softmax, now and then with the batch and the heads on one axis."""
+    if scores.rank != 4 or scores.shape[:2] != value.shape[:2] or g.chance(0.75):
+        return g.matmul(_softmax(g, scores, axis), y=value)
+
+    def in_batch(x):
+        x = g.usually(x, g.swapped(x, 0, 1))
+        return g.reshape(x, shape=g.vector([-1, g.size_of(x, 2), g.size_of(x, 3)]))
+
+    weights = in_batch(_softmax(g, scores, axis)) if g.chance() else _softmax(g, in_batch(scores), -1)
+    sizes = [g.size_of(scores, each) for each in range(3)]
+    return g.reshape(g.matmul(weights, y=in_batch(value)), shape=g.vector([*sizes, -1]))
 
 
 def repeated_heads(g, x, count):

@@ -5,6 +5,7 @@ import numpy as np
 from mil2onnx.graph.inference import reduced_axes
 from mil2onnx.graph.nodes import F16, F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
+from mil2onnx.passes.masks import Masks
 from mil2onnx.passes.matching import uncast, with_scalar
 
 
@@ -23,7 +24,8 @@ def written_out_softmax(b: Rewriter, node: Node) -> Tensor | None:
     axis = _reduced_axis(node[1], "ReduceSum", node[0])
     if shifted is None or axis is None or axis != _reduced_axis(shifted[1], "ReduceMax", shifted[0]):
         return None
-    return b.Softmax(shifted[0], axis=axis)
+    # `mask_difference` gives a row that is masked whole equal weights, where the op would give NaN.
+    return None if shifted in b.analysis(Masks).differences else b.Softmax(shifted[0], axis=axis)
 
 
 @rule("Log")

@@ -22,6 +22,7 @@ from mil2onnx.targets.target import Purpose, Sweep
 _PAST, _PRESENT = "past_key_values.%d.{}", "present.%d.{}"
 _CACHE_OPERANDS = {"key": 3, "value": 4}  # Their indices among GroupQueryAttention's inputs.
 _MASK_OPERAND = 10
+_OTHER_LAYOUT = "its layers do not write to state[..., start:end, :] and then attend over state[..., :end, :]"
 
 
 def _refuse(reason: str) -> NoReturn:
@@ -31,6 +32,8 @@ def _refuse(reason: str) -> NoReturn:
 @rule(GROUP_QUERY_ATTENTION)
 def causal_attention(b: Rewriter, node: Node) -> list[Tensor]:
     """Drops the mask that the model takes as an input, as the engine always decodes causally."""
+    if None in b.users(node.output):  # A branch returns it where the layer reads its whole cache.
+        _refuse(_OTHER_LAYOUT)
     mask = node.optional(_MASK_OPERAND)
     while mask and (step := mask.made_by("Cast", "Expand")):
         mask = step[0]
@@ -49,9 +52,7 @@ def _checked_ports(graph: Graph, interface: Interface) -> tuple[Tensor, Tensor, 
     """The token ids, the mask and the logits."""
     given, layers = graph.inputs[: len(interface.inputs)], _layers(graph)
     if not layers:
-        _refuse(
-            "its layers do not write to state[..., start:end, :] and then attend over state[..., :end, :]"
-        )
+        _refuse(_OTHER_LAYOUT)
     if interface.whole_states:
         _refuse(f"it has other state: {listing(port.name for port in interface.whole_states)}")
     if len({(node[_CACHE_OPERANDS["key"]].shape, node.attributes["num_heads"]) for node in layers}) > 1:

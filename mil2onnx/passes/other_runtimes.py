@@ -1,10 +1,15 @@
 """Forms in place of those that another runtime, or WebGPU in a browser, gets wrong with no error."""
 
+import math
+
+import numpy as np
+
 from mil2onnx.graph import dims, folding
 from mil2onnx.graph.graph_builder import END
 from mil2onnx.graph.inference import items
-from mil2onnx.graph.nodes import Node, Tensor
+from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
+from mil2onnx.passes.matching import with_scalar
 
 
 @rule("GatherND")
@@ -38,3 +43,12 @@ def backward_slice(b: Rewriter, node: Node) -> Tensor:
     (turned,) = b.emit("Slice", [x, *whole[:2], axes, whole[2]], {}, [(x.dtype, x.shape)])
     starts, ends = (b.Where(goes_back, b.Sub(-1, bounds), bounds) for bounds in (starts, ends))
     return b.emit("Slice", [turned, starts, ends, axes, b.Abs(steps)], {}, [(x.dtype, node.output.shape)])[0]
+
+
+@rule("Log")
+def logarithm_of_zero(b: Rewriter, node: Node) -> Tensor | None:
+    """Keeps log(0 + epsilon) finite for MIL's default epsilon, which is so small that a GPU drops it."""
+    x, epsilon = with_scalar(node[0], "Add") or (node[0], 0.0)
+    if x.dtype != F32 or not 0 < epsilon < np.finfo(F32).tiny:
+        return None
+    return b.Where(b.Equal(x, 0), math.log(epsilon), b.Log(node[0]))

@@ -1,30 +1,14 @@
 """Standard ops, without the forms that ONNX Runtime's WebGPU provider rejects or gets wrong."""
 
-import math
 from typing import Any
 
-import numpy as np
-
 from mil2onnx.graph import dims
-from mil2onnx.graph.folding import MOST_ITEMS, evaluate
 from mil2onnx.graph.inference import axis_index
-from mil2onnx.graph.nodes import BOOL, F16, F32, I64, Graph, Node, Tensor
+from mil2onnx.graph.nodes import F32, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter, rule
-from mil2onnx.passes import attention, other_runtimes, tails, webgpu_convolutions
-from mil2onnx.passes.matching import with_scalar
+from mil2onnx.passes import attention, other_runtimes, tails, webgpu_branches, webgpu_convolutions
 from mil2onnx.targets.sweeps import FOR_ANY_LENGTH
 from mil2onnx.targets.target import Purpose, Sweep, Target
-
-_ALWAYS_ON_THE_GPU = (
-    "Add",
-    "Div",
-    "MatMul",
-    "Mul",
-    "ReduceMean",
-    "ReduceSum",
-    "Softmax",
-    "Sub",
-)  # Where they compute on floats.
 
 
 @rule("InstanceNormalization")
@@ -99,52 +83,6 @@ def flat_power(b: Rewriter, node: Node) -> Tensor | None:
     return b.reshape(b.Pow(*(b.reshape(b.Expand(x, list(shape)), [-1]) for x in node.operands)), shape)
 
 
-@rule("Log")
-def logarithm_of_zero(b: Rewriter, node: Node) -> Tensor | None:
-    """Keeps log(0 + epsilon) finite for MIL's default epsilon, which is so small that a GPU drops it."""
-    x, epsilon = with_scalar(node[0], "Add") or (node[0], 0.0)
-    if x.dtype != F32 or not 0 < epsilon < np.finfo(F32).tiny:
-        return None
-    return b.Where(b.Equal(x, 0), math.log(epsilon), b.Log(node[0]))
-
-
-def _is_made_on_the_gpu(x: Tensor, branch: Graph) -> bool:
-    while x.node in branch.nodes and (step := x.made_by("Cast", "Reshape")) and step[0].is_float:
-        x = step[0]
-    return x.dtype in (F16, F32) and x.node in branch.nodes and x.made_by(*_ALWAYS_ON_THE_GPU) is not None
-
-
-@rule("If")
-def branches_as_loops(b: Rewriter, node: Node) -> list[Tensor] | None:
-    """Runs each branch as a loop of one turn or none, as WebGPU's If loses results that the CPU computed."""
-    branches = node.attributes["then_branch"], node.attributes["else_branch"]
-    if all(_is_made_on_the_gpu(y, branch) for branch in branches for y in branch.outputs):
-        return None
-    is_chosen = b.reshape(node[0], [])
-    results = [b.tensor(np.full([1] * y.rank, "" if y.dtype == object else 0, y.dtype)) for y in node.outputs]
-    for branch, runs in zip(branches, (is_chosen, b.Not(is_chosen))):
-        types = [(y.dtype, tuple(dims.unknown() for _ in y.shape)) for y in node.outputs]
-        turn, goes_on, *carried = (Tensor(*each) for each in ((I64, ()), (BOOL, ()), *types))
-        body = Graph([turn, goes_on, *carried], branch.nodes, [goes_on, *branch.outputs])
-        results = b.emit("Loop", [b.tensor(1, I64), runs, *results], {"body": body}, types)
-    return results
-
-
-@rule("If", "Loop")
-def unshared_constants(b: Rewriter, node: Node) -> list[Tensor]:
-    """Gives loops and branches their own constants, as WebGPU fails on one that the CPU reads too."""
-    for inner in (each for subgraph in node.subgraphs for each in subgraph.nodes):
-        inner.inputs = [
-            b.stored(x.dtype, x.shape, x.load) if x and x.load and x.has_at_most(MOST_ITEMS) else x
-            for x in inner.inputs
-        ]
-    read_inside = {x for subgraph in node.subgraphs for each in subgraph.walk() for x in each.operands}
-    for index, x in enumerate(node.inputs):  # A loop's first values are on the CPU.
-        if x and x.is_constant and x in read_inside and (value := evaluate(x)) is not None:
-            node.inputs[index] = b.stored(x.dtype, x.shape, value.view)
-    return b.keep(node)
-
-
 TARGET = Target(
     before_fp16=[*FOR_ANY_LENGTH, Sweep(Purpose.SPEED, [attention.grouped_queries])],
     fusions=[
@@ -152,9 +90,9 @@ TARGET = Target(
         for rules in ([volume_by_planes, tails.small_odd_result], *webgpu_convolutions.SWEEPS)
     ],
     forms=[
-        Sweep(Purpose.SAFETY, [centred_instance_norm, centred_layer_norm, logarithm_of_zero]),
+        Sweep(Purpose.SAFETY, [centred_instance_norm, centred_layer_norm, other_runtimes.logarithm_of_zero]),
         Sweep(Purpose.SAFETY, [other_runtimes.backward_slice, flat_power]),
-        Sweep(Purpose.SAFETY, [branches_as_loops]),
-        Sweep(Purpose.SAFETY, [unshared_constants]),
+        Sweep(Purpose.SAFETY, [webgpu_branches.branch_ends_on_the_gpu]),
+        Sweep(Purpose.SAFETY, [webgpu_branches.unshared_constants]),
     ],
 )

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from mil2onnx import Session
+from tests.differential import engines
 from tests.examples import working_provider
 from tests.programs import Input, main_function, normal, program, single_op, write_program
 
@@ -59,6 +60,21 @@ def test_a_branch_that_the_cpu_computes_gives_its_result_on_every_call(kind, siz
         assert session.run({"x": [x, -3], "c": is_sign})["y"].tolist() == (
             [1, -1] if is_sign else [2 * x, -6]
         )
+
+
+@pytest.mark.parametrize("target", ["webgpu", "portable"])
+def test_a_cpu_node_in_a_branch_reads_this_calls_values_in_plain_onnx_runtime(target, tmp_path):
+    vector = "tensor<fp32, [2]>"
+    taken, other = (
+        f"() {{ {vector} {x} = sign(x = d); {vector} {x}2 = mul(x = {x}, y = fp32({factor})); }} -> ({x}2)"
+        for x, factor in (("a", 2.0), ("b", 3.0))
+    )
+    body = f"{vector} d = add(x = x, y = x); {vector} y = cond(pred = c) {taken} {other};"
+    source = write_program(tmp_path, main_function(f"{vector} x, bool c", body, "y"))
+    working_provider("webgpu")
+    calls = [{"x": np.float32([sign, -sign]), "c": np.array(sign > 0)} for sign in (1, -1, 1)]
+    results = engines.webgpu(source, {"target": target}, calls)
+    assert [y.tolist() for (y,) in results] == [[2, -2], [-3, 3], [2, -2]]
 
 
 def test_a_power_after_a_convolution(tmp_path):

@@ -41,13 +41,18 @@ def _terms(b: Rewriter, x: Tensor) -> list[_Term] | None:
     return terms if is_blend else None
 
 
+def _is_flexible(x: Tensor) -> bool:
+    """Whether more than its places vary. Those do where only the used ones are read."""
+    return dims.static([*x.shape[:2], x.shape[3]]) is None or dims.low(x.shape[2]) < 1
+
+
 @rule("Attention")
 def unblended_cache(b: Rewriter, node: Node) -> Tensor | None:
     """Blends a new token into an attention's scores, and not into the whole cache that is given for it."""
     query, key, value = node.operands[:3]
-    if query.dtype != F32 or any(x.rank != 4 or dims.static(x.shape) is None for x in (query, key, value)):
+    if query.dtype != F32 or any(x.rank != 4 or _is_flexible(x) for x in (query, key, value)):
         return None
-    if dims.low(key.shape[2]) < _LEAST_PLACES or dims.high(query.shape[2]) > _MOST_QUERIES:
+    if dims.high(key.shape[2]) < _LEAST_PLACES or dims.high(query.shape[2]) > _MOST_QUERIES:
         return None
     keys, values = _terms(b, key), _terms(b, value)
     if keys is None or values is None:

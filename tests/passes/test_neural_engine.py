@@ -125,4 +125,5 @@ def test_a_cache_that_is_an_input_is_not_blended(factors, is_blended):
     old = [g.given(normal(1, WIDTH, 1, 130, seed=i)) for i in range(2)]
     key, value = (cache * (1.0 - chosen) + token * chosen for cache, token in zip(old, new))
     _, y = weights_and_result(g, query, key, value, hiding(g, 130, 130, 9, 1))
-    assert (largest_made(g.checked(y)) == WIDTH * 130) == is_blended
+    g.checked(y)
+    assert (largest_made(g.checked(y, without=["used_rows_of_given_cache"])) == WIDTH * 130) == is_blended

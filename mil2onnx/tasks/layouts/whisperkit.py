@@ -143,7 +143,8 @@ class _Parts(WhisperModel):
                 "input_ids": token,
                 "cache_length": position,
                 "kv_cache_update_mask": columns == position,
-                "decoder_key_padding_mask": np.where(columns <= position, 0, _MASKED),
+                # WhisperKit has -1e4 here, but only -inf lets the cpu target skip the unused columns.
+                "decoder_key_padding_mask": np.where(columns <= position, 0, -np.inf),
                 **{name: value for name, value in self._values.items() if name not in self._state_names},
             }
         )

@@ -173,6 +173,28 @@ def blended_cache(g):
     decoder.decoded(decoder.input(), decoder.mask([decoder.rows] * RUNS), start, start + 1)
 
 
+class _Given(_Decoder):
+    """Each layer's caches are inputs, into which the new row is blended."""
+
+    def __init__(self, g):
+        super().__init__(g, [1] * RUNS)
+        rows = np.arange(self.rows)[None, None, :, None]
+        self._chosen = g.feed(
+            [rows == g.usually(start, self.rows - 1) for start in self.starts], g.float_type
+        )
+
+    def cached(self, layer, index, new, start, end):
+        g, old = self.g, self.g.input([1, self.groups, self.rows, self.width])
+        old = g.usually(old, g.reverse(old, axes=[2]), old - g.reduce_mean(old, axes=[2], keep_dims=True))
+        return old * (1.0 - self._chosen) + new * self._chosen
+
+
+def given_cache(g):
+    decoder = _Given(g)
+    start = g.at_run_time(decoder.starts)
+    decoder.decoded(decoder.input(), decoder.mask([decoder.rows] * RUNS), start, start + 1)
+
+
 def language_model(g):
     """From token ids to logits, as the genai target takes it. That refuses most near misses."""
     if g.chance(0.8):
@@ -185,4 +207,4 @@ def language_model(g):
     g.cast(logits, dtype="fp32")
 
 
-MOVES = [growing_mask, whole_cache, blended_cache]
+MOVES = [growing_mask, whole_cache, blended_cache, given_cache]

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
+
+import numpy as np
 
 from mil2onnx import limits
 from mil2onnx.errors import Mil2OnnxError
@@ -55,6 +57,21 @@ def _counted(
             )
         progress("Running frames", done, max(done, expected))
         yield outputs
+
+
+class PlainCalls:
+    """Tells the runs that need no `Steps`, which would cost a small model or a token noticeably."""
+
+    def __init__(self, interface: Interface, options: InputOptions) -> None:
+        is_plain = not options.frames and options.confidence is None and options.iou is None
+        self._names = {port.name for port in interface.inputs} if is_plain else set()
+        self._options, self.context = options, loading.context_of_inputs(interface, {}, options)
+
+    def takes(self, inputs: object, options: InputOptions) -> TypeGuard[dict[str, Array]]:
+        """Whether these are arrays by name, for a single call."""
+        if type(inputs) is not dict or options is not self._options:
+            return False
+        return inputs.keys() <= self._names and set(map(type, inputs.values())) == {np.ndarray}
 
 
 class Steps:

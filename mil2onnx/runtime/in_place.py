@@ -57,6 +57,11 @@ class InPlace:
         self._replaced = [
             port.name for port in file.interface.whole_states if port.name not in self._scatters
         ]
+        written = [name + STATE_SUFFIX for name in self._replaced]
+        written += [name for scatters in self._scatters.values() for pair in scatters for name in pair]
+        self._written, self._whole = written, [port.name for port in file.interface.whole_states]
+        layered = {layer.state for layer in file.interface.cache_layers}
+        self._layered_writes = [write for write in file.interface.state_writes if write.state in layered]
         self._binding: Any = None
         self._bound: dict[str, Array] = {}  # The states that `_binding` has views of.
 
@@ -69,11 +74,8 @@ class InPlace:
         state: StateBuffers,
     ) -> list[Array]:
         """The outputs `names`. The caller commits the changes to `state`."""
-        wanted = [*names, *(name + STATE_SUFFIX for name in self._replaced)]
-        wanted += [name for scatters in self._scatters.values() for pair in scatters for name in pair]
-        wanted = list(dict.fromkeys(wanted))
-        arrays = state.on_host()
-        given = {**feeds, **{port.name: arrays[port.name] for port in self._interface.whole_states}}
+        wanted, arrays = list(dict.fromkeys([*names, *self._written])), state.on_host()
+        given = {**feeds, **{name: arrays[name] for name in self._whole}} if self._whole else feeds
         for rows in self._rows_in_danger(feeds, arrays):
             state.will_write(rows, ...)
         values = dict(zip(wanted, self._run(session, options, wanted, given, arrays)))
@@ -82,19 +84,18 @@ class InPlace:
                 places = _places(arrays[name], values[indices], values[update])
                 state.will_write(arrays[name], places)
                 arrays[name][places] = values[update]
-        state.replace({name: values[name + STATE_SUFFIX] for name in self._replaced})
+        if self._replaced:
+            state.replace({name: values[name + STATE_SUFFIX] for name in self._replaced})
         return [values[name] for name in names]
 
     def _rows_in_danger(self, feeds: Mapping[str, Array], state: Mapping[str, Array]) -> list[Array]:
         """Views of the rows that the file will overwrite as it runs."""
-        layered = {layer.state for layer in self._interface.cache_layers}
         views = []
-        for write in self._interface.state_writes:
-            if write.state in layered:
-                array, start, end = state[write.state], write.start.value(feeds), write.end.value(feeds)
-                if not 0 <= start <= end <= array.shape[write.axis]:
-                    raise ValueError(f"rows {start} to {end - 1} are outside the state '{write.state}'")
-                views.append(array.swapaxes(0, write.axis)[start:end])
+        for write in self._layered_writes:
+            array, start, end = state[write.state], write.start.value(feeds), write.end.value(feeds)
+            if not 0 <= start <= end <= array.shape[write.axis]:
+                raise ValueError(f"rows {start} to {end - 1} are outside the state '{write.state}'")
+            views.append(array.swapaxes(0, write.axis)[start:end])
         return views
 
     def _run(
@@ -107,7 +108,7 @@ class InPlace:
     ) -> list[Array]:
         layers = self._interface.cache_layers
         if not layers:
-            return list(session.run(wanted, given, options))
+            return list(session.run(wanted, dict(given), options))
         # Binding every layer takes a noticeable part of a token's time, so it is done once.
         is_bound = bool(self._bound) and all(state[name] is array for name, array in self._bound.items())
         if not is_bound:

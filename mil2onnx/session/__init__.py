@@ -17,7 +17,7 @@ from mil2onnx.media import loading, predictions
 from mil2onnx.media.context import context_of
 from mil2onnx.media.given import Given
 from mil2onnx.media.many_files import find_items
-from mil2onnx.media.steps import Call, Steps
+from mil2onnx.media.steps import Call, PlainCalls, Steps
 from mil2onnx.mil.types import Array
 from mil2onnx.options import InputOptions, Options, PathLike, Progress, SessionOptions, no_progress
 from mil2onnx.runnable import OnnxModel, open_runnable
@@ -58,6 +58,9 @@ class Session(Closable):
         except BaseException:
             self._model.close()  # The traceback would keep its files.
             raise
+        self._plain_calls = {
+            name: PlainCalls(each, self.input_options) for name, each in self.interfaces.items()
+        }
 
     def close(self) -> None:
         """Frees the model's memory and files. The session cannot be used afterwards."""
@@ -102,6 +105,9 @@ class Session(Closable):
         """
         interface, supervisor = self._interface_of(function), self._supervisor
         with system_errors():
+            if (plain := self._plain_calls[interface.function]).takes(inputs, self.input_options):
+                arrays = supervisor.run(interface.function, inputs)
+                return Result(arrays, supervisor.interfaces[interface.function], plain.context, self.paths)
             if not isinstance(inputs, Given):
                 encoding = self.input_options.encoding
                 inputs = (

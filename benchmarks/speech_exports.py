@@ -29,6 +29,7 @@ class Exporter:
     def __init__(self, model: nn.Module, folder: Path, threads: int) -> None:
         self.model, self._folder, self._options = model, folder, ort.SessionOptions()
         self._options.intra_op_num_threads = threads
+        self._options.add_session_config_entry("session.force_spinning_stop", "1")  # As ours have it.
 
     def load(self, function: Callable[..., Any], *example: Tensor, flexible: dict[int, int]) -> Model:
         """`flexible` has the axis that varies, by the index of its input."""

@@ -114,6 +114,7 @@ def _notices(source: OpenModel, options: Options, functions: list[targets.Rewrit
         found += lowered.notices + notices.about_storage(each)
         found += notices.about_uncalibrated(each.graph, options)
         found += notices.about_the_cpu_target(own, each, partial(rewrite, source))
+        found += notices.about_expanded_weights(own, lowered, each, partial(rewrite, source))
         idle.append(notices.idle_options(own, source.model, lowered, each, partial(rewrite, source)))
     found += [notice for notice in idle[0] if all(notice in others for others in idle)]
     if any(each.interface.synthetic_weights for each in functions):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from mil2onnx.errors import Mil2OnnxError, listing, printable
 from mil2onnx.graph.footprint import footprint
 from mil2onnx.graph.nodes import F16, Graph, Node
-from mil2onnx.limits import size_text
+from mil2onnx.limits import MIB, size_text
 from mil2onnx.lowering.pipeline import Lowered
 from mil2onnx.lowering.signature import model_inputs
 from mil2onnx.mil.model import Model, uses_weight_file
@@ -18,6 +18,7 @@ from mil2onnx.targets.target import Storage
 
 _NOTABLE_GROWTH = 1.1
 _NOTABLE_SAVING = 2
+NOTABLE_WEIGHT_BYTES = 1024 * MIB
 _NOTABLE_LENGTH = 128  # Of a text model. From here on, most texts are mostly padding.
 
 # Each option, and why a model might give the same graph without it.
@@ -70,6 +71,25 @@ def about_the_cpu_target(
     elif ours.load_bytes > _NOTABLE_SAVING * theirs.load_bytes:
         gains.append(f"loads in about {size_text(theirs.load_bytes)}, and not {size_text(ours.load_bytes)}")
     return [f'for ONNX Runtime on a CPU or in a browser, `target="cpu"` {gain}' for gain in gains]
+
+
+def about_expanded_weights(
+    options: Options, lowered: Lowered, result: Rewritten, rewrite: Callable[[Options], Rewritten]
+) -> list[str]:
+    """Says what `quantize` would save, where a large compressed model is expanded to run on the CPU."""
+    if options.target != "cpu" or options.quantize or options.is_plain or result.storage != Storage.EXPANDED:
+        return []
+    stored, expanded = footprint(lowered.graph).file_bytes, footprint(result.graph).file_bytes
+    # Weights in fp16 double too, but their owner has not traded exactness for size.
+    if expanded < max(NOTABLE_WEIGHT_BYTES, 3 * stored):
+        return []
+    rounded = footprint(rewrite(replace(options, quantize="int8")).graph).file_bytes
+    if expanded < _NOTABLE_SAVING * rounded:
+        return []
+    return [
+        f"its {size_text(stored)} of weights are expanded to {size_text(expanded)}; "
+        f'`quantize="int8"` would keep them in {size_text(rounded)}, which is often faster but less exact'
+    ]
 
 
 def _searches(graph: Graph) -> int:

@@ -53,6 +53,8 @@ def _session_options(file: OnnxFile, provider: Provider, settings: ProviderOptio
     options.add_session_config_entry("session.load_model_format", "ONNX")  # Whatever its name ends in.
     options.log_severity_level = _SILENT if provider.is_cpu else _ERRORS_ONLY
     options.intra_op_num_threads = settings.threads or 0
+    # Idle threads would spin after a call, and take the cores from the next part of a model that has several.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     # By default a weight of over 1 GB would be expanded again on every call.
     options.add_session_config_entry(_LARGEST_FOLDED, str(limits.GENERATED_TENSOR_BYTES))

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import onnx
 import onnxruntime as ort
@@ -5,7 +7,7 @@ import pytest
 from onnxruntime.quantization import quantize_dynamic
 
 import mil2onnx
-from mil2onnx import targets
+from mil2onnx import notices, targets
 from mil2onnx.mil.program import Variable
 from mil2onnx.mil.types import DType, TensorType
 from tests.examples import case, cli, example
@@ -150,3 +152,19 @@ def test_a_palette_and_its_outliers_become_one_convolution(difference, layers, t
     converted = Converted([function], writer.weights, target=target)
     assert snr(converted.run(x=x)[0][0], expected) > 60
     assert converted.ops()["Conv"] == layers
+
+
+@pytest.mark.parametrize(("form", "is_told"), [("palette-6-rows", True), ("fp16", False)])
+def test_a_session_says_what_quantizing_a_large_compressed_model_would_save(
+    form, is_told, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(notices, "NOTABLE_WEIGHT_BYTES", 1000)
+    writer = Writer()
+    FORMS[form](writer, (252, 1024))
+    writer.op("linear", ("y", "fp16", (1, 252)), x="x", weight="w")
+    function = writer.function([Variable("x", TensorType(DType.fp16, (1, 1024)))], ["y"])
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        mil2onnx.Session(write_program(tmp_path, [function], writer.weights), "cpu").close()
+    assert (
+        any('to 1008 KiB; `quantize="int8"` would keep them in' in str(x.message) for x in caught) == is_told
+    )

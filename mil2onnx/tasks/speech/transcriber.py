@@ -58,6 +58,10 @@ class Transcriber(Closable):
 
             def open_part(part: Part) -> Session:
                 keywords = {**given, "progress": progress}
+                if part is layout.parts.get(
+                    "preprocessor"
+                ):  # A spectrogram needs its digits, and costs little.
+                    keywords |= {"quantize": None}
                 reshapings = [{"length": "any"}] if part is layout.padded_part else []
                 shortened = next(reshaped_sessions(part.path, ep, keywords, reshapings), None)
                 return sessions.enter_context(shortened or part.open(ep, **keywords))

@@ -116,7 +116,7 @@ def main() -> None:
         for activations in ("fp32", "8-bit"):
             names = f"ours {activations}", f"genai {activations}", "transformers"
             ours, *peers = (statistics.median(times[work, name]) for name in names)
-            cells = " | ".join(f"{ms:.0f}" for ms in (ours, *peers))
+            cells = " | ".join(f"{ms:.{int(ms < 100)}f}" for ms in (ours, *peers))
             print(f"| {work} | {activations} | {cells} | {min(peers) / ours:.2f} |")
 
 

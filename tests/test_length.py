@@ -88,6 +88,15 @@ def test_shorter_texts_cost_less(masking, ending, target):
     assert set(rows_computed(converted, **feeds)) == {5}
 
 
+def test_a_count_that_masks_some_tokens_does_not_cut_the_text():
+    def with_a_prefix(g, x, flags):
+        places = g.slice(g.constant(np.arange(LENGTH)[None, :, None], DType.int32), 1, 0, g.size_of(x, 1))
+        return (x + g.select(cond=g.less(places, y=g.given(np.int32([2]))), a=x, b=0.0),)
+
+    g, outputs = text_model(LENGTH, ending=with_a_prefix)
+    check_texts(g.converted(*outputs, length="any"), mask_of_ones, with_a_prefix, lengths=(5, LENGTH))
+
+
 def test_the_ports_name_the_length():
     g, outputs = text_model(LENGTH)
     session = g.converted(*outputs, length="any").session

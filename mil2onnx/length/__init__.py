@@ -34,13 +34,11 @@ def lower_any_length(lower: Callable[[Shapes], Lowered], shapes: Shapes) -> Lowe
     if any(_has_ranged_length(port) for port in declared.interface.inputs):
         lowered = lower(shapes) if shapes else declared
         return replace(lowered, notices=[*lowered.notices, "`length` has no effect: it is flexible already"])
-    fixed = lower(listed | ranged) if listed or ranged else declared
-    window = find_window(fixed.graph)
-    layout = sound_layout(fixed.graph, fixed.interface, window) if window else _text_layout(fixed)
+    layout, is_sound = _layout(lower(listed | ranged) if listed or ranged else declared)
     count, whole = _pinned_length(layout, shapes)
     lowered = lower(listed | whole) if listed or whole else declared
     graph, interface = lowered.graph, lowered.interface
-    if window := window and find_window(graph):
+    if is_sound and (window := find_window(graph)):
         graph, interface = cut_to_heard(graph, interface, window)
     return Lowered(*wrapped(graph, interface, layout, count), lowered.notices)
 
@@ -71,6 +69,16 @@ def _ranged(interface: Interface) -> dict[str, Sequence[int]]:
 
 def _masked(graph: Graph) -> list[Node]:
     return [node for node in graph.nodes if weighing(node) is node and masks_of(node)]
+
+
+def _layout(lowered: Lowered) -> tuple[Layout, bool]:
+    """The layout, and whether it is a sound's. A text comes first, as its model may take a count too."""
+    try:
+        return _text_layout(lowered), False
+    except Mil2OnnxError:
+        if (window := find_window(lowered.graph)) is None:
+            raise
+        return sound_layout(lowered.graph, lowered.interface, window), True
 
 
 def _text_layout(lowered: Lowered) -> Layout:

@@ -62,7 +62,7 @@ def bench(
     with open_runnable(model, Options.from_keywords(keywords), convert) as runnable:
         for index, provider in enumerate(chosen):
             progress(f"Timing {provider.name}", index, len(chosen))
-            feeds, _ = case.feeds(runnable.interface(provider))
+            feeds = case.call(runnable.interface(provider)).feeds
             results.append(
                 _measure(runnable.file_for(provider, feeds), feeds, provider.name, settings, runs, top)
             )

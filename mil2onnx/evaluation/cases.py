@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from mil2onnx.errors import listing, printable, system_errors
 from mil2onnx.interface import Interface
@@ -12,6 +12,12 @@ from mil2onnx.media.steps import Steps
 from mil2onnx.mil.types import Array
 from mil2onnx.options import InputOptions, Options
 from mil2onnx.runtime import random_inputs
+
+
+class FirstCall(NamedTuple):
+    feeds: dict[str, Array]  # Every input of the model.
+    is_made_up: bool  # In part or in whole.
+    notes: list[str]
 
 
 @dataclass(frozen=True)
@@ -38,17 +44,14 @@ class Case:
             given = as_given(interface, path, files.reading)
         return replace(self, given=given, options=files.reading, sample=path)
 
-    def feeds(self, interface: Interface) -> tuple[dict[str, Array], list[str]]:
-        """Every input of the model, and the names of those that were made up."""
+    def call(self, interface: Interface) -> FirstCall:
         with system_errors():
-            given = Steps(interface, self.given.with_pipes_read(interface), self.options).first()
+            steps = Steps(interface, self.given.with_pipes_read(interface), self.options)
+            given = steps.first()
         made_up = [port.name for port in interface.inputs if port.default is None and port.name not in given]
-        return random_inputs.completed(interface, given, self.seed), made_up
-
-    def notes(self, made_up: list[str]) -> list[str]:
         notes = [f"made up from seed {self.seed}: {listing(made_up)}"] if made_up else []
         if self.sample:
             notes.append(f"the inputs are from {printable(self.sample.name)}")
-        if self.given.table or self.options.frames:
+        if steps.has_several:
             notes.append(f"only the first {'row' if self.given.table else 'frame'} was run")
-        return notes
+        return FirstCall(random_inputs.completed(interface, given, self.seed), bool(made_up), notes)

@@ -80,9 +80,9 @@ def verify(
         model = stack.enter_context(open_runnable(source, options, convert))
         interface = model.interface(provider)
         case = case.or_a_sample(interface, options)
-        feeds, made_up = case.feeds(interface)
+        feeds, is_made_up, notes = case.call(interface)
         ours = Side(model.file_for(provider, feeds), provider, settings)
-        stack.enter_context(random_inputs.advising(bool(made_up)))
+        stack.enter_context(random_inputs.advising(is_made_up))
         if expected is not None:
             reference = references.from_expected(expected)
         elif interface.target in ENGINE_TARGETS and not is_onnx(Path(against)):
@@ -99,7 +99,7 @@ def verify(
             _save_case(save_case, feeds, reference.outputs, model.paths)
         floor = _default_floor(ours, reference, options) if min_snr is None else min_snr
         result = _compared(model, ours, reference, feeds, floor)
-        return replace(result, notes=case.notes(made_up) + result.notes)
+        return replace(result, notes=notes + result.notes)
 
 
 def convert_verified(
@@ -116,11 +116,11 @@ def convert_verified(
     def approve(paths: list[Path]) -> None:
         for file in map(OnnxFile.at, paths):
             case = Case().or_a_sample(file.interface, options)
-            ours, (feeds, made_up) = Side(file, provider, ProviderOptions()), case.feeds(file.interface)
+            ours, (feeds, _, notes) = Side(file, provider, ProviderOptions()), case.call(file.interface)
             with random_inputs.advising(case.sample is None):
                 reference = references.from_source(model, "auto", ours, feeds)
                 result = _compared(model, ours, reference, feeds, _default_floor(ours, reference, options))
-            results.append(replace(result, notes=case.notes(made_up) + result.notes))
+            results.append(replace(result, notes=notes + result.notes))
         if not all(result.passed for result in results):
             raise VerificationError(results)
 

@@ -3,6 +3,7 @@
 import json
 import struct
 import sys
+from pathlib import Path
 
 import av
 import numpy as np
@@ -59,6 +60,11 @@ def test_every_picture_runs(suffix, session, tmp_path):
     assert [np.max(each.photos[0].source) for each in results] == SHADES
     result.save(tmp_path / "out.mp4")
     np.testing.assert_allclose([x.mean() for _, x in frames_in(tmp_path / "out.mp4")], SHADES, atol=3)
+
+
+def test_verify_says_that_it_ran_one_frame():
+    moving = Path(__file__).parents[2] / "models/samples/moving.gif"
+    assert "only the first frame" in cli("verify", example("detector"), "-i", f"image={moving}").stdout
 
 
 def test_a_thumbnail_is_no_page_nor_a_depth_map_a_frame(session, tmp_path):

@@ -5,6 +5,7 @@ import pytest
 
 import mil2onnx
 from mil2onnx import Mil2OnnxError
+from tests.examples import working_provider
 from tests.programs import assert_close
 from tests.sketches import Sketch, rows_computed
 
@@ -73,6 +74,18 @@ def test_a_short_sound_costs_less(weighing, target):
             assert_close(got_frames, frames.arrays[run][..., : (count + 1) // 2].astype(np.float32), 1e-4)
             assert_close(got_pooled, pooled.arrays[run].astype(np.float32), 1e-4)
     assert set(rows_computed(converted, **feeds_of(g, 1))) == {11}
+
+
+@pytest.mark.webgpu
+@pytest.mark.parametrize("weighing", [as_nemo, added_mask])
+def test_on_webgpu(weighing, tmp_path):
+    g, frames, _ = encoder(weighing)
+    session = mil2onnx.Session(
+        g.write(tmp_path, frames), working_provider("webgpu"), length="any", no_check=True
+    )
+    for run, count in enumerate(COUNTS):
+        wanted = frames.arrays[run][..., : (count + 1) // 2].astype(np.float32)
+        assert_close(session.run(feeds_of(g, run, count))[frames.name], wanted, 1e-4)
 
 
 def test_frames_that_an_attention_reads_are_computed():

@@ -56,12 +56,12 @@ def attention_with_heads_in_batch(b: Rewriter, node: Node) -> Tensor | None:
     if softmax is None or softmax.attributes["axis"] not in (-1, softmax.output.rank - 1):
         return None
     masked = _before_regrouping(b, softmax[0])
+    if min(x.rank for x in node.operands) < 3 or any(dims.low(size) < 1 for size in masked.shape):
+        return None
     added = b.private(masked, "Add")
     for scores, mask in either_way(added) if added else [(masked, None)]:
         found = _query_and_key(b, _before_regrouping(b, scores)) if scores.shape == masked.shape else None
         if found and all(x.shape[:-2] == y.shape[:-2] for x, y in (found[0].operands, node.operands)):
-            if min(x.rank for x in node.operands) < 3 or any(dims.low(size) < 1 for size in masked.shape):
-                return None
             product, scale = found
             query, key, value = (
                 b.reshape(x, [*masked.shape[:-2], *x.shape[-2:]])

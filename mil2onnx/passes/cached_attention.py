@@ -1,7 +1,7 @@
 """Runs a layer's write to its cache and its attention as ONNX Runtime's GroupQueryAttention.
 
-The op does both in place, if each layer's cache is an input of its own.
-So the rule leaves two kinds of placeholder, which `with_layered_caches` turns into inputs and outputs.
+The op does both in place, if each layer's cache is an input of its own. So the rule leaves two kinds of
+placeholder, which `with_layered_caches` turns into inputs and outputs.
 """
 
 from dataclasses import replace

@@ -15,9 +15,10 @@ from mil2onnx.passes.poolings import anywhere
 
 def from_counts(graph: Graph) -> set[Tensor]:
     """The values that come from the inputs which hold one number for each sample, and from no others."""
-    batches = {x.shape[0] for x in graph.inputs if dims.product(x.shape[1:]) != 1}
-    found = {x for x in graph.inputs if dims.low(x.size) <= 1 or x.size in batches}
-    found = {x for x in found if dims.product(x.shape[1:]) == 1}
+    columns = {x for x in graph.inputs if dims.product(x.shape[1:]) == 1}
+    batches = {1, *(x.shape[0] for x in graph.inputs if x not in columns)}
+    # A flexible batch may have another name in each input, but a flexible row of floats is a signal.
+    found = {x for x in columns if x.size in batches or (dims.low(x.size) <= 1 and not x.is_float)}
     for node in graph.nodes:
         varying = [x for x in node.operands if not x.is_constant]
         if varying and found.issuperset(varying) and not (node.subgraphs or node.op.startswith(RANDOM)):

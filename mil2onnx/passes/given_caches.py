@@ -36,7 +36,7 @@ def _reads_given_cache(node: Node) -> bool:
 
 
 class _UsedRows(Plan):
-    """The attentions that share the last one's mask. Another mask may come from their results."""
+    """Shortens the attentions that share the last one's mask, as another could depend on their results."""
 
     def __init__(self, graph: Graph) -> None:
         found = [node for node in graph.nodes if node.op == "Attention" and _reads_given_cache(node)]

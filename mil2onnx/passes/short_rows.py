@@ -20,13 +20,13 @@ _SLOW_WIDTHS, _MOST_IN_A_PART = range(1024, 2560 + 1), 768
 
 def _is_slow(node: Node) -> bool:
     is_in_fp32 = (node.attributes["bits"], node.attributes["accuracy_level"]) == (4, IN_FP32)
-    return (
-        is_in_fp32 and node.attributes["K"] in _SLOW_WIDTHS and dims.low(node[0].size) <= node.attributes["K"]
-    )
+    takes_one_token = dims.low(dims.product(node[0].shape[:-1])) <= 1
+    return is_in_fp32 and takes_one_token and node.attributes["K"] in _SLOW_WIDTHS
 
 
 def _columns(b: Rewriter, x: Tensor, start: int, end: int) -> Tensor:
     """Part of a stored tensor's second axis. The parts are written in turn, so the whole is made once."""
+    # The cache holds one layer's codes, scales and zero points.
     loaded: Callable[[Tensor], Array] = b.memo.setdefault(_columns, lru_cache(3)(lambda whole: whole.load()))
     shape = (x.shape[0], len(range(int(dims.high(x.shape[1])))[start:end]), *x.shape[2:])
     return b.stored(x.dtype, shape, lambda: np.ascontiguousarray(loaded(x)[:, start:end]))
@@ -44,14 +44,11 @@ def short_weight_rows(b: Rewriter, node: Node) -> Tensor | None:
     starts = [blocks * index // count // 2 * 2 for index in range(count)]
     bounds = list(zip(starts, [*starts[1:], blocks]))
     products = []
-    for x, (start, end) in zip(
-        b.split(node[0], [(end - start) * block for start, end in bounds], -1), bounds
-    ):
+    parts = b.split(node[0], [(end - start) * block for start, end in bounds], -1)
+    for x, (start, end) in zip(parts, bounds):
         weights = [_columns(b, each, start, end) for each in (data, scales)]
         own_zeros = zeros and _columns(b, zeros, start // 2, (end + 1) // 2)
         bias = node.optional(5) if start == 0 else None
-        attributes = {**node.attributes, "K": x.shape[-1]}
-        products += b.emit(
-            node.op, [x, *weights, own_zeros, None, bias], attributes, [(F32, node.output.shape)]
-        )
+        inputs, attributes = [x, *weights, own_zeros, None, bias], {**node.attributes, "K": x.shape[-1]}
+        products += b.emit(node.op, inputs, attributes, [(F32, node.output.shape)])
     return b.Sum(*products)

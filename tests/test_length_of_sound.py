@@ -99,6 +99,14 @@ def test_padding_on_the_left_is_not_cut():
     g.checked(*outputs, length="any")
 
 
+def test_the_lowest_rate_of_frames_is_cut():
+    g, frames, _ = encoder()
+    sound, count = g.pool[:2]
+    heard = g.less(np.arange(LENGTH)[None, None], y=g.reshape(count, shape=[1, 1, 1]))
+    session = g.converted(g.select(cond=heard, a=sound, b=0.0), frames, length="any").session
+    assert [y.shape[-1] for y in session.get_outputs()] == [LENGTH, "heard_frames"]
+
+
 def test_the_ports_name_the_sizes():
     g, *outputs = encoder()
     session = g.converted(*outputs, length="any").session

@@ -31,7 +31,14 @@ class Window(NamedTuple):
 
 
 def find_window(graph: Graph) -> Window | None:
-    """The window, if masks that are made from a count hide frames that an output has."""
+    """The window, if masks that are made from a count hide frames that an output has.
+
+    Where outputs have several rates of frames, the lowest is that of the costly layers.
+    """
+    return min(_windows(graph), key=lambda window: window.frames, default=None)
+
+
+def _windows(graph: Graph) -> Iterator[Window]:
     counted, links = from_counts(graph), _links(graph)
     masks = [found for node in graph.nodes for found in _masks_of(node, counted)]
     samples = reached([(x, -x.rank) for x in graph.inputs if x in counted], links)
@@ -39,11 +46,9 @@ def find_window(graph: Graph) -> Window | None:
     for y, axis in (place for place in places if place not in samples):
         if isinstance(frames := y.shape[axis], int) and frames > 1:
             along = reached([(y, axis)], links)
-            if own := [
-                (by, at) for by, mask, at in masks if (mask, at) in along and mask.shape[at] == frames
-            ]:
-                return Window(frames, along, own)
-    return None
+            own = [(by, at) for by, mask, at in masks if (mask, at) in along and mask.shape[at] == frames]
+            if own:
+                yield Window(frames, along, own)
 
 
 def _masks_of(node: Node, counted: set[Tensor]) -> Iterator[tuple[Gate | Tensor, Tensor, int]]:

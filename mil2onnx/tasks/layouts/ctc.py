@@ -87,7 +87,7 @@ class _Collapsing(Recogniser):
             samples = (samples - samples.mean()) / np.sqrt(samples.var() + 1e-7)
         encoded = self._front_end.encode(samples)
         best = self._best_tokens(require_numbers(encoded.outputs, self._scores_name)[0])
-        samples_in_a_frame = encoded.samples_in_a_frame(len(best))
+        samples_in_a_frame = encoded.samples_in_a_frame(self._scores_name, len(best))
         best = best[: int(len(samples) / samples_in_a_frame) + _LATE_FRAMES]
         # A run of frames with the same token is one token.
         edges = np.r_[0, np.flatnonzero(np.diff(best)) + 1, len(best)]

@@ -94,7 +94,7 @@ class _Transducing(Recogniser):
         samples = until_a_pause(window, self.rate)
         encoded = self._front_end.encode(samples)
         frames = self._by_frame(require_numbers(encoded.outputs, self._frames_name)[0])
-        samples_in_a_frame = encoded.samples_in_a_frame(len(frames))
+        samples_in_a_frame = encoded.samples_in_a_frame(self._frames_name, len(frames))
         filled = length_in(encoded.outputs, otherwise=int(np.ceil(len(samples) / samples_in_a_frame)))
         tokens = self._tokens(frames[:filled], samples_in_a_frame / self.rate)
         return Heard(sentences(tokens), len(samples))

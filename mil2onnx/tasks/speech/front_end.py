@@ -100,20 +100,20 @@ def counting_encoder(parts: Mapping[str, Part]) -> Part | None:
     return encoder if inputs and inputs.lengths and len(encoder.interfaces) == 1 else None
 
 
-def _window_frames(interface: Interface) -> int | None:
-    """How many frames a whole window gives, if `length` has cut the outputs to those that were heard."""
+def _window_frames(interface: Interface) -> dict[str, int | None]:
+    """How many frames a whole window gives, for each output that `length` has cut to the heard ones."""
     cut = (port for port in interface.outputs if HEARD_FRAMES in port.shape)
-    return next((port.flexible.bounds(port.shape.index(HEARD_FRAMES))[1] for port in cut), None)
+    return {port.name: port.flexible.bounds(port.shape.index(HEARD_FRAMES))[1] for port in cut}
 
 
 @dataclass(frozen=True)
 class Encoded:
     outputs: Mapping[str, Array]
     samples: int  # How many the model was given, with the padding.
-    window_frames: int | None
+    window_frames: Mapping[str, int | None]
 
-    def samples_in_a_frame(self, frames_given: int) -> float:
-        return self.samples / (self.window_frames or frames_given)
+    def samples_in_a_frame(self, output: str, frames_given: int) -> float:
+        return self.samples / (self.window_frames.get(output) or frames_given)
 
 
 class FrontEnd:

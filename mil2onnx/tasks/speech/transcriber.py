@@ -57,14 +57,7 @@ class Transcriber(Closable):
         with system_errors(), ExitStack() as sessions:
 
             def open_part(part: Part) -> Session:
-                keywords = {**given, "progress": progress}
-                if part is layout.parts.get(
-                    "preprocessor"
-                ):  # A spectrogram needs its digits, and costs little.
-                    keywords |= {"quantize": None}
-                reshapings = [{"length": "any"}] if part is layout.padded_part else []
-                shortened = next(reshaped_sessions(part.path, ep, keywords, reshapings), None)
-                return sessions.enter_context(shortened or part.open(ep, **keywords))
+                return sessions.enter_context(_opened(part, layout, ep, {**given, "progress": progress}))
 
             self._recogniser: Recogniser | None = layout.recogniser(open_part, tokenizer)
             self._sessions = sessions.pop_all()
@@ -114,6 +107,15 @@ class Transcriber(Closable):
         if self._recogniser is None:
             raise Mil2OnnxError("the transcriber is closed")
         return self._recogniser
+
+
+def _opened(part: Part, layout: SpeechLayout, ep: str, keywords: dict[str, Any]) -> Session:
+    if part is layout.parts.get("preprocessor"):
+        keywords |= {"quantize": None}  # A spectrogram needs its digits, and costs little.
+    # An encoder that takes several lengths is given the shortest that holds the sound.
+    has_one_window = part is layout.padded_part and not part.interface.is_flexible
+    shortened = reshaped_sessions(part.path, ep, keywords, [{"length": "any"}] if has_one_window else [])
+    return next(shortened, None) or part.open(ep, **keywords)
 
 
 def _layout_of(model: PathLike, preferred: list[str]) -> SpeechLayout:

@@ -89,6 +89,12 @@ def tell(text: str, level: str | None = None) -> None:
     _echo(_marked(text, f"{level}:", _COLORS.get(level)) if level else text, sys.stderr)
 
 
+def tell_failure(file: str, error: str) -> None:
+    """Tells the error of one file among several, with the file's name unless it has that."""
+    path = printable(file)
+    tell(error if path in error else f"{path}: {error}", "error")
+
+
 def say_table(rows: Sequence[Sequence[object]], indent: str = "  ") -> None:
     verdicts = {cell for row in rows for cell in row if isinstance(cell, Verdict)}
     width = _width(sys.stdout)

@@ -9,11 +9,11 @@ from typing import Any
 import click
 
 import mil2onnx
-from mil2onnx.display import counted, json_ready, printable
+from mil2onnx.display import counted, json_ready
 from mil2onnx.options import InputOptions, Options, SessionOptions
 
 from .options import FILE, PLACE, Command, ep_flag, flag, flags_of, input_flags
-from .output import for_json, progress_bar, reporting, say_as_is, say_json, tell
+from .output import for_json, progress_bar, reporting, say_as_is, say_json, tell, tell_failure
 from .run_screens import print_file, print_report, tell_fit, tell_provider
 from .run_text import or_on_text
 
@@ -75,8 +75,7 @@ def run(model: str, output: Path | None, as_json: bool, **options: Any) -> None:
 
 def _show_file(report: dict[str, Any], as_json: bool) -> None:
     if "error" in report:
-        path, error = printable(str(report["file"])), report["error"]
-        tell(error if path in error else f"{path}: {error}", "error")
+        tell_failure(str(report["file"]), report["error"])
     if as_json:
         say_as_is(json.dumps(for_json(report)))
     elif "error" not in report:

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import mil2onnx
-from mil2onnx.display import counted, printable
+from mil2onnx.display import counted
 from mil2onnx.options import TRANSCRIPT_FORMATS, Options, SessionOptions
 
 from .many import with_patterns_expanded
 from .options import PLACE, Command, ep_flag, flags_named, flags_of
-from .output import for_json, progress_bar, reporting, say, say_as_is, say_json, tell
+from .output import for_json, progress_bar, reporting, say, say_as_is, say_json, tell, tell_failure
 
 if TYPE_CHECKING:
     from mil2onnx.tasks.speech.job import Transcribed
@@ -53,8 +53,7 @@ def transcribe(model: str, recordings: tuple[str, ...], as_json: bool, **options
 
     def show(done: Transcribed) -> None:
         if done.error:
-            path, error = printable(done.file), str(done.error)
-            tell(error if path in error else f"{path}: {error}", "error")
+            tell_failure(done.file, str(done.error))
         if printed == "json" and is_many:
             say_as_is(json.dumps(for_json(done.as_dict())))
         elif printed == "json":

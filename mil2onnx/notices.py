@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from mil2onnx.errors import Mil2OnnxError, listing, printable
+from mil2onnx.errors import Mil2OnnxError, counted, listing, printable
 from mil2onnx.graph.footprint import footprint
 from mil2onnx.graph.nodes import F16, Graph, Node
 from mil2onnx.limits import MIB, size_text
@@ -95,10 +95,6 @@ def about_expanded_weights(
 def _searches(graph: Graph) -> int:
     """A graph that skips padding looks for the other tokens with NonZero."""
     return sum(node.op == "NonZero" for node in graph.walk())
-
-
-def counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'' if count == 1 else 's'}"
 
 
 def about_uncalibrated(graph: Graph, options: Options) -> list[str]:

@@ -99,10 +99,9 @@ class Calibration:
 
     def _engine(self, graph: Graph, switches: Iterable[str] = ()) -> Engine:
         """Loads a graph that has the model's inputs, and other outputs."""
-        values = graph.outputs[: len(graph.outputs) - graph.state_count]
         outputs = (
             Port(name=f"probe/{i}", dtype=x.dtype.name, shape=tuple(f"probe/{i}/{n}" for n in range(x.rank)))
-            for i, x in enumerate(values)
+            for i, x in enumerate(graph.returned)
         )
         inputs = (*(Port(name=name, dtype="bool", shape=(1,)) for name in switches), *self._interface.inputs)
         return self._load(graph, replace(self._interface, inputs=inputs, outputs=tuple(outputs)))

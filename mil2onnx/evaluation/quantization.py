@@ -12,7 +12,7 @@ import numpy as np
 
 from mil2onnx import notices
 from mil2onnx.build import build
-from mil2onnx.errors import listing
+from mil2onnx.errors import counted, listing
 from mil2onnx.evaluation.calibration import Calibration
 from mil2onnx.evaluation.comparison import Comparison, compare
 from mil2onnx.evaluation.samples import Calls, SampleFiles, read_calls, replayed, spread
@@ -70,7 +70,7 @@ def _calibrated_in(
     return model, [
         *said,
         f"against the exact conversion of {model.interface.function}, on "
-        f"{notices.counted(len(tests), 'file')} that it was not calibrated on: "
+        f"{counted(len(tests), 'file')} that it was not calibrated on: "
         f"{listing(map(_described, errors), 4)}",
     ]
 

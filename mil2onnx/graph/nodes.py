@@ -135,6 +135,11 @@ class Graph:
     state_count: int = 0  # The last N inputs are states, and the last N outputs their new values.
 
     @property
+    def returned(self) -> list[Tensor]:
+        """The outputs that a caller gets, without the states' new values."""
+        return self.outputs[: len(self.outputs) - self.state_count]
+
+    @property
     def states(self) -> dict[Tensor, Tensor]:
         """What each state holds after a call, by what it holds before."""
         first_input, first_output = len(self.inputs) - self.state_count, len(self.outputs) - self.state_count

@@ -12,7 +12,8 @@ from mil2onnx.length.probe import MEANT_TO_HIDE
 from mil2onnx.length.wrapping import Layout, resized
 from mil2onnx.mil.shapes import FlexibleShape
 from mil2onnx.passes.flow import reached
-from mil2onnx.passes.gates import Gate, count_to_last, from_counts, gate_of
+from mil2onnx.passes.gates import Gate, from_counts, gate_of
+from mil2onnx.passes.poolings import count_to_last
 from mil2onnx.passes.prefixes import reaches
 from mil2onnx.passes.token_axes import Axes, key_axes
 

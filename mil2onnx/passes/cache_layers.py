@@ -75,9 +75,15 @@ def _access(operand: Tensor) -> Access | None:
         return None
     if step != 1 or dims.high(start) < 0 or isinstance(end, int):
         return None
-    rows = {"start": start, "end": end, "count": count}
     return Access(
-        write=write, index=index, shape=(1, *sizes[-3:]), reads_all=axis not in ranges, path=path, **rows
+        write=write,
+        index=index,
+        shape=(1, *sizes[-3:]),
+        start=start,
+        end=end,
+        count=count,
+        reads_all=axis not in ranges,
+        path=path,
     )
 
 
@@ -146,7 +152,7 @@ class Decoder:
             step for layer in layers.values() for access in layer for step in (access.write, *access.path)
         }
         cached = {step.output for step in steps} | set(self.state_of.values())
-        returned = graph.outputs[: len(graph.outputs) - graph.state_count]
+        returned = graph.returned
         returned += [x for node in graph.walk() for inner in node.subgraphs for x in inner.outputs]
         returned += [last for state, last in graph.states.items() if state not in cached]
         read = [x for node in graph.walk() if node not in steps and node not in layers for x in node.operands]

@@ -8,9 +8,9 @@ from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.nodes import Graph, Node
 from mil2onnx.graph.rewrite import Replacement, Rewriter, rule
 from mil2onnx.passes.cache_writes import known_ranges
-from mil2onnx.passes.gates import Gate, count_to_last, from_counts, gate_of
+from mil2onnx.passes.gates import Gate, from_counts, gate_of
 from mil2onnx.passes.hidden_keys import visible_keys
-from mil2onnx.passes.poolings import LEAST_TOKENS
+from mil2onnx.passes.poolings import LEAST_TOKENS, count_to_last
 from mil2onnx.passes.prefixes import COUNTED, Needs, Plan, narrow_keys
 from mil2onnx.passes.token_steps import places_of
 

@@ -10,7 +10,6 @@ from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.emitter import RANDOM
 from mil2onnx.graph.graph_builder import GraphBuilder
 from mil2onnx.graph.nodes import Graph, Node, Tensor
-from mil2onnx.passes.poolings import anywhere
 
 
 def from_counts(graph: Graph) -> set[Tensor]:
@@ -55,11 +54,3 @@ def gate_of(node: Node, masks: set[Tensor]) -> Gate | None:
     gated = [index for index, x in enumerate(node.operands) if not (x.is_constant or x in masks)]
     mask = node[1] if node.op == "Mul" and gated == [0] else node[0]
     return Gate(node, gated[0], mask) if len(gated) == 1 and mask in masks else None
-
-
-def count_to_last(b: GraphBuilder, flags: list[tuple[Tensor, int]], size: int) -> Dim:
-    """How many places there are up to the last that any flag marks on its axis. It is at least 1."""
-    places = b.Range(1, size + 1, 1)
-    marked = dict.fromkeys(b.Where(anywhere(b, x, axis), places, 0) for x, axis in flags)
-    (last,) = b.items(b.ReduceMax(b.Concat(*marked, axis=0), keepdims=0))
-    return dims.minimum(dims.maximum(last, 1), size)

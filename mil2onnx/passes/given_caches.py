@@ -3,8 +3,8 @@
 from mil2onnx.graph import dims
 from mil2onnx.graph.nodes import Graph, Node, Tensor
 from mil2onnx.graph.rewrite import Replacement, Rewriter, rule
-from mil2onnx.passes.gates import count_to_last
 from mil2onnx.passes.hidden_keys import visible_keys
+from mil2onnx.passes.poolings import count_to_last
 from mil2onnx.passes.prefixes import Needs, Plan, narrow_keys
 from mil2onnx.passes.token_axes import ALONG_LAST_AXIS, aligned_axes
 

@@ -123,7 +123,7 @@ class Regions:
         for node in self.graph.nodes:
             if node.op in _CHOICES or node.op.startswith("Random") or not chosen.isdisjoint(node.operands):
                 chosen.update(node.outputs)
-        outputs = self.graph.outputs[: len(self.graph.outputs) - self.graph.state_count]
+        outputs = self.graph.returned
         return list(dict.fromkeys([*self._ends(), *(x for x in outputs if x.is_float and x not in chosen)]))
 
     def _ends(self) -> list[Tensor]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from mil2onnx.graph import dims
+from mil2onnx.graph.dims import Dim
 from mil2onnx.graph.graph_builder import GraphBuilder
 from mil2onnx.graph.inference import axis_index, reduced_axes
 from mil2onnx.graph.nodes import BOOL, I32, Node, Tensor
@@ -20,6 +21,14 @@ def anywhere(b: GraphBuilder, flags: Tensor, *axes: int) -> Tensor:
     kept = [axis_index(axis, flags.rank) for axis in axes]
     others = [axis for axis in range(flags.rank) if axis not in kept]
     return b.cast(b.ReduceMax(b.cast(flags, I32), others, keepdims=0), BOOL) if others else flags
+
+
+def count_to_last(b: GraphBuilder, flags: list[tuple[Tensor, int]], size: int) -> Dim:
+    """How many places there are up to the last that any flag marks on its axis. It is at least 1."""
+    places = b.Range(1, size + 1, 1)
+    marked = dict.fromkeys(b.Where(anywhere(b, x, axis), places, 0) for x, axis in flags)
+    (last,) = b.items(b.ReduceMax(b.Concat(*marked, axis=0), keepdims=0))
+    return dims.minimum(dims.maximum(last, 1), size)
 
 
 @dataclass(frozen=True)

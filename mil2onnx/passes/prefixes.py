@@ -15,9 +15,9 @@ from mil2onnx.graph.dims import Dim, Shape
 from mil2onnx.graph.inference import items
 from mil2onnx.graph.nodes import Graph, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter
-from mil2onnx.graph.simplify import RESHAPES
 from mil2onnx.passes.gates import Gate
 from mil2onnx.passes.token_axes import aligned_axes, key_axes
+from mil2onnx.passes.token_steps import with_shapes
 
 
 class Reach(NamedTuple):
@@ -135,14 +135,12 @@ class _Shortener:
         ]
         if step.gate and (gated := inputs[step.gate.index]):
             inputs[step.gate.index] = self._filled_up(gated, node[step.gate.index], shapes[0])
-        if node.op in RESHAPES and step.gives and inputs[0]:
-            made = [b.reshape(inputs[0], shapes[0])]
-        elif node.op in ("Conv", "Pad"):  # The last of their results lack their true neighbours.
+        if node.op in ("Conv", "Pad"):  # The last of their results lack their true neighbours.
             made = [self._first(b.emit(node.op, inputs, node.attributes)[0], shapes[0])]
+        elif step.gives:
+            made = with_shapes(b, node, inputs, shapes)
         else:
-            sizes = [list(shapes[0])] if node.op == "Expand" and step.gives else inputs[1:]
-            types = [(y.dtype, shape) for y, shape in zip(node.outputs, shapes)]
-            made = b.emit(node.op, [*inputs[:1], *sizes], node.attributes, types)
+            made = b.emit(node.op, inputs, node.attributes, [(y.dtype, y.shape) for y in node.outputs])
         self.results.update(zip(node.outputs, made))
 
     def _shape(self, x: Tensor, needs: Mapping[int, Reach]) -> Shape:

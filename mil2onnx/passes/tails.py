@@ -61,8 +61,7 @@ class _Uses:
             sources[result].append(source)
         self.magnified = reached((x for node in graph.walk() for x in _magnified_operands(node)), sources)
         # Whoever gets a model's scores may rank them, or take their logarithm.
-        given_out = graph.outputs[: len(graph.outputs) - graph.state_count]
-        self.seen = self.magnified | reached(given_out, sources)
+        self.seen = self.magnified | reached(graph.returned, sources)
 
 
 def _is_fp32(node: Node) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from mil2onnx.graph import dims
-from mil2onnx.graph.dims import Dim
+from mil2onnx.graph.dims import Dim, Shape
 from mil2onnx.graph.nodes import Graph, Node, Tensor
 from mil2onnx.graph.rewrite import Rewriter
 from mil2onnx.graph.simplify import RESHAPES
@@ -112,6 +112,15 @@ def given_operands(steps: list[Step]) -> Iterator[tuple[Tensor, Axes]]:
                 yield step.node[index], axes
 
 
+def with_shapes(b: Rewriter, node: Node, inputs: list[Tensor | None], shapes: list[Shape]) -> list[Tensor]:
+    """Adds the node once more, on operands for which its results have these shapes."""
+    if node.op in RESHAPES and inputs[0]:
+        return [b.reshape(inputs[0], shapes[0])]
+    sizes = [list(shapes[0])] if node.op == "Expand" else inputs[1:]
+    types = [(y.dtype, shape) for y, shape in zip(node.outputs, shapes)]
+    return b.emit(node.op, [inputs[0], *sizes], node.attributes, types)
+
+
 def on_chosen_tokens(
     b: Rewriter, steps: list[Step], chosen: Tensor, ready: Callable[[Tensor], Tensor] = lambda x: x
 ) -> dict[Tensor, Tensor]:
@@ -136,13 +145,7 @@ def on_chosen_tokens(
             for y in node.outputs
         ]
         inputs = [x and operand(x, step.operand_axes.get(i, ()), length) for i, x in enumerate(node.inputs)]
-        if node.op in RESHAPES:
-            made = [b.reshape(operand(node[0], step.operand_axes[0], length), shapes[0])]
-        else:
-            sizes = [list(shapes[0])] if node.op == "Expand" else inputs[1:]
-            types = [(y.dtype, shape) for y, shape in zip(node.outputs, shapes)]
-            made = b.emit(node.op, [inputs[0], *sizes], node.attributes, types)
-        results.update(zip(node.outputs, made))
+        results.update(zip(node.outputs, with_shapes(b, node, inputs, shapes)))
         axes_of.update(dict.fromkeys(node.outputs, axes))
     b.origin = origin
     return results

@@ -15,6 +15,7 @@ from mil2onnx.passes.composites import scattered, slice_positions
 from mil2onnx.passes.hidden_keys import AS_GOOD_AS_INFINITE, hidden_keys
 from mil2onnx.passes.layout import stretched
 from mil2onnx.passes.matching import either_way, is_along
+from mil2onnx.passes.poolings import count_to_last
 
 _LEAST_ROWS = 128  # With fewer, finding the rows in use costs more than reading them all.
 _MOST_STEPS = 12  # Between a state and its attention.
@@ -40,8 +41,7 @@ def visible_keys_only(b: Rewriter, node: Node) -> Tensor | None:
 def visible_count(b: Rewriter, mask: Tensor, rows: int) -> Dim:
     """How many of a cache's rows there are up to the last that the mask leaves visible."""
     is_hidden = hidden_keys(b, mask, AS_GOOD_AS_INFINITE)  # Nothing limits the keys in a state.
-    (last,) = b.items(b.ReduceMax(b.Where(is_hidden, 0, b.Range(1, rows + 1, 1)), keepdims=0))
-    return dims.minimum(dims.maximum(last, 1), rows)
+    return count_to_last(b, [(b.Not(is_hidden), -1)], rows)
 
 
 def _first_rows(b: Rewriter, x: Tensor, count: Dim, layer: Ranges, steps: int) -> Tensor | None:

@@ -13,6 +13,7 @@ from mil2onnx.options import PathLike
 from mil2onnx.readers.folder import Folder
 from mil2onnx.sources import hub, word_list
 
+SOURCE_NAME_KEY = "co.huggingface.exporters.name"  # In a model's metadata, its source's name on the hub.
 MAIN_FILE = "tokenizer.json"
 POOLING_FILE = "pooling_config.json"
 _TOKENIZER_FILES = (MAIN_FILE, "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja")

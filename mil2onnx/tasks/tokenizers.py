@@ -13,6 +13,7 @@ from mil2onnx.sources import hub
 from mil2onnx.sources.search import BUNDLE_SUFFIXES
 from mil2onnx.sources.tokenizer import (
     MAIN_FILE,
+    SOURCE_NAME_KEY,
     TokenizerFiles,
     download_tokenizer,
     has_tokenizer,
@@ -20,8 +21,6 @@ from mil2onnx.sources.tokenizer import (
     read_folder,
     read_tokenizer,
 )
-
-_SOURCE_NAME_KEY = "co.huggingface.exporters.name"
 
 
 class Tokenizer:
@@ -91,7 +90,7 @@ def find_tokenizer(
         elif model and (place := _place_beside(model)):
             files = read_folder(*place)
         else:
-            files = _from_the_hub(metadata.get(_SOURCE_NAME_KEY) or hub_name)
+            files = _from_the_hub(metadata.get(SOURCE_NAME_KEY) or hub_name)
     if rows is not None:
         files.require_fit(rows)
     return Tokenizer(files)

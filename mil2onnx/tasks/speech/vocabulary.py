@@ -10,10 +10,9 @@ from typing import Any
 from mil2onnx.errors import Mil2OnnxError, printable, warn
 from mil2onnx.options import PathLike
 from mil2onnx.sources import hub
-from mil2onnx.sources.tokenizer import prefix_for
+from mil2onnx.sources.tokenizer import SOURCE_NAME_KEY, prefix_for
 from mil2onnx.tasks.parts import Part, PartsFolder
 
-SOURCE_NAME_KEY = "co.huggingface.exporters.name"
 _PATTERN = "*vocab*.json"
 _MARKUP = re.compile(r"<[^<>]+>|\[(?:PAD|UNK)\]")  # Such as <unk> and <|nospeech|>.
 _MOST_SPARE_PIECES = 8  # Some files also name the blank and the durations.

@@ -95,16 +95,23 @@ def sample_count(interface: Interface, outputs: Mapping[str, Array]) -> int:
     if (scores := _scores(interface, outputs)) is not None:
         return len(scores)
     if head := yolo_head(interface):
-        return len(head.tables(outputs))
+        return _table_count(outputs[head.output])
     boxes = _with_role(interface, outputs, "coordinates")
-    return 1 if boxes is None else len(_by_sample(boxes))
+    return 1 if boxes is None else _table_count(boxes)
 
 
-def _by_sample(array: Array) -> Array:
-    """An output of a suppression stage, with one first axis for all its samples and frames."""
-    if array.dtype == object:  # The rows of a table each have their own number of boxes.
-        return array
-    return array.reshape(math.prod(array.shape[:-2]), *array.shape[-2:])
+def _table_count(array: Array) -> int:
+    """How many tables of boxes a detector's output has, over all its samples and frames."""
+    if array.dtype == object:  # It has an array for each row or frame, as their sizes differ.
+        return len(array) * _table_count(array[0])
+    return math.prod(array.shape[:-2])
+
+
+def _table_of(array: Array, sample: int) -> Array:
+    if array.dtype == object:
+        step, sample = divmod(sample, _table_count(array[0]))
+        array = array[step]
+    return np.asarray(array[np.unravel_index(sample, array.shape[:-2])])
 
 
 def padded_boxes(interface: Interface, frames: Mapping[str, Array]) -> dict[str, Array]:
@@ -167,7 +174,9 @@ def detections(
     sample = _chosen(sample, sample_count(interface, outputs))
     photo, head = context.photo(sample), yolo_head(interface)
     if head:
-        classes, scores, coordinates = head.decode(head.tables(outputs)[sample], context.thresholds)
+        classes, scores, coordinates = head.decode(
+            _table_of(outputs[head.output], sample), context.thresholds
+        )
         labels: list[str | int] = [head.names[index] for index in classes]
         if photo and not head.is_relative:
             coordinates = coordinates / np.tile(photo.framing.input_size, 2)
@@ -190,7 +199,7 @@ def _kept_by_stage(
 ) -> tuple[list[str | int], Array, Array]:
     """The labels, scores and coordinates that a suppression stage gave for one sample."""
     names = {port.role: port.name for port in interface.outputs}
-    scores, boxes = (_by_sample(outputs[names[role]])[sample] for role in ("confidence", "coordinates"))
+    scores, boxes = (_table_of(outputs[names[role]], sample) for role in ("confidence", "coordinates"))
     is_found = scores.any(axis=1)  # Rows of zeros only pad the output.
     scores = scores[is_found]
     labels = [_label(interface, int(row.argmax())) for row in scores]

@@ -1,7 +1,6 @@
 """Boxes from Ultralytics' exports that have no suppression stage, by what their metadata says they are."""
 
 import functools
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -26,11 +25,6 @@ class Head:
     names: list[str]
     is_raw: bool
     is_relative: bool  # Rows have a centre and a size as fractions, and not corners in pixels.
-
-    def tables(self, outputs: Mapping[str, Array]) -> Array:
-        """The output with one first axis for all its samples and frames."""
-        array = outputs[self.output]
-        return array.reshape(math.prod(array.shape[:-2]), *array.shape[-2:])
 
     def decode(self, table: Array, thresholds: Thresholds) -> tuple[Array, Array, Array]:
         """The classes, scores, and centres with sizes, of one sample's boxes. The best is first."""

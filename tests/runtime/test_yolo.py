@@ -8,6 +8,7 @@ from PIL import Image
 
 from mil2onnx import Mil2OnnxError, Result, Session
 from mil2onnx.interface import Interface, Port
+from mil2onnx.media.context import stacked
 from tests.detectors import greedy_suppression
 from tests.examples import cli, example
 from tests.media import with_images, with_metadata
@@ -87,3 +88,15 @@ def test_what_is_refused(tmp_path):
     with pytest.raises(Mil2OnnxError, match="thresholds as inputs"):
         Session(example("detector"), "cpu", confidence=0.1).run({"image": PHOTO})
     assert "from 0 to 1" in cli("run", example("detector"), "--iou", "70", status=2).stderr
+
+
+def test_pages_of_different_sizes_each_have_their_own_boxes():
+    anchors = np.array([[24, 28, 32, 24, 0, 0.9, 0], [5, 6, 4, 2, 0.5, 0, 0]])
+    arrays = stacked({"y": anchors[:count].T[None]} for count in (1, 2))
+    port = Port(name="y", dtype="float64", shape=(1, 7, "anchors"))
+    interface = Interface(inputs=(), outputs=(port,), user_metadata={"task": "detect", "names": str(NAMES)})
+    pages = [Result(arrays, interface).detections(sample=page) for page in (0, 1)]
+    assert [[(each.label, each.x, each.height) for each in page] for page in pages] == [
+        [("dog", 24, 24)],
+        [("dog", 24, 24), ("cat", 5, 2)],
+    ]
